@@ -1,0 +1,1 @@
+"""What is stored: models, canonical form, redaction, files and traces."""

@@ -1,0 +1,101 @@
+"""Turns HTTP as it was on the wire into requests and responses as they are stored."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import attrs
+
+from retape.cassettes import sse
+from retape.cassettes.inflate import inflate
+from retape.cassettes.model import Chunk, Headers, Request, Response, header, media_type, without
+from retape.cassettes.pieces import Parser
+
+_CONNECTION = frozenset(
+    {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "transfer-encoding"}
+)
+_LENGTH = frozenset({"content-length"})
+_ENCODING = frozenset({"content-encoding"})
+_CHECKSUMS = frozenset(
+    {"content-digest", "content-md5", "digest", "repr-digest", "x-amz-crc32", "x-goog-hash"}
+    | {f"x-amz-checksum-{name}" for name in ("crc32", "crc32c", "crc64nvme", "sha1", "sha256")}
+    | {"x-amz-content-sha256"}
+)
+
+_PAUSE_MS = 10
+"""A body with no stated length is a stream when it pauses this long."""
+
+
+def request(parser: Parser, method: str, url: str, headers: Headers, body: bytes) -> Request:
+    """Raises LimitError for a body that inflates past the limit."""
+    headers, (body,) = _decoded(without(headers, _CONNECTION | _LENGTH | _CHECKSUMS), [body])
+    return Request(method.upper(), url, headers, parser.parse(body))
+
+
+def response(
+    method: str, status: int, reason: str, headers: Headers, chunks: Sequence[Chunk]
+) -> Response:
+    """`chunks` are the body as it arrived. Raises LimitError if it inflates past the limit."""
+    sized = bool(header(headers, "content-length"))
+    headers = without(headers, _CONNECTION)
+    if not has_body(method, status):
+        return Response(status, reason, headers)
+    headers, parts = _decoded(without(headers, _LENGTH), [chunk.data for chunk in chunks])
+    times = [chunk.at_ms for chunk in chunks]
+    arrivals = list(accumulate(map(len, parts)))
+    body = b"".join(parts)
+
+    if media_type(headers) == sse.MEDIA_TYPE:
+        ends = sse.ends(body)
+    else:
+        pauses = [
+            _whole_characters(body, end)
+            for end, (now, then) in zip(arrivals, pairwise(times), strict=False)
+            if then - now >= _PAUSE_MS and not sized
+        ]
+        ends = sorted({*pauses, len(body)} - {0})
+        if len(ends) < 2:
+            return Response(status, reason, headers, whole(body))
+    events = tuple(
+        Chunk(body[start:end], times[bisect_left(arrivals, end)])
+        for start, end in pairwise([0, *ends])
+    )
+    return Response(status, reason, headers, events, streamed=True)
+
+
+def has_body(method: str, status: int) -> bool:
+    return method.upper() != "HEAD" and status >= 200 and status not in (204, 304)
+
+
+def whole(body: bytes) -> tuple[Chunk, ...]:
+    """The chunks of a body that is not a stream."""
+    return (Chunk(body),) if body else ()
+
+
+def rewritten(original: Response, parts: Sequence[bytes]) -> Response:
+    """`original` with `parts` as its chunks' data, less the checksums that no longer hold."""
+    if all(part == chunk.data for part, chunk in zip(parts, original.chunks, strict=True)):
+        return original
+    chunks = tuple(
+        Chunk(part, chunk.at_ms) for part, chunk in zip(parts, original.chunks, strict=True) if part
+    )
+    return attrs.evolve(original, headers=without(original.headers, _CHECKSUMS), chunks=chunks)
+
+
+def _decoded(headers: Headers, parts: list[bytes]) -> tuple[Headers, list[bytes]]:
+    encoding = header(headers, "content-encoding")
+    if not encoding:
+        return headers, parts
+    try:
+        return without(headers, _ENCODING | _CHECKSUMS), inflate(encoding, parts)
+    except ValueError:
+        # Kept as it came, so that the client fails on replay as it did when recording.
+        return headers, parts
+
+
+def _whole_characters(body: bytes, end: int) -> int:
+    """`end`, moved past the rest of a UTF-8 character that it would split."""
+    limit = min(end + 3, len(body))
+    while end < limit and body[end] & 0xC0 == 0x80:
+        end += 1
+    return end

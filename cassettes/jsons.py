@@ -1,0 +1,108 @@
+"""JSON as retape reads, spells and hashes it."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+
+import msgspec
+
+from retape.cassettes.limits import NESTING
+from retape.cassettes.model import Json
+
+type Path = tuple[str | int, ...]
+
+
+def _number(text: str) -> float:
+    # JSON has one number type: Python writes 1.0 where Node writes 1.
+    value = float(text)
+    if math.isinf(value):
+        raise ValueError("number out of range")
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+_DECODER = msgspec.json.Decoder(float_hook=_number)
+# Stored hashes depend on this spelling, so it comes from the standard library, which any script
+# can reproduce.
+_CANONICAL = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False
+)
+
+
+def loads(data: bytes | str) -> Json:
+    """Parses JSON, with whole numbers as ints. Raises ValueError for anything else."""
+    try:
+        value = _DECODER.decode(data)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if len(data) > 2 * NESTING and too_deep(value):
+        raise ValueError(f"nested more than {NESTING} levels deep")
+    return value
+
+
+def parsed(text: str) -> Json:
+    """The object or array that `text` spells, or else `text` itself."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return text
+    try:
+        return loads(text)
+    except ValueError:
+        return text
+
+
+def too_deep(value: Json, limit: int = NESTING) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(limit):
+        if not level:
+            return False
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def spell(value: Json) -> str:
+    """The canonical spelling: sorted keys, no spaces, no escapes that JSON does not need."""
+    return _CANONICAL.encode(value)
+
+
+def dumps(value: Json) -> bytes:
+    return spell(value).encode()
+
+
+def sha(value: Json) -> str:
+    return hashlib.sha256(dumps(value)).hexdigest()
+
+
+def same(left: Json, right: Json) -> bool:
+    """Equality that, unlike Python's, tells `true` from 1."""
+    if left is right:
+        return True
+    if left != right:
+        return False
+    if isinstance(left, dict | list):
+        return spell(left) == spell(right)
+    return isinstance(left, bool) == isinstance(right, bool)
+
+
+def leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
+    """Every scalar in `value`, with its path."""
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from leaves(child, (*path, key))
+    elif isinstance(value, list):
+        for index, child in enumerate(value):
+            yield from leaves(child, (*path, index))
+    else:
+        yield path, value
+
+
+def jsonpath(path: Path) -> str:
+    """`path` as an RFC 9535 query."""
+    return "$" + "".join(
+        f".{part}" if isinstance(part, str) and part.isidentifier() else f"[{spell(part)}]"
+        for part in path
+    )

@@ -1,0 +1,15 @@
+"""The limits on input, each well above real use. docs/limits.md says what happens past them."""
+
+MIB = 1024 * 1024
+
+BODY_BYTES = 256 * MIB
+"""One request or response body, after decompression."""
+
+LINE_BYTES = 768 * MIB
+"""One line of a cassette or trace: two bodies at the limit, in base64."""
+
+HEAD_BYTES = 1 * MIB
+"""The request line and headers of one request."""
+
+NESTING = 128
+"""Levels of JSON. A deeper body is handled as text."""

@@ -1,0 +1,121 @@
+"""What a cassette holds.
+
+Nothing here is ever changed in place, JSON values included: the requests of one conversation
+share their history as the same objects, and later stages remember their work by identity.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal
+
+import attrs
+
+type Json = Any
+type Headers = tuple[tuple[str, str], ...]
+type Body = dict[str, Json] | list[Json] | bytes
+
+
+def header(headers: Headers, name: str) -> str:
+    """The values of the header `name` (in lower case) joined by commas, or ""."""
+    return ", ".join(value for key, value in headers if key.lower() == name)
+
+
+def media_type(headers: Headers) -> str:
+    return header(headers, "content-type").partition(";")[0].strip().lower()
+
+
+def without(headers: Iterable[tuple[str, str]], names: frozenset[str]) -> Headers:
+    return tuple((key, value) for key, value in headers if key.lower() not in names)
+
+
+@attrs.frozen
+class Request:
+    method: str
+    url: str
+    headers: Headers = ()
+    body: Body = b""
+    """Decompressed; parsed when it is a JSON object or array."""
+
+
+@attrs.frozen
+class Chunk:
+    data: bytes
+    at_ms: int = 0
+    """When it arrived, counted from the start of the exchange."""
+
+
+@attrs.frozen
+class Response:
+    status: int
+    reason: str = ""
+    headers: Headers = ()
+    chunks: tuple[Chunk, ...] = ()
+    """Decompressed. A stream has one for each event; any other body has one at most."""
+    streamed: bool = False
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(chunk.data for chunk in self.chunks)
+
+
+@attrs.frozen
+class Message:
+    """One WebSocket message."""
+
+    sender: Literal["client", "server"]
+    data: bytes
+    kind: Literal["text", "binary", "close"] = "text"
+    """The data of a close is its code, a space and its reason."""
+    at_ms: int = 0
+
+
+@attrs.frozen
+class Failure:
+    kind: Literal["disconnect", "abandoned", "omitted"]
+    """The origin failed; the agent stopped waiting; or a body was past the limit."""
+    message: str = ""
+
+
+@attrs.frozen
+class Exchange:
+    """One request with its response, its failure, or the part of a response before a failure."""
+
+    request: Request
+    response: Response | None = None
+    error: Failure | None = None
+    order: float = 0
+    """Sorts exchanges by their start. Need not be whole, so that one can be put between two."""
+    started: datetime | None = None
+    latency_ms: int = 0
+    messages: tuple[Message, ...] = ()
+
+
+@attrs.frozen
+class Header:
+    run_id: str
+    recorded_at: datetime
+    command: tuple[str, ...] = ()
+    hash_seed: str | None = None
+    secrets: tuple[str, ...] = ()
+    """The names of the secret variables that were set."""
+
+
+@attrs.frozen
+class Outcome:
+    exit_code: int | None = None
+    """Negative for a signal. None when retape did not start the agent, or did not see it end."""
+    ended_at: datetime | None = None
+    interrupted: bool = False
+    """retape itself was stopped before the run ended."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.exit_code and not self.interrupted
+
+
+@attrs.frozen
+class Cassette:
+    header: Header
+    exchanges: tuple[Exchange, ...]
+    """In start order."""
+    outcome: Outcome

@@ -1,0 +1,1 @@
+"""The live side: the mitmproxy addon, and the agent's process and environment."""

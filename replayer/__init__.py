@@ -1,0 +1,1 @@
+"""The offline side: matching, the replay server, diff and checks."""

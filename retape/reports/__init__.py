@@ -1,0 +1,1 @@
+"""Renders runs and findings for people and programs."""
