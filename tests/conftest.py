@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.origin import Origin, make_certificate  # noqa: E402
+from tests.support.project import Project  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="session")
+def certificate(home):
+    return make_certificate(home)
+
+
+@pytest.fixture
+def origin(certificate):
+    with Origin(certificate) as server:
+        yield server
+
+
+@pytest.fixture
+def plain_origin():
+    with Origin() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, home, certificate):
+    return Project(tmp_path, home, certificate)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not os.environ.get("RETAPE_CORPUS"):
+        pytest.skip("RETAPE_CORPUS does not name a folder of third-party recordings")
+    return Path(os.environ["RETAPE_CORPUS"])

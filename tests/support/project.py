@@ -1,0 +1,93 @@
+"""A user's folder, in which the installed command runs."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+RETAPE = str(Path(sys.executable).with_name("retape"))
+
+NO_TELEMETRY = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
+
+
+class Project:
+    def __init__(self, path, home, certificate):
+        self.path = path
+        self.env = {
+            "PATH": f"{Path(RETAPE).parent}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(home),
+            "LANG": "C.UTF-8",
+            "SSL_CERT_FILE": str(certificate),
+            **NO_TELEMETRY,
+        }
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text))
+        return file
+
+    def agent(self, source, name="agent.py"):
+        """Writes a Python agent, and returns the command that runs it."""
+        self.write(name, source)
+        return [sys.executable, name]
+
+    def run(self, *command, env=None, status=0, **options):
+        """Runs a command and checks its exit status, unless `status` is None."""
+        options = {"text": True, "timeout": 120, **options}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        result = subprocess.run(
+            [str(word) for word in command],
+            cwd=self.path,
+            env=self.env | (env or {}),
+            capture_output=True,
+            **options,
+        )
+        assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr}"
+        return result
+
+    def retape(self, *arguments, **options):
+        return self.run(RETAPE, *arguments, **options)
+
+    def start(self, *arguments, env=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(
+            [RETAPE, *map(str, arguments)],
+            cwd=self.path,
+            env=self.env | (env or {}),
+            **{"text": True, **pipes, **options},
+        )
+
+    def record(self, command, *flags, name="run", **options):
+        return self.retape("record", name, *flags, "--", *command, **options)
+
+    def replay(self, command, *flags, name="run", **options):
+        """Replays. The result's `report` is the JSON report, if one was written."""
+        report = self.path / "report.json"
+        report.unlink(missing_ok=True)
+        result = self.retape("replay", name, "--report", report, *flags, "--", *command, **options)
+        result.report = json.loads(report.read_text()) if report.exists() else None
+        return result
+
+    def steps(self, run="last"):
+        lines = self.retape("show", run, "--json").stdout.split("\n")
+        return [json.loads(line) for line in lines if line]
+
+    def cassette(self, name="run"):
+        return self.path / "cassettes" / f"{name}.jsonl"
+
+    def files_holding(self, text):
+        """The files, other than agents, that hold `text`."""
+        return [
+            str(file.relative_to(self.path))
+            for file in self.path.rglob("*")
+            if file.is_file() and file.suffix != ".py" and text.encode() in file.read_bytes()
+        ]
