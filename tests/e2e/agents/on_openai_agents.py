@@ -1,0 +1,7 @@
+from agents import Agent, Runner, function_tool
+from tools import MODEL, QUESTION, weather
+
+agent = Agent(name="forecaster", model=MODEL, tools=[function_tool(weather)])
+result = Runner.run_sync(agent, QUESTION)
+print([response.response_id for response in result.raw_responses])
+print(result.final_output)
