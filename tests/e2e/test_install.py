@@ -1,0 +1,103 @@
+"""The package works when it is installed away from the checkout."""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[2]
+AGENT = """
+    import os, urllib.request
+    print(urllib.request.urlopen(os.environ["URL"]).read().decode())
+"""
+
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
+
+
+def output(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built from a copy of the working tree, since setuptools writes beside the source."""
+    source, dist = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("dist")
+    listing = output("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT)
+    for name in listing.split("\0")[:-1]:
+        if os.path.lexists(ROOT / name):
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, source / name, follow_symlinks=False)
+    (source / "cassettes" / "private.jsonl").write_text("{}\n")
+    output(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", dist, source, cwd=dist)
+    [file] = dist.glob("*.whl")
+    return file
+
+
+def install(requirement, folder):
+    """Makes an environment that has its own retape, and gives its site-packages.
+
+    It borrows the dependencies from ours. A folder named in a .pth file does not have its own
+    .pth files read, so our editable retape stays out of reach.
+    """
+    venv.create(folder, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+    output(*pip, "install", "--no-deps", requirement, cwd=folder)
+    [site] = folder.glob("lib/*/site-packages")
+    ours = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
+    (site / "borrowed.pth").write_text("\n".join(ours))
+    return site
+
+
+def test_the_wheel_holds_all_the_source_under_one_package_and_no_recording(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+
+    assert {name.partition("/")[0] for name in names} == {"retape"}
+    assert [name for name in names if name.endswith(".jsonl")] == []
+    source = {
+        str(file.relative_to(ROOT))
+        for pattern in ("*.py", "*.schema.json", "py.typed")
+        for file in (ROOT / "retape").rglob(pattern)
+    } | {
+        f"retape/{file.relative_to(ROOT)}"
+        for pattern in ("*.py", "*.schema.json")
+        for folder in ("cassettes", "proxy", "replayer")
+        for file in (ROOT / folder).rglob(pattern)
+    }
+    assert source - names == set()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_records_and_replays(source, request, project, origin, tmp_path_factory):
+    requirement = request.getfixturevalue("wheel") if source == "wheel" else f"git+{ROOT.as_uri()}"
+    folder = tmp_path_factory.mktemp("environment")
+    site = install(requirement, folder)
+    python, retape = folder / "bin" / "python", folder / "bin" / "retape"
+
+    for package in ("retape", "retape.cassettes", "retape.proxy", "retape.replayer"):
+        found = project.run(python, "-c", f"import {package}; print({package}.__file__)").stdout
+        assert Path(found.strip()).is_relative_to(site)
+    [distribution] = importlib.metadata.distributions(name="retape", path=[str(site)])
+    for needed in map(Requirement, distribution.requires):
+        if not needed.marker or needed.marker.evaluate({"extra": ""}):
+            assert importlib.metadata.version(needed.name) in needed.specifier, needed
+
+    origin.routes["/answer"] = lambda call: {"answer": 42}
+    project.env["URL"] = f"{origin.url}/answer"
+    project.write("agent.py", AGENT)
+    recorded = project.run(retape, "record", "run", "--", python, "agent.py")
+    connections = origin.connections
+    replayed = project.run(retape, "replay", "run", "--", python, "agent.py")
+
+    assert replayed.stdout == recorded.stdout == '{"answer": 42}\n'
+    assert origin.connections == connections
