@@ -13,7 +13,7 @@ from retape.cassettes.model import Json
 type Path = tuple[str | int, ...]
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     # JSON has one number type: Python writes 1.0 where Node writes 1.
     value = float(text)
     if math.isinf(value):
@@ -21,7 +21,7 @@ def _number(text: str) -> float:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-_DECODER = msgspec.json.Decoder(float_hook=_number)
+_DECODER = msgspec.json.Decoder(float_hook=number)
 # Stored hashes depend on this spelling, so it comes from the standard library, which any script
 # can reproduce.
 _CANONICAL = json.JSONEncoder(

@@ -121,7 +121,7 @@ class Rewriter:
 
 
 def map_strings(value: Json, rewrite: Callable[[str, str], str], key: str = "") -> Json:
-    """`value` with `rewrite(nearest field name, string)` for each string, and for each key.
+    """`value` with `rewrite(field name, string)` for each string, and for each key.
 
     What does not change stays the same object.
     """
@@ -129,7 +129,7 @@ def map_strings(value: Json, rewrite: Callable[[str, str], str], key: str = "") 
         text = rewrite(key, value)
         return value if text == value else text
     if type(value) is list:
-        items = [map_strings(item, rewrite, key) for item in value]
+        items = [map_strings(item, rewrite) for item in value]
         return value if extends(items, value) else items
     if type(value) is dict:
         fields = {rewrite("", name): map_strings(v, rewrite, name) for name, v in value.items()}

@@ -1,0 +1,46 @@
+"""The command line. Each command imports what it needs when it runs, so that starting is quick."""
+
+import os
+import sys
+
+import click
+
+from retape import __version__
+from retape.cassettes.errors import RetapeError
+from retape.cli.browse import diff, runs, show
+from retape.cli.convert import import_
+from retape.cli.output import say
+from retape.cli.record import record
+from retape.cli.replay import replay
+from retape.reports.text import plain
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[record, replay, runs, show, diff, import_],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="retape", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Record an agent's model and tool calls, replay them offline, and diff the runs.
+
+    \b
+    Example:
+      retape record triage -- python agent.py
+      retape replay triage -- python agent.py
+    """
+
+
+def main() -> None:
+    try:
+        cli(prog_name="retape")
+    except RetapeError as error:
+        say(f"retape: {plain(str(error))}")
+        sys.exit(2)
+    except BrokenPipeError:
+        os._exit(141)

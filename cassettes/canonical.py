@@ -1,0 +1,181 @@
+"""The canonical form of a request: what it means, with its spelling taken out."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlsplit
+
+import attrs
+
+from retape.cassettes import jsonrpc, jsons
+from retape.cassettes.model import Json, Request, header, media_type
+from retape.cassettes.pieces import Memo, Rewriter, extends, is_history
+from retape.cassettes.redaction import placeholders
+from retape.cassettes.settings import Match
+
+# What SDKs make up by themselves.
+_NOISY_FIELDS = frozenset({"prompt_cache_key"})
+_NOISY_QUERY = frozenset({"X-Amz-Date", "X-Goog-Date"})
+_INVENTED_CALL_ID = re.compile(r"pyd_ai_[0-9a-f]{32}")
+
+_COUNTED_HEADERS = frozenset({"range", "x-amz-target"})
+_SUPPLIED = re.compile(placeholders.SUPPLIED.pattern.encode())
+
+
+@attrs.frozen
+class Call:
+    tool: str
+    """Method, host and path."""
+    args: dict[str, Json]
+    """The body's fields. Query names stand alone when there is no body, and else as "?name"."""
+    form: str
+    """The scheme and the kind of body, which count although `args` does not show them."""
+    sha: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.form, self.sha
+
+
+class Canon:
+    """Gives requests their canonical form. Equal pieces of any two become the same object."""
+
+    def __init__(self, settings: Match) -> None:
+        self._headers = _COUNTED_HEADERS | {name.lower() for name in settings.headers}
+        self._interned: dict[str, Json] = {}
+        self._pieces = Rewriter(self._piece)
+        self._spellings = Memo(jsons.dumps)
+        self._states: dict[tuple[bytes, int], tuple[list[Json], hashlib._Hash]] = {}
+        self._kept = Memo(self.call)
+
+    def kept(self, request: Request) -> Call:
+        """The same as `call`, remembered for as long as this object lives."""
+        return self._kept(request)
+
+    def call(self, request: Request) -> Call:
+        url = urlsplit(_quiet(request.url))
+        host = url.netloc.rpartition("@")[2].lower()
+        host = host.removesuffix({"http": ":80", "https": ":443"}.get(url.scheme, ""))
+        tool = f"{request.method} {host}{_path(url.path)}"
+        kind, args = self._body(request)
+        query = {k: v for k, v in _form(url.query).items() if k not in _NOISY_QUERY}
+        extra = {f"?{name}" if kind else name: value for name, value in query.items()}
+        for name in sorted({name.lower() for name, _ in request.headers}):
+            if name in self._headers or name.startswith("if-"):
+                extra[f"header:{name}"] = _quiet(header(request.headers, name))
+        if extra.keys() & args.keys():
+            kind, args = f"nested {kind}", {"body": args}
+        args |= extra
+        form = " ".join((url.scheme, kind, *sorted(extra if kind else ()))).strip()
+        return Call(tool, args, form, self.sha(tool, args))
+
+    def sha(self, tool: str, args: dict[str, Json]) -> str:
+        """`jsons.sha({"args": args, "tool": tool})`, without hashing a history twice."""
+        if not any(map(is_history, args.values())):
+            return jsons.sha({"args": args, "tool": tool})
+        state = hashlib.sha256(b'{"args":')
+        for index, key in enumerate(sorted(args)):
+            state.update((b"," if index else b"{") + jsons.dumps(key) + b":")
+            if is_history(args[key]):
+                state = self._after(state, args[key])
+            else:
+                state.update(jsons.dumps(args[key]))
+        state.update(b'},"tool":' + jsons.dumps(tool) + b"}")
+        return state.hexdigest()
+
+    def _after(self, state: "hashlib._Hash", items: list[Json]) -> "hashlib._Hash":
+        before, done = state.digest(), 0
+        for item in reversed(items[-64:]):
+            known = self._states.get((before, id(item)))
+            if known and extends(items, known[0]):
+                done, state = len(known[0]), known[1].copy()
+                break
+        if done < len(items):
+            spellings = map(self._spellings, items[done:])
+            state.update((b"," if done else b"[") + b",".join(spellings))
+            if len(items) > 8:  # Shorter lists cost less to hash than to remember.
+                self._states[before, id(items[-1])] = (items, state.copy())
+        state.update(b"]")
+        return state
+
+    def _body(self, request: Request) -> tuple[str, dict[str, Json]]:
+        body = request.body
+        if isinstance(body, dict):
+            fields = {key: value for key, value in body.items() if key not in _NOISY_FIELDS}
+            return "json", self._pieces(jsonrpc.without_ids(fields))
+        if isinstance(body, list):
+            return "array", {"body": self._pieces([jsonrpc.without_ids(item) for item in body])}
+        if not body:
+            return "", {}
+        body = _SUPPLIED.sub(placeholders.ANONYMOUS.encode(), body)
+        kind = media_type(request.headers)
+        if kind.startswith("multipart/") and (parts := _multipart(request, body)):
+            return "multipart", parts
+        content = readable(body)
+        is_form = kind == "application/x-www-form-urlencoded" and isinstance(content, str)
+        if is_form and re.match(r"[^\s={\"]+=", content):
+            return "form", _form(content)
+        return "bytes", {"body": content}
+
+    def _piece(self, _: str, piece: Json) -> Json:
+        text = _quiet(jsons.spell(piece))
+        if text not in self._interned:
+            self._interned[text] = jsons.loads(text)
+        return self._interned[text]
+
+
+def readable(data: bytes) -> Json:
+    """`data` as text, or else its size and hash."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+
+def _quiet(text: str) -> str:
+    if placeholders.MARK in text:
+        text = placeholders.SUPPLIED.sub(placeholders.ANONYMOUS, text)
+    return _INVENTED_CALL_ID.sub("pyd_ai_", text) if "pyd_ai_" in text else text
+
+
+def _path(path: str) -> str:
+    # Segment by segment, because an escaped slash is not a separator.
+    if "%" not in path and path.isascii() and re.fullmatch(r"[\w/.~:@-]+", path):
+        return path
+    return (
+        "/".join(quote(unquote_to_bytes(p), safe=":@!$&'()*+,;=") for p in path.split("/")) or "/"
+    )
+
+
+def _form(text: str) -> dict[str, Json]:
+    return _grouped(parse_qsl(text, keep_blank_values=True, errors="backslashreplace"))
+
+
+def _grouped(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
+    groups: dict[str, list[Json]] = {}
+    for name, value in pairs:
+        groups.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in groups.items()}
+
+
+def _multipart(request: Request, body: bytes) -> dict[str, Json]:
+    """The parts by name, or nothing when the body is not well formed."""
+    boundary = re.search(r'(?i)boundary="?([^";]+)', header(request.headers, "content-type"))
+    if boundary is None:
+        return {}
+    preamble, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary[1].encode())
+    if preamble.strip() or not parts or parts.pop().strip() != b"--":
+        return {}
+    pairs = []
+    for part in parts:
+        head, _, content = part.partition(b"\r\n\r\n")
+        text = head.decode(errors="backslashreplace")
+        about = {k.lower(): v for k, v in re.findall(r'(?i)\b(name|filename\*?)="?([^"\r]*)', text)}
+        about |= {
+            name.lower(): value
+            for name, value in re.findall(r"\r\n([\w-]+): *([^\r]*)", text)
+            if name.lower() not in ("content-disposition", "content-length")
+        }
+        name = about.pop("name", "parts")
+        pairs.append((name, about | {"content": readable(content)} if about else readable(content)))
+    return _grouped(pairs)

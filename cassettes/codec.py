@@ -1,0 +1,167 @@
+"""Turns exchanges into the lines of a cassette, and back.
+
+A request is written as edits to an earlier one when that is much shorter. It names that one by an
+id taken from the request alone, so a line stays valid when responses change or other lines move.
+"""
+
+import base64
+from collections import Counter, defaultdict, deque
+
+import attrs
+import msgspec
+
+from retape.cassettes import edits, jsons, stored
+from retape.cassettes.convert import converter, structure
+from retape.cassettes.intake import whole
+from retape.cassettes.model import Body, Chunk, Exchange, Json, Message, Request, Response
+from retape.cassettes.pieces import is_history
+
+_SMALL = 512
+"""Bytes of body, below which a request is more useful whole."""
+
+
+@attrs.frozen
+class _Written:
+    id: str
+    request: Request
+    value: Json
+    """What edits apply to: the parsed body or its text. None for any other body."""
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self._ids: Counter[str] = Counter()
+        self._by_last_item: dict[int, _Written] = {}
+        self._by_endpoint: dict[str, deque[_Written]] = defaultdict(lambda: deque(maxlen=4))
+
+    def line(self, exchange: Exchange) -> bytes:
+        request = exchange.request
+        value = _editable(request.body)
+        body = self._as_edits(request, value) or _as_is(request, value)
+        written = stored.Request(method=request.method, url=request.url, **body)
+        name = jsons.sha([request.method, request.url, {**body, "headers": None}])[:10]
+        self._ids[name] += 1
+        if self._ids[name] > 1:
+            name = f"{name}-{self._ids[name]}"
+        if value is not None:
+            entry = _Written(name, request, value)
+            self._by_endpoint[_endpoint(request)].appendleft(entry)
+            if history := _history(value):
+                self._by_last_item[id(history[-1])] = entry
+        line = stored.Exchange(
+            id=name,
+            order=exchange.order,
+            started=exchange.started,
+            latency_ms=exchange.latency_ms,
+            request=written,
+            response=_stored_response(exchange.response) if exchange.response else None,
+            error=exchange.error,
+            messages=[
+                stored.Message(
+                    sender=m.sender, kind=m.kind, at_ms=m.at_ms, **stored.content(m.data)
+                )
+                for m in exchange.messages
+            ],
+        )
+        return msgspec.json.encode(converter.unstructure(line)) + b"\n"
+
+    def _as_edits(self, request: Request, value: Json) -> dict[str, Json] | None:
+        if value is None:
+            return None
+        history = _history(value)
+        continued = next(
+            filter(None, map(self._by_last_item.get, map(id, reversed(history)))), None
+        )
+        options: list[tuple[int, _Written, list[edits.Edit]]] = []
+        for base in filter(None, [continued, *self._by_endpoint[_endpoint(request)]]):
+            if type(base.value) is type(value) and (base is not continued or not options):
+                changes = list(edits.between(base.value, value))
+                options.append((len(msgspec.json.encode(changes)), base, changes))
+                if base is continued and len(changes) <= 1:
+                    break
+        if not options:
+            return None
+        size, base, changes = min(options, key=lambda option: option[0])
+        if len(history) < 16:  # A longer one is always worth it, and dear to spell out.
+            full = len(msgspec.json.encode(value))
+            if full < _SMALL or size > 0.8 * full:
+                return None
+        headers = None if request.headers == base.request.headers else list(request.headers)
+        return {"headers": headers, "base": base.id, "edits": changes}
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._requests: dict[str, Request] = {}
+
+    def exchange(self, data: Json) -> Exchange:
+        """Raises ValueError for a line that is not an exchange."""
+        line = structure(data, stored.Exchange)
+        if line.response is None and line.error is None:
+            raise ValueError("it has neither a response nor an error")
+        request = self._requests[line.id] = self._request(line.request)
+        return Exchange(
+            request,
+            _response(line.response) if line.response else None,
+            line.error,
+            line.order,
+            line.started,
+            line.latency_ms,
+            tuple(Message(m.sender, m.to_bytes(), m.kind, m.at_ms) for m in line.messages),
+        )
+
+    def _request(self, line: stored.Request) -> Request:
+        headers = tuple(line.headers or ())
+        value = line.json if line.text is None else line.text
+        if line.base is not None:
+            base = self._requests.get(line.base)
+            if base is None:
+                raise ValueError(f"it builds on request {line.base}, which no earlier line holds")
+            headers = base.headers if line.headers is None else headers
+            value = edits.apply(_editable(base.body), line.edits or [])
+        if value is None:
+            value = base64.b64decode(line.base64 or "", validate=True)
+        elif isinstance(value, str):
+            value = value.encode()
+        elif not isinstance(value, dict | list):
+            raise ValueError("its request's json is neither an object nor an array")
+        return Request(line.method, line.url, headers, value)
+
+
+def _editable(body: Body) -> Json:
+    return stored.content(body, try_json=False).get("text") if isinstance(body, bytes) else body
+
+
+def _as_is(request: Request, value: Json) -> dict[str, Json]:
+    body = request.body
+    fields = stored.content(body, try_json=False) if isinstance(body, bytes) else {"json": value}
+    return {"headers": list(request.headers), **fields}
+
+
+def _endpoint(request: Request) -> str:
+    return request.url.partition("?")[0]
+
+
+def _history(value: Json) -> list[Json]:
+    """The list in a body that is most likely its conversation."""
+    fields = value.items() if isinstance(value, dict) else [("", value)]
+    return max((v for k, v in fields if k != "tools" and is_history(v)), key=len, default=[])
+
+
+def _stored_response(response: Response) -> stored.Response:
+    if response.streamed:
+        chunks = [stored.Chunk(at_ms=c.at_ms, **stored.content(c.data)) for c in response.chunks]
+        body: dict[str, Json] = {"chunks": chunks}
+    else:
+        body = stored.content(response.body)
+    return stored.Response(
+        status=response.status, reason=response.reason, headers=list(response.headers), **body
+    )
+
+
+def _response(line: stored.Response) -> Response:
+    if line.chunks is None:
+        chunks = whole(line.to_bytes())
+    else:
+        chunks = tuple(Chunk(chunk.to_bytes(), chunk.at_ms) for chunk in line.chunks)
+    return Response(line.status, line.reason, tuple(line.headers), chunks, line.chunks is not None)

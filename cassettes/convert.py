@@ -1,0 +1,57 @@
+"""The one converter between retape's models and plain data."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import cattrs
+
+from retape.cassettes.model import Json
+
+converter = cattrs.Converter(omit_if_default=True)
+
+_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def _exactly(value: Json, kind: type) -> Json:
+    # cattrs would coerce, and so read "false" as True and null as "None".
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"expected {_NAMES[kind]}")
+
+
+for _kind in _NAMES:
+    converter.register_structure_hook(_kind, _exactly)
+converter.register_structure_hook_func(lambda kind: kind is Json, lambda value, _: value)
+converter.register_unstructure_hook_func(lambda kind: kind is Json, lambda value: value)
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def moment(text: Json, _: type = datetime) -> datetime:
+    if not isinstance(text, str):
+        raise ValueError("expected an RFC 3339 time")
+    value = datetime.fromisoformat(text.upper())
+    return value if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+converter.register_structure_hook(datetime, moment)
+converter.register_unstructure_hook(datetime, timestamp)
+
+
+def structure[T](data: Json, kind: type[T]) -> T:
+    """Raises ValueError, naming the first thing that is wrong and its path."""
+    try:
+        return converter.structure(data, kind)
+    except Exception as error:  # Hooks fail in many ways on data of the wrong shape.
+        raise ValueError(cattrs.transform_error(error, format_exception=_describe)[0]) from None
+
+
+def _describe(error: BaseException, kind: Any) -> str:
+    if type(error) is ValueError:
+        return str(error)
+    choices = getattr(getattr(kind, "__value__", kind), "__args__", ())
+    if choices and all(isinstance(choice, str) for choice in choices):
+        return f"expected one of {', '.join(choices)}"
+    return cattrs.v.format_exception(error, kind)

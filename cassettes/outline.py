@@ -1,0 +1,98 @@
+"""A first look at a cassette: enough to start the agent, with none of the engine loaded."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from retape.cassettes import lines
+from retape.cassettes.errors import RetapeError
+
+FORMAT = "retape-cassette"
+VERSION = 1
+
+RESTORE = "Restore it from version control, or record it again."
+_CHECKED_BYTES = 1024 * 1024
+
+
+class Outline(NamedTuple):
+    header: dict[str, Any]
+    placeholders: set[str]
+
+
+def locate(name: str) -> Path:
+    """The file that a cassette's name stands for."""
+    return Path(name) if name.lower().endswith(".jsonl") else Path("cassettes", f"{name}.jsonl")
+
+
+def existing(name: str) -> Path:
+    path = locate(name)
+    if os.path.isfile(path):
+        return path
+    from difflib import get_close_matches
+
+    names = [other.stem for other in path.parent.glob("*.jsonl")]
+    close = get_close_matches(path.stem, names, n=1, cutoff=0.5)
+    guess = f"Did you mean {name.removesuffix(path.name).removesuffix(path.stem)}" if close else ""
+    if close:
+        guess += f"{close[0]}{path.suffix if name == str(path) else ''}? "
+    raise RetapeError(f"{path} not found. {guess}To make it, run: retape record {name} -- COMMAND")
+
+
+def outline(path: Path) -> Outline:
+    """Refuses a file that is empty, foreign, newer, cut off, or damaged near its start."""
+    header = None
+    found: set[bytes] = set()
+    number, line, size = 0, b"", 0
+    for number, line in lines.numbered(path):
+        size += len(line)
+        if header is None:
+            header = _header(path, number, line)
+        elif size < _CHECKED_BYTES:
+            _parse(path, number, line)
+        if b"__REDACTED" in line:
+            found.update(re.findall(rb"__REDACTED(?:_[A-Z0-9]+)+__", line))
+    if header is None:
+        raise RetapeError(f"{path} is empty: line 1 should be a cassette's header. {RESTORE}")
+    if "outcome" not in _parse(path, number, line):
+        raise RetapeError(f"{path} is cut off after line {number}: it has no outcome. {RESTORE}")
+    return Outline(header, {placeholder.decode() for placeholder in found})
+
+
+def is_cassette(path: Path) -> bool:
+    return FORMAT.encode() in next(lines.numbered(path), (0, b""))[1][:200]
+
+
+def _header(path: Path, number: int, line: bytes) -> dict[str, Any]:
+    if FORMAT.encode() not in line and line.rstrip().endswith(b"}") == line.startswith(b"{"):
+        raise RetapeError(
+            f"{path}, line {number}: not a retape cassette's header. Record one with `retape "
+            "record`, or convert this file with `retape import`."
+        )
+    header = _parse(path, number, line)
+    version = header.get("version")
+    if type(version) is not int or version < 1:
+        raise RetapeError(f"{path}, line {number}: the header has no valid version. {RESTORE}")
+    if version > VERSION:
+        raise RetapeError(
+            f"{path}, line {number}: the format is version {version}, newer than this retape "
+            f"reads ({VERSION}). Upgrade retape."
+        )
+    return header
+
+
+def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
+    try:
+        data = json.loads(line)
+    except (ValueError, RecursionError):
+        data = None
+    if not isinstance(data, dict):
+        raise damaged(path, number, line, "it is not a JSON object")
+    return data
+
+
+def damaged(path: Path, number: int, line: bytes, reason: str) -> RetapeError:
+    if not line.endswith(b"\n") and not line.rstrip().endswith(b"}}"):
+        return RetapeError(f"{path} is cut off in line {number}. {RESTORE}")
+    return RetapeError(f"{path}, line {number} is damaged: {reason}. {RESTORE}")

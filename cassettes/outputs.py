@@ -1,0 +1,83 @@
+"""The normalised output of a call, and the fingerprint of its shape."""
+
+from retape.cassettes import jsons, sse
+from retape.cassettes.canonical import readable
+from retape.cassettes.model import Exchange, Json, Response, header, media_type
+
+LARGE = 256 * 1024
+"""Bytes of JSON, past which a trace holds a summary of a value."""
+
+_VERSION_HEADERS = (
+    "api-version",
+    "openai-version",
+    "stripe-version",
+    "x-api-version",
+    "x-github-api-version-selected",
+)
+
+
+def content(response: Response) -> Json:
+    """The body parsed: a stream of events or of JSON lines is a list."""
+    body = response.body
+    kind = media_type(response.headers)
+    if kind == sse.MEDIA_TYPE:
+        return list(sse.payloads(body))
+    value = readable(body)
+    if not isinstance(value, str):
+        return value
+    if kind.endswith(("ndjson", "jsonl")):
+        return [jsons.parsed(line) for line in value.split("\n") if line.strip()]
+    return jsons.parsed(value)
+
+
+def output(exchange: Exchange) -> Json:
+    if exchange.response is None:
+        return None
+    if location := 300 <= exchange.response.status < 400 and header(
+        exchange.response.headers, "location"
+    ):
+        return {"location": location}
+    return content(exchange.response)
+
+
+def status(exchange: Exchange) -> int | str:
+    error, response = exchange.error, exchange.response
+    # An agent may stop reading a stream once it has what it wants.
+    if response and (error is None or error.kind == "abandoned"):
+        return response.status
+    return error.kind if error else "disconnect"
+
+
+def summarised(value: Json, spelling: bytes) -> Json:
+    if len(spelling) <= LARGE:
+        return value
+    return {"bytes": len(spelling), "starts": spelling[:200].decode(errors="ignore")}
+
+
+def schema(value: Json, response: Response | None = None) -> str:
+    """A hash of the shape of `value`, then `@` and the API's version if the response names one."""
+    headers = response.headers if response else ()
+    version = next((v for k, v in headers if k.lower() in _VERSION_HEADERS), "")
+    return jsons.sha(shape(value))[:12] + (f"@{version}" if version else "")
+
+
+def kind_of(value: Json) -> str:
+    return _KINDS.get(type(value), "null")
+
+
+_KINDS = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+}
+
+
+def shape(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: shape(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return sorted({jsons.sha(shape(item)) for item in value[:20]})
+    return kind_of(value)

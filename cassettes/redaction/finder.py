@@ -1,0 +1,112 @@
+"""Finds secrets in text by their shape, or by the name that they stand under."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from retape.cassettes.redaction.names import ENDINGS, Names, looks_random
+from retape.cassettes.settings import Redact
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
+# Each opens with a literal, which lets the search skip ahead. Group 1, if any, is the secret.
+_SHAPES = tuple(
+    (name, re.compile(pattern))
+    for name, pattern in (
+        ("api_key", rb"sk-(?:ant-|proj-|svcacct-|or-|admin-)[\w-]{16,}|sk-[\w-]{20,}"),
+        ("api_key", rb"k_(?:live|test)_[A-Za-z0-9]{16,}"),
+        ("api_key", rb"AIza[\w-]{35}(?![\w+/-])"),
+        ("api_key", rb"gsk_[A-Za-z0-9]{40,}"),
+        ("api_key", rb"hf_[A-Za-z0-9]{30,}"),
+        ("api_key", rb"xai-[A-Za-z0-9]{40,}"),
+        ("access_token", rb"ya29\.[\w.-]{20,}"),
+        ("aws_access_key_id", rb"A[KS]IA[A-Z0-9]{16}(?![\w+/])"),
+        ("github_token", rb"g(?:h[pousr]_[A-Za-z0-9]{30,}|ithub_pat_\w{40,})"),
+        ("gitlab_token", rb"glpat-[\w-]{20,}"),
+        ("slack_token", rb"xox[abeprs]-[\w-]{10,}"),
+        ("slack_webhook", rb"hooks\.slack\.com/services/\w+/\w+/(\w{20,})"),
+        ("jwt", rb"eyJ[\w-]{8,4096}+\.eyJ[\w-]{8,}+\.[\w-]*"),
+        ("bearer", rb"Bearer ((?=[\w.~+/-]{0,64}\d)[\w.~+/-]{16,}=*)"),
+        ("password", rb"://[^\s/:@\"'\\]{0,128}:([^\s/@\"'\\]{1,256})@"),
+        (
+            "private_key",
+            rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,-]{16,8192}?KEY-----",
+        ),
+    )
+)
+_WORD_BEFORE = re.compile(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
+_NAME_BEFORE = re.compile(rb"[\w.-]*\Z")
+_BARE_VALUE = re.compile(rb"[^\s&\"'<>\\#;]{1,8192}")
+_MULTIPART_VALUE = re.compile(rb"[^\r]{1,8192}")
+_QUOTE = re.compile(rb"(?<!\\)(\\*+)([\"'\n])")
+
+
+class Finder:
+    def __init__(self, settings: Redact, names: Names) -> None:
+        self._names = names
+        self._shapes = [(name, shape) for name, shape in _SHAPES if not names.kept(name)]
+        self._patterns = [re.compile(pattern.encode()) for pattern in settings.patterns]
+        own = ("[-_]?".join(re.findall(r"[^\W_]", field.lower())) for field in settings.fields)
+        # What follows the name: `": "` in JSON that may itself be inside JSON strings, the end
+        # of a multipart header, or `=`.
+        self._pairs = re.compile(
+            rf"(?:{'|'.join(filter(None, (ENDINGS, *own)))})"
+            r"""(\\{0,15}["']\s{0,8}:\s{0,8}(\\{0,15})(["'])|"\r\n\r\n|=)""".encode()
+        )
+
+    def find(self, data: bytes) -> Iterator[Found]:
+        yield from self._named(data)
+        for name, shape in self._shapes:
+            for match in shape.finditer(data):
+                start, end = match.span(match.lastindex or 0)
+                if data[start : start + 2] == b"k_":  # Stripe's sk_ and rk_, but not pk_.
+                    start -= 1
+                    if data[start : start + 1] not in (b"s", b"r"):
+                        continue
+                if match.lastindex or not _WORD_BEFORE.match(data, start):
+                    yield Found(start, end, name)
+        for pattern in self._patterns:
+            for match in pattern.finditer(data):
+                start, end = match.span(1 if pattern.groups else 0)
+                if end > start:
+                    yield Found(start, end, "secret")
+
+    def _named(self, data: bytes) -> Iterator[Found]:
+        for pair in self._pairs.finditer(data.lower()):
+            name_end, start = pair.span(1)
+            before = _NAME_BEFORE.search(data, max(0, name_end - 64), name_end)
+            if before is None:
+                continue
+            name = before[0].decode()
+            opener = data[max(0, before.start() - 1) : before.start()]
+            in_url = False
+            if pair[3]:
+                end = _closing_quote(data, start, len(pair[2]), pair[3])
+            else:
+                value = (_BARE_VALUE if pair[1] == b"=" else _MULTIPART_VALUE).match(data, start)
+                end = value.end() if value else start
+                in_url = opener in (b"", b"?", b"&", b"#", b";") or name.startswith("u0026")
+                name = name.removeprefix("u0026")
+            text = data[start:end].decode(errors="replace")
+            if pair[1] == b"=" and not in_url and (not looks_random(text, 8) or "." in text[:12]):
+                continue  # Source code, as in `Client(api_key=settings.key)`.
+            if self._names.field(name, unquote(text) if in_url else text, in_url):
+                scheme = re.match(r"(?i)(bearer|basic|token) +", text)
+                yield Found(start + (scheme.end() if scheme else 0), end, name)
+
+
+def _closing_quote(data: bytes, start: int, escapes: int, quote: bytes) -> int:
+    """Where the string that opened at `start`, with `escapes` backslashes, ends; else `start`."""
+    for match in _QUOTE.finditer(data, start, start + 16384):
+        slashes = len(match[1])
+        if match[2] == quote and slashes % (2 * escapes + 2) == escapes:
+            return match.start(2) - escapes
+        if match[2] == b"\n" or (match[2] == b'"' and slashes < max(escapes, quote == b"'")):
+            break  # The text around this string ended first.
+    return start

@@ -1,0 +1,110 @@
+"""Which names and values look like secrets."""
+
+import re
+from collections.abc import Mapping
+
+from retape.cassettes.redaction.placeholders import MARK, words
+from retape.cassettes.settings import Redact
+
+ENDINGS = (
+    "key|key_?id|token|secret|passw(?:or)?d|passphrase|pwd|auth(?:orization)?|credentials?"
+    "|sig(?:nature)?|cookie|jwt|assertion|appid|verifier"
+)
+"""Every secret field's name ends in one of these."""
+
+_FIELD = re.compile(
+    r"(API|ACCESS|SECRET|PRIVATE|SIGNING|SUBSCRIPTION|LICENSE|ACCOUNT|MASTER|AUTH)KEY$|ACCESSKEYID$"
+    r"|(ACCESS|REFRESH|AUTH|AUTHORIZATION|API|BEARER|SESSION|SECURITY|PRIVATE|BOT|^ID)TOKEN$"
+    r"|(SECRET|PASSWORD|PASSWD|PASSPHRASE)$|^(PROXY)?AUTHORIZATION$|^(SET)?COOKIE$|^JWT$"
+    r"|^X(AMZ|GOOG)(SIGNATURE|CREDENTIAL)$|^CLIENTASSERTION$|^CODEVERIFIER$"
+)
+# A secret only when the value looks like one: logprobs have a "token" too.
+_MAYBE_FIELD = re.compile(r"(TOKEN|^AUTH|CREDENTIALS?)$")
+_POSITION = re.compile(
+    r"PAG(E|ING|INATION)|NEXT|PREV|CURSOR|CONTINU|SYNC|PROGRESS|RESUME|IDEMPOTEN|REQUEST|DELTA"
+    r"|SKIP|START|^CLIENTTOKEN|^(EOS|BOS|PAD|UNK|STOP)"
+)
+_HEADER = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTH|AUTHORIZATION|SIGNATURE|JWT|CREDENTIALS?)$")
+_PUBLIC_HEADER = re.compile(r"WEBSOCKET|SURROGATE|CACHE|PARTITION|PUBLIC|ROUTING")
+
+_SECRET_WORDS = frozenset(
+    "KEY APIKEY TOKEN SECRET PASSWORD PASSWD PASS PASSPHRASE AUTH AUTHORIZATION CREDENTIAL "  # noqa: SIM905
+    "CREDENTIALS PAT JWT BEARER COOKIE DSN PGPASSWORD".split()
+)
+_ABOUT_A_SECRET = frozenset(
+    "URL URI FILE PATH DIR NAME HOST PORT LIMIT TYPE MODE METHOD ENDPOINT HEADER PREFIX SOCK "  # noqa: SIM905
+    "DOMAIN USER USERNAME PROVIDER REGION BUDGET COUNT TTL MODEL".split()
+)
+_PUBLIC_WORDS = frozenset(
+    {"PUBLIC", "PRIMARY", "SORT", "PARTITION", "CACHE", "IDEMPOTENCY", "MAX", "CONFIG"}
+)
+_PLAIN_VALUE = re.compile(r"(?i)(~|\.{0,2})/.*|[a-z]:\\.*|true|false|yes|no|on|off|[\d.]{0,11}")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=]{32,}")
+
+
+def looks_random(value: str, length: int = 12) -> bool:
+    """Whether `value` could be a generated token, and is unlikely to be a word or a phrase."""
+    if len(value) < length or not re.fullmatch(r"[\w.~+/=%:|!*$-]+", value, re.ASCII):
+        return False
+    mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+    return bool(mixed) or (len(value) >= 20 and "/" not in value)
+
+
+class Names:
+    """The built-in rules, with the settings applied."""
+
+    def __init__(self, settings: Redact) -> None:
+        self._headers, self._fields, self._env, self._keep = (
+            {_squash(name) for name in names}
+            for names in (settings.headers, settings.fields, settings.env, settings.keep)
+        )
+
+    def kept(self, name: str) -> bool:
+        return _squash(name) in self._keep
+
+    def named(self, name: str) -> bool:
+        """Whether the settings name this field."""
+        return _squash(name) in self._fields
+
+    def header(self, name: str) -> bool:
+        key = _squash(name)
+        if key in self._keep:
+            return False
+        public = _PUBLIC_HEADER.search(key) or _POSITION.search(key)
+        return key in self._headers or bool(_HEADER.search(key) and not public)
+
+    def field(self, name: str, value: str, in_url: bool = False) -> bool:
+        key = _squash(name)
+        if not value or key in self._keep:
+            return False
+        if key in self._fields or _FIELD.search(key):
+            return True
+        if _MAYBE_FIELD.search(key) and not _POSITION.search(key):
+            return len(value) >= 8 if in_url else looks_random(value)
+        if in_url and key in ("SIG", "SIGNATURE", "PWD"):
+            return True
+        return in_url and key in ("KEY", "APPID") and value.isalnum() and looks_random(value, 20)
+
+    def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """The secret variables among `environ`."""
+        return {name: value for name, value in environ.items() if self._variable(name, value)}
+
+    def _variable(self, name: str, value: str) -> bool:
+        if not value or self.kept(name):
+            return False
+        if _squash(name) in self._env or value.startswith(MARK):
+            return True
+        parts = words(name)
+        if _SECRET_WORDS.isdisjoint(parts) or not _PUBLIC_WORDS.isdisjoint(parts):
+            return False
+        # A base64 key may start with a slash, like a path.
+        plain = _PLAIN_VALUE.fullmatch(value) and not (_BASE64.fullmatch(value) and _mixed(value))
+        return parts[-1] not in _ABOUT_A_SECRET and not plain
+
+
+def _mixed(value: str) -> bool:
+    return sum(letter.isupper() for letter in value) > len(value) / 5
+
+
+def _squash(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).upper()

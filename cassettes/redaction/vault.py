@@ -1,0 +1,82 @@
+"""The secret values that a run has shown so far, and where they recur."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from urllib.parse import quote, quote_plus, unquote
+
+import attrs
+
+from retape.cassettes.redaction import placeholders
+
+SHORTEST = 8
+_FEW = 100
+
+
+@attrs.define(eq=False)
+class Secret:
+    value: str
+    name: str
+    placeholder: str
+    from_environment: bool = False
+
+
+class Vault:
+    def __init__(self) -> None:
+        self.secrets: list[Secret] = []
+        self._spellings: dict[bytes, Secret] = {}
+        self._grams: dict[bytes, list[bytes]] = {}
+        self._counts: dict[str, int] = {}
+
+    def get(self, value: str) -> Secret | None:
+        return self._spellings.get(value.encode(errors="surrogateescape"))
+
+    def add(self, value: str, name: str, issued: bool) -> Secret:
+        """Remembers `value`, which has at least SHORTEST characters."""
+        secret = Secret(value, name, self.placeholder(name, issued))
+        self.secrets.append(secret)
+        for spelling in _spellings(value):
+            if len(spelling) >= SHORTEST and spelling not in self._spellings:
+                self._spellings[spelling] = secret
+                for offset in range(-SHORTEST, -4):
+                    self._grams.setdefault(spelling[offset:][:5], []).append(spelling)
+        return secret
+
+    def placeholder(self, name: str, issued: bool) -> str:
+        """One that no other secret has."""
+        plain = placeholders.supplied(name)
+        key = f"{issued}{plain}"
+        number = self._counts[key] = self._counts.get(key, 0) + 1
+        if issued:
+            return placeholders.issued(name, number)
+        return plain if number == 1 else f"{plain[:-1]}{number}__"
+
+    def occurrences(self, data: bytes) -> Iterator[tuple[int, int, Secret]]:
+        for spelling in self._candidates(data):
+            start = data.find(spelling)
+            while start >= 0:
+                yield start, start + len(spelling), self._spellings[spelling]
+                start = data.find(spelling, start + len(spelling))
+
+    def _candidates(self, data: bytes) -> Iterable[bytes]:
+        if len(self._spellings) <= _FEW:
+            return self._spellings
+        # A service may set a new cookie on every call. Any eight bytes hold five that start at a
+        # multiple of four, so this finds them all at a cost that does not grow with their number.
+        grams = self._grams
+        return {s for at in range(0, len(data), 4) for s in grams.get(data[at : at + 5], ())}
+
+
+def _spellings(value: str) -> set[bytes]:
+    """`value` as it may stand in a URL, in JSON, or in JSON inside JSON."""
+    plain = {value, unquote(value)}
+    with suppress(ValueError):
+        plain.add(json.loads(f'"{value}"'))
+    spellings = set(plain)
+    for text in plain:
+        raw = text.encode(errors="replace")
+        escaped = json.dumps(text)[1:-1]
+        spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        spellings |= {escaped, escaped.replace("/", r"\/"), json.dumps(escaped)[1:-1]}
+        spellings.add(json.dumps(text, ensure_ascii=False)[1:-1])
+    return {spelling.encode(errors="replace") for spelling in spellings}

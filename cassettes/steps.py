@@ -1,0 +1,52 @@
+"""What a trace holds. docs/traces.md describes each field."""
+
+from typing import Any, Literal
+
+import attrs
+import msgspec
+
+from retape.cassettes.model import Outcome
+
+type Effect = Literal["read", "write", "unknown"]
+type Source = Literal["live", "cassette", "miss", "injected"]
+
+
+# A Struct where other models use attrs: traces run to millions of lines, and msgspec reads and
+# checks one of these in a fraction of the time that building it from a dict takes.
+class Step(msgspec.Struct, frozen=True, gc=False):
+    run_id: str
+    step: int
+    tool: str
+    args: Any
+    output_sha: str
+    tokens: int = 0
+    ts: str = ""
+    kind: Literal["model", "tool", "http"] = "tool"
+    args_sha: str | None = None
+    output: Any = msgspec.UNSET
+    schema: str | None = None
+    effect: Effect = "unknown"
+    parents: tuple[int, ...] = ()
+    latency_ms: float | None = None
+    status: int | str | None = None
+    usage: dict[str, Any] | None = None
+    source: Source | None = None
+
+    @property
+    def failed(self) -> bool:
+        status = self.status
+        return status >= 400 if isinstance(status, int) else status not in (None, "", "ok")
+
+
+@attrs.frozen
+class Run:
+    id: str
+    steps: list[Step]
+    """In order."""
+    outcome: Outcome | None = None
+    replayed: bool = False
+    whole_args: dict[int, Any] = attrs.Factory(dict)
+    """By step, where `args` holds only what is new. Known only while the exchanges are at hand."""
+
+    def args(self, step: Step) -> Any:
+        return self.whole_args.get(step.step, step.args)

@@ -1,0 +1,77 @@
+"""Reads and writes traces, ours and other programs'."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+
+from retape.cassettes import jsons, lines
+from retape.cassettes.convert import timestamp
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.limits import NESTING
+from retape.cassettes.model import Json
+from retape.cassettes.steps import Run, Step
+
+_DECODER = msgspec.json.Decoder(Step, float_hook=jsons.number)
+
+
+def encode(steps: Iterable[Step]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(steps)
+
+
+def decode(line: bytes) -> Step:
+    """Raises ValueError for a line that is not a step."""
+    try:
+        try:
+            step = _DECODER.decode(line)
+        except msgspec.ValidationError:
+            step = msgspec.convert(_respelled(jsons.loads(line)), Step, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error).replace("`", "")) from None
+    if len(line) > 2 * NESTING and jsons.too_deep([step.args, step.output], 2 * NESTING):
+        raise ValueError("it is nested too deeply")
+    return step
+
+
+def _respelled(data: Json) -> Json:
+    """A line from a program with other habits: nulls, numeric ids, epoch times, capitals."""
+    if not isinstance(data, dict):
+        return data
+    data = {k.lower(): v for k, v in data.items() if v is not None or k in ("args", "output")}
+    if type(data.get("run_id")) is int:
+        data["run_id"] = str(data["run_id"])
+    if isinstance(seconds := data.get("ts"), int | float):
+        try:
+            data["ts"] = timestamp(
+                datetime.fromtimestamp(seconds / (1000 if seconds > 1e11 else 1), UTC)
+            )
+        except (OverflowError, OSError):
+            raise ValueError("ts is out of range") from None
+    for key in ("kind", "effect", "source"):
+        if isinstance(data.get(key), str):
+            data[key] = data[key].lower()
+    return data
+
+
+def read(path: Path) -> list[Run]:
+    """The runs in a trace file, in the order of their first lines."""
+    runs: dict[str, dict[int, Step]] = {}
+    for number, line in lines.numbered(path):
+        try:
+            step = decode(line)
+            steps = runs.get(step.run_id) or runs.setdefault(step.run_id, {})
+            if steps.setdefault(step.step, step) != step:
+                raise ValueError(f"run {step.run_id} already has another step {step.step}")
+        except ValueError as error:
+            raise RetapeError(
+                f"{path}, line {number} is not a trace step: {error}. Each line is a JSON object "
+                "with run_id, step, tool, args, output_sha, tokens and ts."
+            ) from None
+    return [assemble(run_id, steps.values()) for run_id, steps in runs.items()]
+
+
+def assemble(run_id: str, steps: Iterable[Step]) -> Run:
+    ordered = sorted(steps, key=attrgetter("step"))
+    return Run(run_id, ordered, replayed=any(s.source in ("cassette", "miss") for s in ordered))

@@ -1,0 +1,72 @@
+"""Where recordings in progress live, and how one that was cut short is recovered.
+
+They may hold a value that proves secret only later, so the folder is private and ignores itself
+in git. A recorder keeps its file locked: an unlocked file with no outcome was left by a crash.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+FOLDER = ".unfinished"
+_SEAL = b'{"outcome":{"interrupted":true}}\n'
+
+
+def create(target: Path, run_id: str) -> tuple[Path, int]:
+    """A new locked file beside `target`, and its descriptor. Raises OSError."""
+    folder = target.parent / FOLDER
+    path = folder / f"{target.stem}.{run_id}.jsonl"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _Locked(target.parent):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return path, descriptor
+
+
+def tidy(parent: Path) -> None:
+    """Removes the folder when no recording is in it."""
+    folder = parent / FOLDER
+    with suppress(OSError), _Locked(parent):
+        if os.listdir(folder) in ([], [".gitignore"]):
+            (folder / ".gitignore").unlink(missing_ok=True)
+            folder.rmdir()
+
+
+def recover(parent: Path) -> Iterator[tuple[Path, int]]:
+    """Ends each crashed recording after its last whole line. Gives its path and its calls."""
+    for path in sorted((parent / FOLDER).glob("*.jsonl")):
+        with suppress(OSError), _Locked(parent), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            file.seek(max(0, path.stat().st_size - len(_SEAL)))
+            if file.read() == _SEAL:
+                continue
+            file.seek(0)
+            sizes = [len(line) for line in file if line.endswith(b"\n") and line[:5] != _SEAL[:5]]
+            if len(sizes) < 2:
+                path.unlink()
+                continue
+            file.truncate(file.seek(sum(sizes)))
+            file.write(_SEAL)
+            file.flush()
+            yield path, len(sizes) - 1
+    if (parent / FOLDER).is_dir():
+        tidy(parent)
+
+
+class _Locked:
+    """Keeps other retape processes from making, recovering or tidying in the same folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._descriptor = os.open(folder, os.O_RDONLY)
+
+    def __enter__(self) -> None:
+        with suppress(OSError):
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)

@@ -1,0 +1,155 @@
+"""Writes a cassette, redacted, without ever putting an earlier one at risk."""
+
+import os
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+import msgspec
+
+from retape.cassettes import reader, unfinished
+from retape.cassettes.codec import Encoder
+from retape.cassettes.convert import converter
+from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.model import Cassette, Exchange, Header, Outcome
+from retape.cassettes.outline import FORMAT, VERSION
+from retape.cassettes.redaction.redactor import Redactor
+
+
+@attrs.frozen
+class Saved:
+    path: Path
+    """The target, or the file beside it when the run may not replace the target."""
+    cassette: Cassette
+
+
+class Writer:
+    """Appends each exchange to a file in progress, which `finish` renames."""
+
+    def __init__(self, target: Path, header: Header, redactor: Redactor) -> None:
+        self.target = target
+        self._redactor = redactor
+        self._header = attrs.evolve(header, command=redactor.command(header.command))
+        self._encoder = Encoder()
+        self._exchanges: list[Exchange] = []
+        self._learned = redactor.learned
+        if os.path.isdir(target):
+            raise RetapeError(f"{target} is a folder. Choose another name.")
+        with file_errors("write", target):
+            self._file = _File(target, header.run_id)
+            try:
+                self._file.append(_header_line(self._header))
+                self._file.flush()
+            except OSError:
+                self.discard()
+                raise
+
+    def add(self, exchange: Exchange) -> Exchange:
+        """Returns it redacted. If the disk is full, its line waits in memory for the next try."""
+        exchange = self._redactor.exchange(exchange)
+        self._exchanges.append(exchange)
+        self._file.append(self._encoder.line(exchange))
+        with suppress(OSError):
+            self._file.flush()
+        return exchange
+
+    def finish(self, outcome: Outcome, force: bool = False) -> Saved:
+        try:
+            if self._redactor.learned > self._learned:
+                self._redact_again()
+            self._file.append(_line({"outcome": converter.unstructure(outcome)}))
+            path = self.target
+            if not (force or (outcome.passed and self._exchanges)) and _worth_keeping(path):
+                path = path.with_name(f"{path.stem}.failed-{self._header.run_id}.jsonl")
+            self._file.publish(path)
+        except OSError as error:
+            self._file.close()
+            kept = "".join(
+                f" The {calls} calls that fitted are in {path}."
+                for path, calls in unfinished.recover(self.target.parent)
+            )
+            raise RetapeError(
+                f"cannot write {self.target}: {error.strerror}. It is unchanged.{kept} "
+                "Make room on the disk, and record again."
+            ) from error
+        exchanges = sorted(self._exchanges, key=lambda exchange: exchange.order)
+        return Saved(path, Cassette(self._header, tuple(exchanges), outcome))
+
+    def discard(self) -> None:
+        self._file.discard()
+
+    def _redact_again(self) -> None:
+        command = self._redactor.command(self._header.command)
+        if not self._redactor.settle(self._exchanges) and command == self._header.command:
+            return
+        self._header = attrs.evolve(self._header, command=self._redactor.command(command))
+        self._exchanges = [self._redactor.exchange(exchange) for exchange in self._exchanges]
+        clean, encoder = _File(self.target, f"{self._header.run_id}-clean"), Encoder()
+        try:
+            clean.append(_header_line(self._header))
+            for exchange in self._exchanges:
+                clean.append(encoder.line(exchange))
+                clean.flush()
+        except OSError:
+            clean.discard()
+            raise
+        self._file.discard()
+        self._file = clean
+
+
+class _File:
+    """A file in progress. It holds whole lines only, even after a write that failed."""
+
+    def __init__(self, target: Path, run_id: str) -> None:
+        self._path, self._descriptor = unfinished.create(target, run_id)
+        self._waiting: deque[bytes] = deque()
+        self._size = 0
+
+    def append(self, line: bytes) -> None:
+        self._waiting.append(line)
+
+    def flush(self) -> None:
+        while self._waiting:
+            rest = memoryview(self._waiting[0])
+            try:
+                while rest:
+                    rest = rest[os.write(self._descriptor, rest) :]
+            except OSError:
+                os.ftruncate(self._descriptor, self._size)
+                raise
+            self._size += len(self._waiting.popleft())
+
+    def publish(self, path: Path) -> None:
+        self.flush()
+        os.fsync(self._descriptor)
+        # The .gitignore was made with the user's usual permissions.
+        with suppress(OSError):
+            os.fchmod(self._descriptor, self._path.with_name(".gitignore").stat().st_mode & 0o666)
+        os.replace(self._path, path)
+        self.close()
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self.close()
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        unfinished.tidy(self._path.parent.parent)
+
+
+def _worth_keeping(path: Path) -> bool:
+    if not path.exists():
+        return False
+    try:
+        return reader.read(path).outcome.passed
+    except RetapeError:
+        return path.stat().st_size > 0  # It may be newer than us, or one edit from whole.
+
+
+def _header_line(header: Header) -> bytes:
+    return _line({"format": FORMAT, "version": VERSION, **converter.unstructure(header)})
+
+
+def _line(data: object) -> bytes:
+    return msgspec.json.encode(data) + b"\n"

@@ -1,0 +1,109 @@
+"""Runs the agent so that it behaves as it would without us.
+
+It shares our terminal, streams and process group, so job control works. The price is that a
+signal which reaches us may or may not have reached it too. A witness process in the same group
+tells which: a signal sent to the group (Ctrl-C) ends it, and one sent to us alone does not.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+from retape.cassettes.errors import RetapeError
+
+_FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+
+
+def listen(port: int = 0, host: str = "127.0.0.1") -> socket.socket:
+    """A bound socket. Connections wait in its backlog until a server adopts it."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise RetapeError(f"cannot listen on {host}:{port}: {reason}. Choose another.") from error
+
+
+def check_command(command: Sequence[str], environ: Mapping[str, str]) -> None:
+    program = command[0]
+    folders = [""] if os.sep in program else os.get_exec_path(environ)
+    if not any(os.path.isfile(os.path.join(folder, program)) for folder in folders):
+        raise RetapeError(f"command not found: {program}. Check its spelling and your PATH.")
+
+
+class Agent:
+    """Starts the agent. It is a context in which signals go to the agent
+    and none interrupts our work after it ends."""
+
+    def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
+        try:
+            self._process = subprocess.Popen(command, env=environ, close_fds=False)
+        except OSError as error:
+            raise RetapeError(
+                f"cannot run {command[0]}: {error.strerror}. Check that it is executable, "
+                "or put its interpreter first."
+            ) from error
+        self._witness = _witness()
+        numbers = [signal.Signals[name] for name in _FORWARDED]
+        self._handlers = {
+            number: signal.signal(number, self._forward)
+            for number in numbers
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
+
+    def __enter__(self) -> "Agent":
+        return self
+
+    def wait(self) -> int:
+        """The exit status; negative for a signal."""
+        return self._process.wait()
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        for process in (self._process, self._witness):
+            with process:
+                process.kill()
+
+    def _forward(self, number: int, _: FrameType | None) -> None:
+        witness = self._witness
+        try:
+            witness.wait(0.1)
+        except subprocess.TimeoutExpired:
+            if self._process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.kill(self._process.pid, number)
+        else:
+            with witness:
+                self._witness = _witness()
+
+
+def _witness() -> subprocess.Popen[bytes]:
+    quiet = subprocess.DEVNULL
+    script = "ulimit -c 0; exec cat"
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=quiet,
+        stderr=quiet,
+        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+    )
+
+
+def exit_as(status: int) -> NoReturn:
+    """Ends this process as the agent ended, by its signal if one killed it."""
+    if status < 0:
+        import resource
+
+        sys.stderr.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)

@@ -1,0 +1,78 @@
+"""The environment that sends an agent's traffic through retape."""
+
+import os
+from collections.abc import Mapping
+
+from retape.cassettes.outline import Outline
+from retape.cassettes.redaction import placeholders
+from retape.replayer.authority import Authority
+
+_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_BYPASSES = ("no_proxy", "NO_PROXY", "all_proxy", "ALL_PROXY")
+_BUNDLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "HTTPLIB2_CA_CERTS",
+)
+_EXTRA_BUNDLE = "NODE_EXTRA_CA_CERTS"
+
+
+def overrides(environ: Mapping[str, str], url: str, authority: Authority) -> dict[str, str | None]:
+    """The variables to set so that clients use the proxy at `url`; None for those to remove."""
+    changes: dict[str, str | None] = dict.fromkeys(_BYPASSES)
+    changes |= dict.fromkeys(_PROXIES, url)
+    # Each bundle keeps what it held, for the TLS that does not pass through us: a database's.
+    usual = _usual_bundle(environ)
+    for name in _BUNDLES:
+        changes[name] = str(authority.bundle([environ.get(name) or usual]))
+    changes[_EXTRA_BUNDLE] = str(authority.bundle([environ.get(_EXTRA_BUNDLE, "")]))
+    changes["NODE_USE_ENV_PROXY"] = "1"
+    return changes
+
+
+def applied(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
+
+
+def upstream_bundles(environ: Mapping[str, str]) -> list[str]:
+    """The files whose certificates the agent would trust without us."""
+    return [_usual_bundle(environ), *(environ.get(name, "") for name in (*_BUNDLES, _EXTRA_BUNDLE))]
+
+
+def as_recorded(environ: Mapping[str, str], cassette: Outline) -> dict[str, str]:
+    """The recording's hash seed, and placeholders for its secrets that are absent now or were sent.
+
+    SDKs then start without keys, and a client that escapes the proxy cannot spend money.
+    """
+    names, seed = cassette.header.get("secrets"), str(cassette.header.get("hash_seed"))
+    changes = {"PYTHONHASHSEED": seed} if seed.isdecimal() else {}
+    for name in names if isinstance(names, list) else ():
+        if isinstance(name, str) and _may_stand_in(name):
+            value = placeholders.supplied(name)
+            if value in cassette.placeholders or not environ.get(name):
+                changes[name] = value
+    return changes
+
+
+def _may_stand_in(name: str) -> bool:
+    """The names come from a cassette, which must not be able to set PATH or LD_PRELOAD."""
+    runs_code = ("PATH", "LD_", "DYLD_", "PYTHON", "NODE_OPTIONS", "BASH_", "ENV", "SHELL", "HOME")
+    secret = name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD"))
+    steers = name.upper().startswith(runs_code) or name.upper().endswith(("PROXY", "PATH"))
+    return name.isidentifier() and name not in _BUNDLES and (secret or not steers)
+
+
+def _usual_bundle(environ: Mapping[str, str]) -> str:
+    if environ.get("SSL_CERT_FILE"):
+        return environ["SSL_CERT_FILE"]
+    import _ssl  # `ssl` takes four times as long to import, and the agent has not started yet.
+
+    system: str = _ssl.get_default_verify_paths()[1]
+    if os.path.isfile(system):
+        return system
+    import certifi
+
+    return certifi.where()

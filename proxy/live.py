@@ -1,0 +1,117 @@
+"""Runs mitmproxy in a thread, on a socket that is already bound."""
+
+import asyncio
+import logging
+import socket
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future
+
+from mitmproxy import http, master, options, tls
+from mitmproxy.addons import next_layer, proxyserver, tlsconfig
+from mitmproxy.proxy import mode_servers
+
+from retape.cassettes.limits import BODY_BYTES
+from retape.cassettes.model import Exchange
+from retape.proxy import environment
+from retape.proxy.recorder import Recorder
+from retape.proxy.upstream import Upstream
+from retape.replayer.authority import Authority, distrust_warning
+from retape.replayer.wire import hurry
+
+_DRAIN_S = 0.5
+
+
+class LiveProxy:
+    """Forwards to the real services, and gives each finished exchange to `sink`."""
+
+    def __init__(
+        self,
+        listener: socket.socket,
+        authority: Authority,
+        environ: Mapping[str, str],
+        sink: Callable[[Exchange], object],
+    ) -> None:
+        self.warnings: dict[str, None] = {}
+        self._listener = listener
+        self._authority = authority
+        self._recorder = Recorder(sink, self._warn)
+        self._upstream = Upstream(environ, listener.getsockname()[1])
+        self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
+        self._sockets: dict[object, socket.socket] = {}
+        self._loop = asyncio.new_event_loop()
+
+    def start(self) -> None:
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._call(self._start()).result()
+
+    def stop(self) -> None:
+        self._call(self._stop()).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _call[T](self, work: Coroutine[object, object, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _start(self) -> None:
+        # What matters reaches the user as a warning. The log quotes URLs unredacted.
+        logging.getLogger("mitmproxy").propagate = False
+        logging.getLogger("mitmproxy").addHandler(logging.NullHandler())
+        self._loop.set_exception_handler(lambda *_: None)
+        self._loop.set_task_factory(asyncio.eager_task_factory)
+
+        engine = master.Master(options.Options(confdir=str(self._authority.folder)))
+        engine._legacy_log_events.uninstall()
+        manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
+        addons = next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream, self._recorder
+        engine.addons.add(manager, *addons, self)  # type: ignore[no-untyped-call]
+        engine.options.update(  # type: ignore[no-untyped-call]
+            server=False,
+            # Otherwise a refused connection fires no request hook, and is not recorded.
+            connection_strategy="lazy",
+            http2=False,
+            ssl_verify_upstream_trusted_ca=str(self._trusted),
+            stream_large_bodies=str(BODY_BYTES),
+            tcp_timeout=7 * 24 * 3600,
+            validate_inbound_headers=False,
+        )
+        await engine.running()
+        instance = mode_servers.RegularInstance.make("regular", manager)
+
+        async def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            peer, connection = writer.get_extra_info("peername"), writer.get_extra_info("socket")
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._sockets[peer] = connection
+            try:
+                await instance.handle_stream(reader, writer)
+            finally:
+                del self._sockets[peer]
+
+        self._server = await asyncio.start_server(
+            accepted, sock=self._listener, backlog=socket.SOMAXCONN
+        )
+
+    async def _stop(self) -> None:
+        self._server.close()
+        deadline = self._loop.time() + _DRAIN_S
+        while self._recorder.busy and self._loop.time() < deadline:
+            await asyncio.sleep(0.005)
+        self._recorder.close()
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=_DRAIN_S)
+
+    def _warn(self, text: str) -> None:
+        self.warnings[text] = None
+
+    # Hooks that mitmproxy calls.
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if connection := self._sockets.get(flow.client_conn.peername):
+            hurry(connection)
+
+    def tls_failed_client(self, data: tls.TlsData) -> None:
+        if "does not trust" in (data.conn.error or "") or "may indicate" in (data.conn.error or ""):
+            host = data.conn.sni or (data.context.server.address or ("a host",))[0]
+            self._warn(distrust_warning(host, self._authority))

@@ -1,0 +1,133 @@
+"""The mitmproxy addon: watches each flow, and hands it on as an exchange when it ends."""
+
+import itertools
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from mitmproxy import http
+
+from retape.cassettes import intake
+from retape.cassettes.errors import LimitError
+from retape.cassettes.limits import BODY_BYTES, MIB
+from retape.cassettes.model import Chunk, Exchange, Failure, Headers, Request, Response
+from retape.cassettes.pieces import Parser
+
+_TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
+_LAST_EVENT = re.compile(
+    rb'(data: ?\[DONE\]|"type": ?"(message_stop|response\.(completed|incomplete|failed))".*)\s*\Z'
+)
+
+
+class _Open:
+    """A flow that has not ended."""
+
+    def __init__(self, flow: http.HTTPFlow, order: int) -> None:
+        self.flow = flow
+        self.order = order
+        self.started = datetime.now(UTC)
+        self.chunks: list[Chunk] = []
+        self.size = 0
+        self._clock = time.monotonic()
+
+    def elapsed_ms(self) -> int:
+        return round(1000 * (time.monotonic() - self._clock))
+
+
+class Recorder:
+    """Nothing that goes wrong in here may reach the agent; it becomes a warning."""
+
+    def __init__(self, sink: Callable[[Exchange], object], warn: Callable[[str], None]) -> None:
+        self._sink = sink
+        self._warn = warn
+        self._parser = Parser()
+        self._orders = itertools.count(1)
+        self._open: dict[str, _Open] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        self._open[flow.id] = _Open(flow, next(self._orders))
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        assert flow.response
+        length = flow.response.headers.get("content-length")
+
+        def passing(data: bytes) -> list[bytes]:
+            if (call := self._open.get(flow.id)) and data:
+                call.size += len(data)
+                call.chunks.append(Chunk(data, call.elapsed_ms()))
+                if call.size > BODY_BYTES:
+                    self._end(flow, Failure("omitted", f"its response's {_TOO_LARGE}"))
+                elif str(call.size) == length:
+                    # Written before the agent has its last byte, so that no crash loses a call
+                    # which the agent saw finish.
+                    self._end(flow)
+            return [data] if data else []
+
+        flow.response.stream = passing
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        self._end(flow)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        message = flow.error.msg if flow.error else ""
+        if flow.client_conn.connected and "client disconnected" not in message.lower():
+            self._end(flow, Failure("disconnect", message))
+        else:
+            self._end(flow, Failure("abandoned", "the agent stopped waiting"))
+        # mitmproxy would answer 502, which the origin never said.
+        if flow.killable:
+            flow.kill()  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        """Ends the flows that are still open, such as an endless stream."""
+        for call in list(self._open.values()):
+            self._end(call.flow, Failure("abandoned", "still open when the run ended"))
+
+    def _end(self, flow: http.HTTPFlow, error: Failure | None = None) -> None:
+        call = self._open.pop(flow.id, None)
+        if call is None:
+            return
+        target = f"{flow.request.method} {flow.request.host}"
+        try:
+            exchange = self._exchange(call, error)
+            self._sink(exchange)
+        except Exception as fault:
+            self._warn(f"{target} was not recorded, for an internal error: {type(fault).__name__}.")
+            return
+        if exchange.error and exchange.error.kind != "abandoned":
+            self._warn(f"{target}: {exchange.error.message}")
+
+    def _exchange(self, call: _Open, error: Failure | None) -> Exchange:
+        sent, received = call.flow.request, call.flow.response
+        url, headers = sent.url, _headers(sent.headers)
+        request, response = Request(sent.method, url, headers), None
+        try:
+            if sent.raw_content is None:
+                raise LimitError(f"its request's {_TOO_LARGE.removesuffix('.')}")
+            request = intake.request(self._parser, sent.method, url, headers, sent.raw_content)
+            if received and not (error and error.kind == "omitted"):
+                status, reason = received.status_code, received.reason
+                response = intake.response(
+                    sent.method, status, reason, _headers(received.headers), call.chunks
+                )
+        except LimitError as limit:
+            error = Failure("omitted", f"{limit}.")
+        if error and error.kind == "abandoned" and response and _is_whole(response):
+            error = None
+        return Exchange(request, response, error, call.order, call.started, call.elapsed_ms())
+
+
+def _is_whole(response: Response) -> bool:
+    """SDKs hang up at a stream's last event, without waiting for the end of the body."""
+    return response.streamed and any(_LAST_EVENT.search(c.data) for c in response.chunks[-1:])
+
+
+def _headers(headers: http.Headers) -> Headers:
+    return tuple(
+        (k.decode(errors="replace"), v.decode(errors="replace")) for k, v in headers.fields
+    )

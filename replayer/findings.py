@@ -1,0 +1,126 @@
+"""A finding is one difference or bad pattern; a report is the findings of one comparison."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import attrs
+
+from retape.cassettes.model import Json
+from retape.cassettes.steps import Run, Step
+from retape.replayer.changes import ABSENT, Change
+
+type Severity = Literal["expected", "suspicious", "fatal"]
+
+RANK: dict[str, int] = {"expected": 0, "suspicious": 1, "fatal": 2, "never": 3}
+_MOST_CHANGES = 50
+
+
+@attrs.define(eq=False)
+class Finding:
+    pattern: str
+    severity: Severity
+    tool: str | None
+    steps: list[Step]
+    """The evidence. The first is the step that the finding is about."""
+    message: str
+    fix: str
+    changes: list[Change] = attrs.Factory(list)
+    state: Literal["new", "known", "fixed"] = "new"
+    cause: Literal["environment", "tool", "model"] | None = None
+    caused_by: "Finding | None" = None
+    """The root cause that this follows from."""
+
+
+@attrs.frozen
+class Report:
+    findings: list[Finding]
+    """Worst first, each root cause before what follows from it."""
+    runs: list[Run]
+    fail_on: str
+
+    def gates(self, finding: Finding) -> bool:
+        return finding.state == "new" and RANK[finding.severity] >= RANK[self.fail_on]
+
+    @property
+    def passed(self) -> bool:
+        return not any(map(self.gates, self.findings))
+
+    def groups(self) -> dict[Finding, list[Finding]]:
+        """Each root cause, with the findings that follow from it."""
+        return _groups(self.findings)
+
+    def counts(self) -> dict[str, int]:
+        """New root causes, each counted by the worst severity in its group."""
+        worst = [
+            _worst([root, *rest]) for root, rest in self.groups().items() if root.state == "new"
+        ]
+        return {name: worst.count(RANK[name]) for name in ("fatal", "suspicious", "expected")}
+
+    def to_json(self) -> dict[str, Json]:
+        index = {finding: number for number, finding in enumerate(self.findings)}
+        runs = [
+            {
+                "run_id": run.id,
+                "steps": len(run.steps),
+                "tokens": sum(step.tokens for step in run.steps),
+                "exit_code": run.outcome and run.outcome.exit_code,
+            }
+            for run in self.runs
+        ]
+        summary = {**self.counts(), "findings": len(self.findings), "runs": runs}
+        if self.runs and self.runs[-1].replayed:
+            summary["requests"] = requests(self.runs[-1])
+        return {
+            "verdict": "pass" if self.passed else "fail",
+            "summary": summary,
+            "findings": [
+                {
+                    "pattern": f.pattern,
+                    "severity": f.severity,
+                    "tool": f.tool,
+                    "state": f.state,
+                    "cause": f.cause,
+                    "caused_by": index[f.caused_by] if f.caused_by else None,
+                    "steps": [{"run_id": step.run_id, "step": step.step} for step in f.steps],
+                    "changes": [_change(change) for change in f.changes[:_MOST_CHANGES]],
+                    "message": f.message,
+                    "fix": f.fix,
+                }
+                for f in self.findings
+            ],
+        }
+
+
+def report(findings: Iterable[Finding], runs: list[Run], fail_on: str) -> Report:
+    """`findings` come in the order in which they happened, which breaks ties."""
+
+    def precedence(group: list[Finding]) -> tuple[int, int]:
+        return ("new", "known", "fixed").index(group[0].state), -_worst(group)
+
+    groups = [[root, *rest] for root, rest in _groups(list(findings)).items()]
+    return Report([f for group in sorted(groups, key=precedence) for f in group], runs, fail_on)
+
+
+def requests(run: Run) -> dict[str, int]:
+    """How many of a run's requests were answered from each source."""
+    sources = [step.source for step in run.steps]
+    return {name: sources.count(name) for name in ("cassette", "miss", "live", "injected")}
+
+
+def _groups(findings: list[Finding]) -> dict[Finding, list[Finding]]:
+    groups: dict[Finding, list[Finding]] = {f: [] for f in findings if f.caused_by is None}
+    for finding in findings:
+        if finding.caused_by:
+            groups[finding.caused_by].append(finding)
+    return groups
+
+
+def _worst(findings: list[Finding]) -> int:
+    return max(RANK[finding.severity] for finding in findings)
+
+
+def _change(change: Change) -> dict[str, Json]:
+    old, new = change.brief()
+    absent = {"absent": "old" if old is ABSENT else "new"} if ABSENT in (old, new) else {}
+    old, new = (None if value is ABSENT else value for value in (old, new))
+    return {"path": change.where, "old": old, "new": new, **absent}

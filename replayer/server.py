@@ -1,0 +1,87 @@
+"""The replay server: an HTTP proxy with no code to dial out.
+
+It gives each connection a thread, and leaves parsing to h11. An asynchronous framework would
+take longer to import than a short replay takes to run.
+"""
+
+import socket
+import ssl
+import threading
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import h11
+
+from retape.cassettes.errors import LimitError
+from retape.replayer.authority import Authority, distrust_warning
+from retape.replayer.player import Player
+from retape.replayer.wire import Wire
+
+_TLS_HANDSHAKE = b"\x16"
+
+
+class ReplayServer:
+    def __init__(self, player: Player, authority: Authority, pace: bool = False) -> None:
+        self.player = player
+        self.pace = pace
+        self.warnings: dict[str, None] = {}
+        self._authority = authority
+        self._contexts: dict[str, ssl.SSLContext] = {}
+        self._lock = threading.Lock()
+
+    def start(self, listener: socket.socket) -> None:
+        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while listener.fileno() >= 0:
+            with suppress(OSError):
+                connection, _ = listener.accept()
+                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        with connection, suppress(OSError, h11.ProtocolError, ValueError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._converse(Wire(connection), "")
+
+    def _converse(self, wire: Wire, origin: str) -> None:
+        while head := wire.head():
+            method, target = head.method.decode(), head.target.decode(errors="replace")
+            if method == "CONNECT" and not origin:
+                self._open_tunnel(wire.socket, target)
+                return
+            headers = tuple(
+                (name.decode(), value.decode(errors="replace"))
+                for name, value in head.headers.raw_items()
+            )
+            url = origin + target if target.startswith("/") else target
+            try:
+                exchange = self.player.answer(method, url, headers, wire.body(head))
+            except LimitError as error:
+                exchange = self.player.refuse(method, url, f"{error}.")
+            if not wire.play(exchange, method, self.pace):
+                return
+
+    def _open_tunnel(self, connection: socket.socket, target: str) -> None:
+        host = urlsplit(f"//{target}").hostname or ""
+        connection.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        if connection.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+            self._converse(Wire(connection), f"http://{target.removesuffix(':80')}")
+            return
+        try:
+            secure = self._context(host).wrap_socket(connection, server_side=True)
+        except ssl.SSLError as error:
+            if "ALERT" in (error.reason or ""):
+                self.warnings[distrust_warning(host, self._authority)] = None
+            return
+        with secure:
+            self._converse(Wire(secure), f"https://{target.removesuffix(':443')}")
+
+    def _context(self, host: str) -> ssl.SSLContext:
+        with self._lock:
+            if host not in self._contexts:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+                context.load_cert_chain(self._authority.leaf(host))
+                context.set_alpn_protocols(["http/1.1"])
+                context.num_tickets = 0
+                self._contexts[host] = context
+            return self._contexts[host]

@@ -1,0 +1,118 @@
+"""One client's connection to the replay server: HTTP/1.1 over a blocking socket."""
+
+import re
+import select
+import socket
+import time
+from contextlib import suppress
+from http import HTTPStatus
+
+import h11
+
+from retape.cassettes import intake
+from retape.cassettes.errors import LimitError
+from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
+from retape.cassettes.model import Exchange, Response, without
+
+_FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_PATIENCE_S = 30
+"""How much longer than in the recording an agent may wait for an answer that never came."""
+
+
+def hurry(connection: socket.socket) -> None:
+    """Acknowledges at once: behind a proxy, urllib3 holds a body back until its head is acked."""
+    if hasattr(socket, "TCP_QUICKACK"):
+        with suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+class Wire:
+    def __init__(self, connection: socket.socket, received: bytes = b"") -> None:
+        self.socket = connection
+        self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=HEAD_BYTES)
+        if received:
+            self.http.receive_data(received)
+
+    def head(self) -> h11.Request | None:
+        """The next request, or None when the client has left."""
+        event = self._next()
+        hurry(self.socket)
+        return event if isinstance(event, h11.Request) else None
+
+    def body(self, head: h11.Request) -> bytes:
+        if self.http.they_are_waiting_for_100_continue:
+            self._send(h11.InformationalResponse(status_code=100, headers=[]))
+        stated = int(dict(head.headers).get(b"content-length", 0))
+        parts: list[bytes] = []
+        size = 0
+        while max(size, stated) <= BODY_BYTES:
+            event = self._next()
+            if not isinstance(event, h11.Data):
+                return b"".join(parts)
+            parts.append(event.data)
+            size += len(event.data)
+        raise LimitError(f"the request's body is past the limit of {BODY_BYTES // MIB} MiB")
+
+    def play(self, exchange: Exchange, method: str, pace: bool) -> bool:
+        """Sends a response, or fails as the origin did. Returns whether the connection lives on."""
+        start = time.monotonic()
+
+        def wait(at_ms: int) -> None:
+            if pace:
+                time.sleep(max(0, start + min(at_ms, 10**9) / 1000 - time.monotonic()))
+
+        response, error = exchange.response, exchange.error
+        if response and response.streamed:
+            self._send(_head(response, method, error is None))
+            for chunk in response.chunks if intake.has_body(method, response.status) else ():
+                wait(chunk.at_ms)
+                self._send(h11.Data(chunk.data))
+        elif response:
+            wait(exchange.latency_ms)
+            body = response.body if intake.has_body(method, response.status) else b""
+            self._send(_head(response, method, error is None), h11.Data(body))
+        if error:
+            if error.kind == "abandoned":
+                patience = min(exchange.latency_ms, 10**9) / 1000 + _PATIENCE_S
+                poll = select.poll()
+                poll.register(self.socket, select.POLLIN)
+                poll.poll(1000 * max(0, patience))
+            else:
+                wait(exchange.latency_ms)
+            return False
+        self._send(h11.EndOfMessage())
+        return self.next_cycle()
+
+    def next_cycle(self) -> bool:
+        if self.http.our_state is not h11.DONE or self.http.their_state is not h11.DONE:
+            return False
+        self.http.start_next_cycle()
+        return True
+
+    def _next(self) -> object:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(self.socket.recv(256 * 1024))
+        return event
+
+    def _send(self, *events: h11.Event) -> None:
+        if data := b"".join(self.http.send(event) or b"" for event in events):
+            self.socket.sendall(data)
+
+
+def _head(response: Response, method: str, complete: bool) -> h11.Response:
+    recorded = response.headers
+    if intake.has_body(method, response.status):
+        recorded = without(recorded, _FRAMING)
+        if complete and not response.streamed:
+            recorded += (("Content-Length", str(sum(len(c.data) for c in response.chunks))),)
+    # A cassette is untrusted: a line break in a header must not start another.
+    headers = [
+        (name.encode(), _CONTROL.sub(" ", value).strip().encode())
+        for name, value in recorded
+        if _TOKEN.fullmatch(name) and (name.lower() != "content-length" or value.isdecimal())
+    ]
+    known = HTTPStatus(response.status).phrase if response.status in HTTPStatus else ""
+    reason = _CONTROL.sub(" ", response.reason or known).encode()
+    return h11.Response(status_code=max(response.status, 200), headers=headers, reason=reason)

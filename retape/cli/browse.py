@@ -1,0 +1,95 @@
+"""The commands that read runs."""
+
+import time
+from pathlib import Path
+
+import click
+
+from retape.cassettes.errors import RetapeError
+from retape.cli import output
+from retape.reports.text import plain
+
+
+@click.command()
+@click.option("-n", "--limit", type=click.IntRange(1), default=50, help="List this many at most.")
+@output.json_option
+def runs(limit: int, as_json: bool) -> None:
+    """List the runs made in this folder, newest first.
+
+    \b
+    Example:
+      retape runs -n 5
+    """
+    import json
+
+    from retape import store
+
+    output.recover()
+    found = store.listing()[:limit]
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+        return
+    if not found:
+        output.say("No runs yet. Make one with: retape record NAME -- COMMAND")
+        return
+    row = "{:<22}  {:<16}  {:<7}  {:>5}  {:>8}  {:>4}  {}".format
+    click.echo(row("run", "ended", "mode", "steps", "tokens", "exit", "cassette"))
+    for run in found:
+        ended = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["saved_at"]))
+        status = "-" if run["exit_code"] is None else run["exit_code"]
+        cells = run["run_id"], ended, run["mode"], run["steps"], run["tokens"], status
+        click.echo(plain(row(*map(str, cells), run["cassette"])))
+
+
+@click.command()
+@click.argument("name", metavar="RUN", default="last")
+@output.json_option
+def show(name: str, as_json: bool) -> None:
+    """Print a run as a tree, or its trace lines with --json.
+
+    RUN is a cassette's name, a cassette or trace file, a run id, or `last`.
+
+    \b
+    Example:
+      retape show last
+    """
+    from retape import config, lookup
+    from retape.cassettes import trace_file
+    from retape.reports import tree
+
+    output.recover()
+    for run in lookup.runs(name, config.load()):
+        if as_json:
+            click.echo(trace_file.encode(run.steps), nl=False)
+        else:
+            output.say("\n".join(tree.lines(run)), err=False)
+
+
+@click.command()
+@click.argument("names", metavar="[A B]", nargs=-1)
+@output.json_option
+@output.report_options(fail_on="fatal")
+def diff(names: tuple[str, ...], as_json: bool, reports: tuple[Path, ...], fail_on: str) -> None:
+    """Compare run B with its baseline A; by default, the two latest runs.
+
+    Given one trace file, compares the last two runs in it.
+
+    \b
+    Example:
+      retape diff triage last
+    """
+    from retape import config, lookup
+    from retape.replayer.diff import diff
+    from retape.replayer.findings import report
+
+    output.recover()
+    settings = config.load()
+    if len(names) == 2:
+        pair = [lookup.runs(name, settings)[-1] for name in names]
+    else:
+        pair = lookup.runs(names[0], settings)[-2:] if names else lookup.latest(2)
+    if len(names) > 2 or len(pair) < 2:
+        raise RetapeError("diff compares two runs. Name two, one file that holds two, or none.")
+    if not as_json:
+        output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
+    output.conclude(report(diff(*pair), pair, fail_on), reports, as_json)

@@ -1,0 +1,106 @@
+"""What the commands have in common: their options, and how they speak."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from retape.cassettes import unfinished
+from retape.cassettes.errors import RetapeError, file_errors
+from retape.reports.text import count, plain
+
+if TYPE_CHECKING:
+    from retape.replayer.findings import Report
+
+REPORT_SUFFIXES = (".json",)
+
+
+def say(text: str, err: bool = True) -> None:
+    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in list(warnings)[:10]:
+        say(f"retape: warning: {plain(warning, 500)}")
+
+
+def recover(*folders: Path) -> None:
+    """Names the recordings that a crash left behind."""
+    for folder in dict.fromkeys((Path("cassettes"), *folders)):
+        for path, calls in unfinished.recover(folder):
+            say(
+                f"retape: recovered {count(calls, 'call')} of an interrupted recording in "
+                f"{plain(str(path))}. It replays as far as it got."
+            )
+
+
+def writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Refuses an output file before the agent runs, not after."""
+    if path:
+        with file_errors("write", path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                path.touch()
+                path.unlink()
+        if path.is_file() and path.stat().st_size:
+            from retape.cassettes.outline import is_cassette
+
+            if is_cassette(path):
+                raise RetapeError(f"{path} is a cassette, and would be lost. Choose another file.")
+    return path
+
+
+def _report_files(
+    context: click.Context, parameter: click.Parameter, paths: tuple[Path, ...]
+) -> tuple[Path, ...]:
+    for path in paths:
+        if path.suffix.lower() not in REPORT_SUFFIXES:
+            raise RetapeError(f"--report {path}: end its name in {', '.join(REPORT_SUFFIXES)}.")
+        writable(context, parameter, path)
+    return paths
+
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+
+agent_command = click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+trace_option = click.option(
+    "--trace", type=FILE, callback=writable, help="Also write the run's trace to this file."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
+    reports = click.option(
+        "--report",
+        "reports",
+        type=FILE,
+        multiple=True,
+        callback=_report_files,
+        help=f"Write the findings to a file: {', '.join(REPORT_SUFFIXES)}. Repeatable.",
+    )
+    gate = click.option(
+        "--fail-on",
+        type=click.Choice(["fatal", "suspicious", "expected", "never"], case_sensitive=False),
+        default=fail_on,
+        show_default=True,
+        help="Exit with status 1 on a finding this severe.",
+    )
+    return lambda command: reports(gate(command))
+
+
+def conclude(
+    report: "Report", paths: Iterable[Path], as_json: bool = False, err: bool = False
+) -> NoReturn:
+    """Shows and writes a report, and exits with its verdict."""
+    from retape.reports import files, terminal
+
+    if as_json:
+        click.echo(files.as_json(report), nl=False)
+    else:
+        say("\n".join(terminal.lines(report)), err)
+    for path in paths:
+        files.write(report, path)
+    sys.exit(0 if report.passed else 1)

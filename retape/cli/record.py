@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import click
+
+from retape.cli import output
+
+
+@click.command()
+@click.argument("name")
+@output.agent_command
+@output.trace_option
+@click.option("--force", is_flag=True, help="Replace a good cassette even if this run fails.")
+def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool) -> None:
+    """Run an agent live, and record its calls in a cassette.
+
+    NAME means cassettes/NAME.jsonl; anything ending in .jsonl is a path. Exits as the agent did.
+
+    \b
+    Example:
+      retape record triage -- python agent.py
+    """
+    from retape import config, sessions, store
+    from retape.cassettes import outline
+    from retape.proxy import agent, environment
+    from retape.replayer.authority import Authority, home
+    from retape.reports.text import plain
+    from retape.reports.tree import totals
+
+    path = outline.locate(name)
+    settings = config.load()
+    agent.check_command(command, os.environ)
+    output.recover(path.parent)
+    store.prepare()
+    authority = Authority(home(os.environ))
+    listener = agent.listen()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    environ = environment.applied(os.environ, environment.overrides(os.environ, url, authority))
+    if environ.get("PYTHONHASHSEED", "random") in ("random", ""):
+        environ["PYTHONHASHSEED"] = str(int.from_bytes(os.urandom(4)))
+
+    # Unlike a replay, loaded before the agent starts: waiting for it could time a real call out.
+    from retape.proxy.live import LiveProxy
+
+    recording = sessions.Recording(path, settings, environ, command)
+    try:
+        proxy = LiveProxy(listener, authority, os.environ, recording.writer.add)
+        proxy.start()
+        running = agent.Agent(command, environ)
+    except BaseException:
+        recording.writer.discard()
+        raise
+    with running:
+        status = running.wait()
+        proxy.stop()
+        output.warn(map(recording.redactor.text, proxy.warnings))
+        saved, run = recording.finish(status, force, trace)
+        if not run.steps and not proxy.warnings:
+            output.warn([sessions.NOTHING_CAPTURED])
+        output.say(plain(f"recorded {totals(run)} -> {saved}"))
+        if saved != path:
+            reason = f"exited with status {status}" if status else "made no call"
+            output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
+    agent.exit_as(status)

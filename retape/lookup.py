@@ -1,0 +1,44 @@
+"""Turns what a user calls a run into the run."""
+
+import os
+from pathlib import Path
+
+from retape import store
+from retape.cassettes import outline, reader, trace_file
+from retape.cassettes.canonical import Canon
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import Settings
+from retape.cassettes.steps import Run
+from retape.cassettes.trace import trace
+
+
+def runs(name: str, settings: Settings) -> list[Run]:
+    """The runs that a name, a cassette or trace file, a run id or `last` stands for."""
+    if name == "last":
+        return latest(1)
+    for path in (outline.locate(name), Path(name)):
+        if os.path.exists(path) and not os.path.isdir(path):
+            return _in_file(path, settings)
+    if run_id := store.find(name):
+        return [store.load(run_id)]
+    return _in_file(outline.existing(name), settings)
+
+
+def latest(wanted: int) -> list[Run]:
+    """The latest runs, oldest first."""
+    found = store.listing()[:wanted]
+    if len(found) < wanted:
+        raise RetapeError(
+            f"{store.FOLDER} holds {'only one run' if found else 'no runs'}. "
+            "Make one with `retape record` or `retape replay`, or name a cassette or trace."
+        )
+    return [store.load(about["run_id"]) for about in reversed(found)]
+
+
+def _in_file(path: Path, settings: Settings) -> list[Run]:
+    if path.is_file() and outline.is_cassette(path):
+        return [trace(reader.read(path), Canon(settings.match))]
+    found = trace_file.read(path)
+    if not found:
+        raise RetapeError(f"{path} is empty: line 1 should be a step or a header. Record it again.")
+    return found

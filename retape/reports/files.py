@@ -1,0 +1,20 @@
+"""Writes a report in the format that a file's name asks for."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from retape.cassettes.errors import file_errors
+from retape.replayer.findings import Report
+
+
+def as_json(report: Report) -> str:
+    return json.dumps(report.to_json(), indent=2) + "\n"
+
+
+_FORMATS: dict[str, Callable[[Report], str]] = {".json": as_json}
+
+
+def write(report: Report, path: Path) -> None:
+    with file_errors("write", path):
+        path.write_text(_FORMATS[path.suffix.lower()](report), encoding="utf-8")

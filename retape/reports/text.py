@@ -1,0 +1,17 @@
+"""Recorded text made safe and short for display."""
+
+import re
+
+# Control characters, and the ones that reorder text: a tool's name must not redraw the terminal.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: str, width: int | None = None) -> str:
+    """`text` on one line, with what is not printable escaped."""
+    if width is not None and len(text) > width:
+        text = f"{text[: width - 1]}…"
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"

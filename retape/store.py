@@ -1,0 +1,94 @@
+"""The runs kept in .retape/runs: a trace for each, and beside it what a trace has no field for."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retape.cassettes.errors import RetapeError, file_errors
+
+if TYPE_CHECKING:
+    from retape.cassettes.steps import Run
+
+FOLDER = Path(".retape", "runs")
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+
+
+def prepare() -> None:
+    """Makes the folder, so that a run which could not be kept does not start."""
+    with file_errors("write", FOLDER):
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        ignore = FOLDER.parent / ".gitignore"
+        if not ignore.exists() or not os.access(FOLDER, os.W_OK):
+            ignore.write_text("*\n")
+            (FOLDER / ".gitignore").write_text("*\n")
+
+
+def save(run: "Run", mode: str, cassette: Path, copy: Path | None = None) -> None:
+    from retape.cassettes import trace_file
+
+    trace = trace_file.encode(run.steps)
+    about = {
+        "version": 1,
+        "run_id": run.id,
+        "mode": mode,
+        "cassette": str(cassette),
+        "saved_at": time.time(),
+        "steps": len(run.steps),
+        "tokens": sum(step.tokens for step in run.steps),
+        "exit_code": run.outcome and run.outcome.exit_code,
+    }
+    prepare()
+    for path, data in (
+        (copy, trace),
+        (FOLDER / f"{run.id}.jsonl", trace),
+        (FOLDER / f"{run.id}.json", json.dumps(about).encode()),
+    ):
+        if path:
+            with file_errors("write", path):
+                path.write_bytes(data)
+
+
+def listing() -> list[dict[str, Any]]:
+    """What is known of each run, newest first."""
+    found = [about for path in FOLDER.glob("*.json") if (about := _about(path))]
+    return sorted(found, key=lambda about: -about["saved_at"])
+
+
+def load(run_id: str) -> "Run":
+    import attrs
+
+    from retape.cassettes import trace_file
+    from retape.cassettes.model import Outcome
+    from retape.cassettes.steps import Run
+
+    runs = trace_file.read(FOLDER / f"{run_id}.jsonl") or [Run(run_id, [])]
+    about = _about(FOLDER / f"{run_id}.json")
+    if not about:
+        return runs[0]
+    replayed = runs[0].replayed or about["mode"] == "replay"
+    return attrs.evolve(runs[0], outcome=Outcome(about["exit_code"]), replayed=replayed)
+
+
+def find(prefix: str) -> str | None:
+    """The id of the one run whose id starts or ends with `prefix`."""
+    ids = [path.stem for path in FOLDER.glob("*.jsonl")]
+    matches = [i for i in ids if i.startswith(prefix) or i.endswith(f"-{prefix}")]
+    if len(matches) > 1 and prefix not in matches:
+        raise RetapeError(f"{len(matches)} run ids start with {prefix}. Give more of the id.")
+    return min(matches, key=len, default=None)
+
+
+def _about(path: Path) -> dict[str, Any] | None:
+    """None for a file that a crash or a full disk left unfinished."""
+    kinds = {"run_id": str, "mode": str, "cassette": str, "saved_at": float, "steps": int}
+    try:
+        about: dict[str, Any] = json.loads(path.read_bytes())
+        whole = all(isinstance(about[key], kind) for key, kind in kinds.items())
+        return about if whole and {"tokens", "exit_code"} <= about.keys() else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
