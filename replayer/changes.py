@@ -95,7 +95,7 @@ def _changed_words(old: str, new: str) -> tuple[str, str]:
         groups.pop()  # The cut fell at another word in each.
 
     def excerpt(side: int, whole: str) -> str:
-        spans = [(g[0][1 + 2 * side], g[-1][2 + 2 * side]) for g in groups[:3]]
+        spans = [(g[0][3], g[-1][4]) if side else (g[0][1], g[-1][2]) for g in groups[:3]]
         text = " … ".join(_cut("".join(words[side][a:b])) for a, b in spans)
         ends = spans[-1][1] == len(words[side]) and len(whole) - start <= 4000
         return "…" * bool(start or spans[0][0]) + text + "…" * (not ends)

@@ -13,6 +13,8 @@ class Found(NamedTuple):
     start: int
     end: int
     name: str
+    quote: bytes = b""
+    """What to put around its placeholder, when the secret is a JSON number."""
 
 
 # Each opens with a literal, which lets the search skip ahead. Group 1, if any, is the secret.
@@ -44,6 +46,7 @@ _WORD_BEFORE = re.compile(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
 _NAME_BEFORE = re.compile(rb"[\w.-]*\Z")
 _BARE_VALUE = re.compile(rb"[^\s&\"'<>\\#;]{1,8192}")
 _MULTIPART_VALUE = re.compile(rb"[^\r]{1,8192}")
+_NUMBER = re.compile(rb"[\d.]+(?=\s{0,64}[,}])")
 _QUOTE = re.compile(rb"(?<!\\)(\\*+)([\"'\n])")
 
 
@@ -57,7 +60,8 @@ class Finder:
         # of a multipart header, or `=`.
         self._pairs = re.compile(
             rf"(?:{'|'.join(filter(None, (ENDINGS, *own)))})"
-            r"""(\\{0,15}["']\s{0,8}:\s{0,8}(\\{0,15})(["'])|"\r\n\r\n|=)""".encode()
+            r"""(\\{0,15}["']\s{0,8}:\s{0,8}(\\{0,15})(["'])|"\r\n\r\n|="""
+            r"""|(\\{0,15}"):\s{0,8}(?=\d))""".encode()
         )
 
     def find(self, data: bytes) -> Iterator[Found]:
@@ -86,6 +90,11 @@ class Finder:
             name = before[0].decode()
             opener = data[max(0, before.start() - 1) : before.start()]
             in_url = False
+            if pair[4]:
+                number = _NUMBER.match(data, start)
+                if number and self._names.field(name, number[0].decode()):
+                    yield Found(start, number.end(), name, pair[4])
+                continue
             if pair[3]:
                 end = _closing_quote(data, start, len(pair[2]), pair[3])
             else:

@@ -62,10 +62,6 @@ class Names:
     def kept(self, name: str) -> bool:
         return _squash(name) in self._keep
 
-    def named(self, name: str) -> bool:
-        """Whether the settings name this field."""
-        return _squash(name) in self._fields
-
     def header(self, name: str) -> bool:
         key = _squash(name)
         if key in self._keep:

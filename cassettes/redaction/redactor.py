@@ -149,18 +149,18 @@ class Redactor:
         text = jsons.dumps({key: piece})
         suspect = any(self._finder.find(text)) or any(self._vault.occurrences(text))
         if suspect or self._renamed or self._own_rules:
-            return map_strings(self._numbers(key, piece), self._string, key)
+            redacted = map_strings(self._numbers(key, piece), self._string, key)
+            return piece if redacted == piece else redacted
         return piece
 
     def _numbers(self, key: str, piece: Json) -> Json:
-        """`piece` with the numbers under fields that the settings name turned into text."""
-        if not self._own_rules:
-            return piece
+        """`piece` with the numbers under secret fields turned into text."""
         if isinstance(piece, dict):
             return {name: self._numbers(name, value) for name, value in piece.items()}
         if isinstance(piece, list):
-            return [self._numbers(key, item) for item in piece]
-        return str(piece) if type(piece) in (int, float) and self._names.named(key) else piece
+            return [self._numbers("", item) for item in piece]
+        secret = type(piece) in (int, float) and self._names.field(key, str(piece))
+        return str(piece) if secret else piece
 
     def _string(self, key: str, text: str) -> str:
         if self._names.field(key, text):
@@ -212,10 +212,11 @@ class Redactor:
             (start, end, self._renamed.get(data[start:end], data[start:end]))
             for start, end in existing
         ]
-        for start, end, name in list(self._finder.find(data)):
+        for start, end, name, quote in list(self._finder.find(data)):
             value = data[start:end].decode(errors="replace")
             if end > start and placeholders.MARK not in value:
-                spans.append((start, end, self._placeholder(value, name, issued).encode()))
+                placeholder = self._placeholder(value, name, issued).encode()
+                spans.append((start, end, quote + placeholder + quote))
         spans += [
             (s, e, secret.placeholder.encode()) for s, e, secret in self._vault.occurrences(data)
         ]

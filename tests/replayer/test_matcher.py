@@ -1,0 +1,30 @@
+from retape.cassettes.canonical import Canon
+from retape.cassettes.settings import Match
+from retape.replayer.matcher import Hit, Matcher, Miss
+from tests.support.builders import exchanges, request, response
+
+
+def matcher(*bodies):
+    canon = Canon(Match())
+    recorded = Matcher(exchanges((request(body), response()) for body in bodies), canon)
+    return lambda body: recorded.match(canon.call(request(body)))
+
+
+def test_identical_requests_replay_in_recorded_order_each_once():
+    match = matcher({"a": 1}, {"a": 2}, {"a": 1})
+    assert [match({"a": 1}).recording.exchange.order for _ in range(2)] == [1, 3]
+    assert match({"a": 1}).times_played == 2
+
+
+def test_a_miss_names_the_nearest_recording_among_many():
+    match = matcher(*({"user": f"u{n}", "q": f"topic {n}", "page": 1} for n in range(1000)))
+    miss = match({"user": "u700", "q": "topic 700", "page": 2})
+    assert [str(change) for change in miss.changes] == ["$.page: 1 -> 2"]
+
+
+def test_a_supplied_credential_matches_by_its_place_and_an_issued_one_does_not():
+    match = matcher({"a": "use __REDACTED_KEY__ now"}, {"b": "__REDACTED_1_TOKEN__"})
+    assert isinstance(match({"a": "use rotated later"}), Miss)
+    assert isinstance(match({"b": "rotated"}), Miss)
+    hit = match({"a": "use rotated now"})
+    assert isinstance(hit, Hit) and hit.secrets == ("rotated",)
