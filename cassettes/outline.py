@@ -44,13 +44,15 @@ def outline(path: Path) -> Outline:
     """Refuses a file that is empty, foreign, newer, cut off, or damaged near its start."""
     header = None
     found: set[bytes] = set()
-    number, line, size = 0, b"", 0
+    number, line, size, ended = 0, b"", 0, False
     for number, line in lines.numbered(path):
         size += len(line)
         if header is None:
             header = _header(path, number, line)
+        elif ended:
+            raise damaged(path, number, "it follows the outcome, which should be the last line")
         elif size < _CHECKED_BYTES:
-            _parse(path, number, line)
+            ended = "outcome" in _parse(path, number, line)
         if b"__REDACTED" in line:
             found.update(re.findall(rb"__REDACTED(?:_[A-Z0-9]+)+__", line))
     if header is None:
@@ -61,7 +63,12 @@ def outline(path: Path) -> Outline:
 
 
 def is_cassette(path: Path) -> bool:
-    return FORMAT.encode() in next(lines.numbered(path), (0, b""))[1][:200]
+    """Whether the file starts with a header, even a damaged one."""
+    _, line = next(lines.numbered(path), (0, b""))
+    try:
+        return bool(json.loads(line).get("format") == FORMAT)
+    except (ValueError, RecursionError, AttributeError):
+        return FORMAT.encode() in line[:200]
 
 
 def _header(path: Path, number: int, line: bytes) -> dict[str, Any]:
@@ -79,6 +86,8 @@ def _header(path: Path, number: int, line: bytes) -> dict[str, Any]:
             f"{path}, line {number}: the format is version {version}, newer than this retape "
             f"reads ({VERSION}). Upgrade retape."
         )
+    if "outcome" in header:
+        raise damaged(path, number, "the outcome should be on a line of its own")
     return header
 
 
@@ -86,13 +95,13 @@ def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
     try:
         data = json.loads(line)
     except (ValueError, RecursionError):
+        if not line.endswith(b"\n"):
+            raise RetapeError(f"{path} is cut off in line {number}. {RESTORE}") from None
         data = None
     if not isinstance(data, dict):
-        raise damaged(path, number, line, "it is not a JSON object")
+        raise damaged(path, number, "it is not a JSON object")
     return data
 
 
-def damaged(path: Path, number: int, line: bytes, reason: str) -> RetapeError:
-    if not line.endswith(b"\n") and not line.rstrip().endswith(b"}}"):
-        return RetapeError(f"{path} is cut off in line {number}. {RESTORE}")
+def damaged(path: Path, number: int, reason: str) -> RetapeError:
     return RetapeError(f"{path}, line {number} is damaged: {reason}. {RESTORE}")

@@ -43,4 +43,4 @@ def entries(path: Path) -> Iterator[Header | Exchange | Outcome]:
             else:
                 yield decoder.exchange(data)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise damaged(path, number, line, str(error)) from None
+            raise damaged(path, number, str(error)) from None

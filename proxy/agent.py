@@ -33,8 +33,12 @@ def listen(port: int = 0, host: str = "127.0.0.1") -> socket.socket:
 def check_command(command: Sequence[str], environ: Mapping[str, str]) -> None:
     program = command[0]
     folders = [""] if os.sep in program else os.get_exec_path(environ)
-    if not any(os.path.isfile(os.path.join(folder, program)) for folder in folders):
-        raise RetapeError(f"command not found: {program}. Check its spelling and your PATH.")
+    if any(os.path.isfile(os.path.join(folder, program)) for folder in folders):
+        return
+    remedy = "Check its spelling and your PATH"
+    if os.path.isfile(program):
+        remedy = f"Put its interpreter first, or write ./{program}"
+    raise RetapeError(f"command not found: {program}. {remedy}.")
 
 
 class Agent:
@@ -42,20 +46,26 @@ class Agent:
     and none interrupts our work after it ends."""
 
     def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
+        self._witness = _witness()
+        # A signal that comes while the agent is being started waits here.
+        early: list[int] = []
+        self._handlers = {
+            number: signal.signal(number, lambda number, _: early.append(number))
+            for number in (signal.Signals[name] for name in _FORWARDED)
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
         try:
             self._process = subprocess.Popen(command, env=environ, close_fds=False)
         except OSError as error:
+            self._release()
             raise RetapeError(
                 f"cannot run {command[0]}: {error.strerror}. Check that it is executable, "
                 "or put its interpreter first."
             ) from error
-        self._witness = _witness()
-        numbers = [signal.Signals[name] for name in _FORWARDED]
-        self._handlers = {
-            number: signal.signal(number, self._forward)
-            for number in numbers
-            if signal.getsignal(number) is not signal.SIG_IGN
-        }
+        for number in self._handlers:
+            signal.signal(number, self._forward)
+        for waiting in early:
+            self._forward(waiting, None)
 
     def __enter__(self) -> "Agent":
         return self
@@ -65,11 +75,15 @@ class Agent:
         return self._process.wait()
 
     def __exit__(self, *_: object) -> None:
+        with self._process:
+            self._process.kill()
+        self._release()
+
+    def _release(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
-        for process in (self._process, self._witness):
-            with process:
-                process.kill()
+        with self._witness:
+            self._witness.kill()
 
     def _forward(self, number: int, _: FrameType | None) -> None:
         witness = self._witness
@@ -94,6 +108,13 @@ def _witness() -> subprocess.Popen[bytes]:
         stderr=quiet,
         env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
     )
+
+
+def ending(status: int) -> str:
+    """How the agent ended, in words."""
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}"
 
 
 def exit_as(status: int) -> NoReturn:

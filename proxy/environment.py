@@ -1,7 +1,8 @@
 """The environment that sends an agent's traffic through retape."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 
 from retape.cassettes.outline import Outline
 from retape.cassettes.redaction import placeholders
@@ -18,6 +19,12 @@ _BUNDLES = (
     "HTTPLIB2_CA_CERTS",
 )
 _EXTRA_BUNDLE = "NODE_EXTRA_CA_CERTS"
+
+_SECRET = re.compile(
+    r"(API)?KEY|TOKEN|SECRET|(PG)?PASS(WORD|WD|PHRASE)?|AUTH(ORIZATION)?|CREDENTIALS?"
+    r"|PAT|JWT|BEARER|COOKIE|DSN"
+)
+_STEERING = frozenset({"COMMAND", "CMD", "HELPER", "PATH", "FILE", "DIR", "SOCK", "URL", "PROXY"})
 
 
 def overrides(environ: Mapping[str, str], url: str, authority: Authority) -> dict[str, str | None]:
@@ -42,27 +49,33 @@ def upstream_bundles(environ: Mapping[str, str]) -> list[str]:
     return [_usual_bundle(environ), *(environ.get(name, "") for name in (*_BUNDLES, _EXTRA_BUNDLE))]
 
 
-def as_recorded(environ: Mapping[str, str], cassette: Outline) -> dict[str, str]:
+def as_recorded(
+    environ: Mapping[str, str], cassette: Outline, listed: Collection[str] = ()
+) -> dict[str, str]:
     """The recording's hash seed, and placeholders for its secrets that are absent now or were sent.
 
     SDKs then start without keys, and a client that escapes the proxy cannot spend money.
+    `listed` are the variables that the user's own settings call secret.
     """
     names, seed = cassette.header.get("secrets"), str(cassette.header.get("hash_seed"))
-    changes = {"PYTHONHASHSEED": seed} if seed.isdecimal() else {}
+    valid = re.fullmatch(r"[0-9]{1,10}", seed) and int(seed) < 2**32
+    changes = {"PYTHONHASHSEED": seed} if valid else {}
     for name in names if isinstance(names, list) else ():
-        if isinstance(name, str) and _may_stand_in(name):
+        if isinstance(name, str) and _may_stand_in(name, listed):
             value = placeholders.supplied(name)
             if value in cassette.placeholders or not environ.get(name):
                 changes[name] = value
     return changes
 
 
-def _may_stand_in(name: str) -> bool:
-    """The names come from a cassette, which must not be able to set PATH or LD_PRELOAD."""
-    runs_code = ("PATH", "LD_", "DYLD_", "PYTHON", "NODE_OPTIONS", "BASH_", "ENV", "SHELL", "HOME")
-    secret = name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD"))
-    steers = name.upper().startswith(runs_code) or name.upper().endswith(("PROXY", "PATH"))
-    return name.isidentifier() and name not in _BUNDLES and (secret or not steers)
+def _may_stand_in(name: str, listed: Collection[str]) -> bool:
+    """The names come from a cassette, which must not be able to set PATH or GIT_SSH_COMMAND."""
+    words = placeholders.words(name)
+    if not name.isidentifier() or not words:
+        return False
+    if any("".join(words) == "".join(placeholders.words(own)) for own in listed):
+        return True
+    return any(map(_SECRET.fullmatch, words)) and words[-1] not in _STEERING
 
 
 def _usual_bundle(environ: Mapping[str, str]) -> str:

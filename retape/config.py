@@ -47,17 +47,23 @@ def load() -> "Settings":
     try:
         data = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RetapeError(f"{path} is not valid TOML: {error}. Correct it there.") from None
-    if path.name == "pyproject.toml" or "tool" in data:
-        data = data.get("tool", {}).get("retape", data if path.name == "retape.toml" else {})
-    _check_keys(data, Settings, (), path, text)
+        reason = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        raise RetapeError(f"{path} is not valid TOML: {reason}. Correct it there.") from None
+    root: tuple[str, ...] = ()
+    tools = data.get("tool")
+    wrapped = isinstance(tools, dict) and "retape" in tools
+    if wrapped and (path.name == "pyproject.toml" or len(data) == 1):
+        root, data = ("tool", "retape"), data["tool"]["retape"]
+    elif path.name == "pyproject.toml":
+        return Settings()
+    _check_keys(data, Settings, root, path, text)
     try:
         return structure(data, Settings)
     except ValueError as error:
         reason, _, where = str(error).rpartition(" @ $")
-        key = where.rpartition(".")[2].partition("[")[0]
+        keys = (*root, *(part.partition("[")[0] for part in where.split(".")[1:]))
         raise RetapeError(
-            f"{_place(path, text, key)}: {where.removeprefix('.') or 'settings'}: {reason}. "
+            f"{_place(path, text, keys)}: {where.removeprefix('.') or 'settings'}: {reason}. "
             "Correct it there."
         ) from None
 
@@ -68,9 +74,7 @@ def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: s
     import attrs
 
     def wrong(expected: str) -> RetapeError:
-        return RetapeError(
-            f"{_place(path, text, keys[-1])}: {'.'.join(keys)} should be {expected}."
-        )
+        return RetapeError(f"{_place(path, text, keys)}: {'.'.join(keys)} should be {expected}.")
 
     if attrs.has(kind):
         if not isinstance(data, dict):
@@ -81,8 +85,12 @@ def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: s
                 close = get_close_matches(key.lower(), fields, n=1)
                 hint = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(fields)}."
                 name = ".".join((*keys, key))
-                raise RetapeError(f"{_place(path, text, key)}: unknown setting {name}. {hint}")
+                place = _place(path, text, (*keys, key))
+                raise RetapeError(f"{place}: unknown setting {name}. {hint}")
             _check_keys(value, fields[key].type, (*keys, key), path, text)
+            if problem := _invalid(fields[key], value):
+                place = _place(path, text, (*keys, key))
+                raise RetapeError(f"{place}: {key}: {problem}. Correct it there.")
     elif getattr(kind, "__origin__", None) is tuple:
         if not isinstance(data, list):  # cattrs would take a string letter by letter.
             raise wrong("a list, in square brackets")
@@ -95,10 +103,26 @@ def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: s
             _check_keys(value, get_args(kind)[1], (*keys, key), path, text)
 
 
-def _place(path: Path, text: str, key: str) -> str:
+def _invalid(field: Any, value: Any) -> str:
+    """What a field's validator objects to. cattrs would blame the whole table."""
+    from retape.cassettes.convert import structure
+
+    try:
+        if field.validator:
+            field.validator(None, field, structure(value, field.type))
+    except ValueError as error:
+        return str(error).split(" @ $[")[0]
+    return ""
+
+
+def _place(path: Path, text: str, keys: tuple[str, ...]) -> str:
+    """The file and line of a setting. tomllib keeps no positions, so each key is sought in turn."""
     import re
 
-    start = max(0, text.find("tool.retape"))
-    pattern = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){re.escape(key)}\"?\s*[=.\]]")
-    match = pattern.search(text, text.rfind("\n", 0, start) + 1) if key else None
-    return f"{path}, line {text.count('\n', 0, match.start()) + 1}" if match else str(path)
+    code = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    end = 0
+    for key in keys:
+        pattern = re.compile(rf"""(?<![\w-]){re.escape(key)}["']?[ \t]*[=.\]]""")
+        if match := pattern.search(code, end):
+            end = match.end()
+    return f"{path}, line {code.count('\n', 0, end) + 1}" if end else str(path)

@@ -44,9 +44,9 @@ def save(run: "Run", mode: str, cassette: Path, copy: Path | None = None) -> Non
     }
     prepare()
     for path, data in (
-        (copy, trace),
         (FOLDER / f"{run.id}.jsonl", trace),
         (FOLDER / f"{run.id}.json", json.dumps(about).encode()),
+        (copy, trace),
     ):
         if path:
             with file_errors("write", path):

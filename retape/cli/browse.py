@@ -60,7 +60,7 @@ def show(name: str, as_json: bool) -> None:
     output.recover()
     for run in lookup.runs(name, config.load()):
         if as_json:
-            click.echo(trace_file.encode(run.steps), nl=False)
+            output.say_json(trace_file.encode(run.steps))
         else:
             output.say("\n".join(tree.lines(run)), err=False)
 

@@ -31,6 +31,7 @@ def import_(file: Path, name: str | None, force: bool) -> None:
     from retape.cassettes.writer import Writer
 
     target = outline.locate(name or Path(file.name.removesuffix(".gz")).stem)
+    output.recover(target.parent)
     if os.path.exists(target) and not force:
         raise RetapeError(f"{target} exists. Give another NAME, or --force to replace it.")
     redactor = Redactor(config.load().redact, os.environ)

@@ -1,6 +1,7 @@
 """What the commands have in common: their options, and how they speak."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,6 +21,13 @@ REPORT_SUFFIXES = (".json",)
 
 def say(text: str, err: bool = True) -> None:
     click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def say_json(data: bytes) -> None:
+    """Prints JSON, escaping the control characters that JSON itself lets through."""
+    unsafe = r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    text = re.sub(unsafe, lambda match: f"\\u{ord(match[0]):04x}", data.decode())
+    click.echo(text.encode(), nl=False)
 
 
 def warn(warnings: Iterable[str]) -> None:

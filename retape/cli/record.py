@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from retape.cassettes.errors import RetapeError
 from retape.cli import output
 
 
@@ -28,6 +29,8 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
     from retape.reports.tree import totals
 
     path = outline.locate(name)
+    if trace and os.path.realpath(trace) == os.path.realpath(path):
+        raise RetapeError(f"--trace {trace} would overwrite the cassette. Choose another file.")
     settings = config.load()
     agent.check_command(command, os.environ)
     output.recover(path.parent)
@@ -59,6 +62,6 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
             output.warn([sessions.NOTHING_CAPTURED])
         output.say(plain(f"recorded {totals(run)} -> {saved}"))
         if saved != path:
-            reason = f"exited with status {status}" if status else "made no call"
+            reason = agent.ending(status) if status else "made no call"
             output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
     agent.exit_as(status)

@@ -43,7 +43,9 @@ def replay(
     listener = agent.listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     changes = environment.overrides(os.environ, url, authority)
-    changes |= environment.as_recorded(os.environ, cassette)
+    changes |= environment.as_recorded(
+        os.environ, cassette, settings.redact.env if settings else ()
+    )
 
     with agent.Agent(command, environment.applied(os.environ, changes)) as running:
         # The engine loads while the agent starts. Early connections wait in the backlog.
