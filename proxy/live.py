@@ -15,7 +15,7 @@ from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Exchange
 from retape.proxy import environment
 from retape.proxy.recorder import Recorder
-from retape.proxy.upstream import Upstream
+from retape.proxy.upstream import Upstream, skip_interim_responses
 from retape.replayer.authority import Authority, distrust_warning
 from retape.replayer.wire import hurry
 
@@ -59,10 +59,11 @@ class LiveProxy:
         self._loop.set_exception_handler(lambda *_: None)
         self._loop.set_task_factory(asyncio.eager_task_factory)
 
+        skip_interim_responses()
         engine = master.Master(options.Options(confdir=str(self._authority.folder)))
         engine._legacy_log_events.uninstall()
         manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
-        addons = next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream, self._recorder
+        addons = next_layer.NextLayer(), tlsconfig.TlsConfig(), self._recorder, self._upstream
         engine.addons.add(manager, *addons, self)  # type: ignore[no-untyped-call]
         engine.options.update(  # type: ignore[no-untyped-call]
             server=False,

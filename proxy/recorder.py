@@ -2,11 +2,14 @@
 
 import itertools
 import re
+import string
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from urllib.parse import quote, urlsplit
 
 from mitmproxy import http
+from mitmproxy.net.http.url import hostport
 
 from retape.cassettes import intake
 from retape.cassettes.errors import LimitError
@@ -25,6 +28,7 @@ class _Open:
 
     def __init__(self, flow: http.HTTPFlow, order: int) -> None:
         self.flow = flow
+        self.head: Request = flow.metadata["head"]
         self.order = order
         self.started = datetime.now(UTC)
         self.chunks: list[Chunk] = []
@@ -48,6 +52,11 @@ class Recorder:
     @property
     def busy(self) -> bool:
         return bool(self._open)
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        # Taken now, since a later addon may readdress the request to the user's own proxy.
+        sent = flow.request
+        flow.metadata["head"] = Request(sent.method, _url(sent), _headers(sent.headers))
 
     def request(self, flow: http.HTTPFlow) -> None:
         self._open[flow.id] = _Open(flow, next(self._orders))
@@ -92,7 +101,7 @@ class Recorder:
         call = self._open.pop(flow.id, None)
         if call is None:
             return
-        target = f"{flow.request.method} {flow.request.host}"
+        target = f"{flow.request.method} {urlsplit(call.head.url).hostname}"
         try:
             exchange = self._exchange(call, error)
             self._sink(exchange)
@@ -104,8 +113,8 @@ class Recorder:
 
     def _exchange(self, call: _Open, error: Failure | None) -> Exchange:
         sent, received = call.flow.request, call.flow.response
-        url, headers = sent.url, _headers(sent.headers)
-        request, response = Request(sent.method, url, headers), None
+        url, headers = call.head.url, call.head.headers
+        request, response = call.head, None
         try:
             if sent.raw_content is None:
                 raise LimitError(f"its request's {_TOO_LARGE.removesuffix('.')}")
@@ -125,6 +134,14 @@ class Recorder:
 def _is_whole(response: Response) -> bool:
     """SDKs hang up at a stream's last event, without waiting for the end of the body."""
     return response.streamed and any(_LAST_EVENT.search(c.data) for c in response.chunks[-1:])
+
+
+def _url(request: http.Request) -> str:
+    """In ASCII, as the replay server reads it; mitmproxy's own has an IDN host decoded."""
+    host = request.host.encode("idna").decode()
+    authority = hostport(request.scheme, f"[{host}]" if ":" in host else host, request.port)
+    path = quote(request.data.path, safe=string.punctuation)
+    return f"{request.scheme}://{authority}{'' if path == '*' else path}"
 
 
 def _headers(headers: http.Headers) -> Headers:

@@ -1,16 +1,23 @@
 """The addon that decides how a request leaves: directly, or through the user's own proxy."""
 
+import asyncio
 import base64
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from mitmproxy import connection, http
-from mitmproxy.proxy import server_hooks
+from mitmproxy.net.http.url import hostport
+from mitmproxy.proxy import events, layer, server_hooks
+from mitmproxy.proxy.layers import http as http_layer
+from mitmproxy.proxy.layers.http._http1 import Http1Client
 
 from retape.cassettes.errors import RetapeError
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "::ffff:127.0.0.1")
+_INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d\b.*?\n\r?\n", re.DOTALL)
 
 
 class Upstream:
@@ -34,24 +41,55 @@ class Upstream:
         proxy = self._proxies.get(request.scheme)
         via = None
         if proxy and not proxy_bypass_environment(f"{request.host}:{request.port}", self._bypass):
-            port = proxy.port or (443 if proxy.scheme == "https" else 80)
-            via = ("https" if proxy.scheme == "https" else "http", (proxy.hostname or "", port))
+            if request.scheme == proxy.scheme == "http" and "upgrade" not in request.headers:
+                # Proxies commonly refuse a tunnel to port 80, so this goes as a request.
+                request.authority = request.host_header or hostport(
+                    "http", request.host, request.port
+                )
+                request.data.host, request.data.port = _address(proxy)
+                _sign(request, proxy)
+            else:
+                via = (proxy.scheme, _address(proxy))
         if flow.server_conn.via != via:
             flow.server_conn = connection.Server(address=(request.host, request.port))
             flow.server_conn.via = via  # type: ignore[assignment]
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        assert flow.server_conn.address
         for proxy in self._proxies.values():
-            if proxy.username and proxy.hostname == flow.server_conn.address[0]:
-                pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-                flow.request.headers["Proxy-Authorization"] = b"Basic " + base64.b64encode(pair)
+            if _address(proxy) == flow.server_conn.address:
+                _sign(flow.request, proxy)
 
-    def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
+    async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         assert data.server.address
         host, port = data.server.address[:2]
-        if port == self._own_port and host in _LOOPBACK:
-            data.server.error = "the request is addressed to retape's own port"
+        if port == self._own_port:
+            # Resolved, because an address has many spellings, and each would loop without end.
+            with suppress(OSError):
+                found = await asyncio.get_running_loop().getaddrinfo(host, port)
+                if any(address[0] in _OWN_ADDRESSES for *_, address in found):
+                    data.server.error = "the request is addressed to retape's own port"
+
+
+class _FinalResponses(Http1Client):
+    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
+        while interim := _INTERIM.match(bytes(self.buf)):
+            self.buf.maybe_extract_at_most(interim.end())
+        return super().read_headers(event)
+
+
+def skip_interim_responses() -> None:
+    """mitmproxy takes a 100, 102 or 103 for the answer, and the agent then waits for ever."""
+    vars(http_layer)["Http1Client"] = _FinalResponses
+
+
+def _address(proxy: SplitResult) -> tuple[str, int]:
+    return proxy.hostname or "", proxy.port or (443 if proxy.scheme == "https" else 80)
+
+
+def _sign(request: http.Request, proxy: SplitResult) -> None:
+    if proxy.username:
+        pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+        request.headers["Proxy-Authorization"] = b"Basic " + base64.b64encode(pair)
 
 
 def _parse(value: str) -> SplitResult:

@@ -3,11 +3,12 @@
 import json
 import re
 
-from retape.cassettes import intake, jsonrpc, jsons
-from retape.cassettes.model import Json, Request, Response
+from retape.cassettes import intake, jsonrpc, jsons, sse
+from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matcher import Miss
 
 _MOST_CHANGES = 3
+_DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
 
 
 def fitted(response: Response, recorded: Request, request: Request) -> Response:
@@ -38,13 +39,19 @@ def fitted(response: Response, recorded: Request, request: Request) -> Response:
         new = fit(message)
         return data if new == message else json.dumps(new, separators=(",", ":")).encode()
 
-    if response.streamed:
-        lines = re.compile(rb"(?m)^(data: ?)?([\[{][^\r\n]*)")
-        parts = [
-            lines.sub(lambda m: (m[1] or b"") + respell(m[2]), c.data) for c in response.chunks
-        ]
+    def respell_event(match: re.Match[bytes]) -> bytes:
+        data = b"\n".join(line.removeprefix(b"data:") for line in match[0].splitlines())
+        new = respell(data)
+        return match[0] if new == data else b"data: " + new
+
+    parts = [chunk.data for chunk in response.chunks]
+    if media_type(response.headers) == sse.MEDIA_TYPE:
+        parts = [_DATA_LINES.sub(respell_event, part) for part in parts]
+    elif (body := respell(response.body)) != response.body:
+        # One document, in however many parts it came, is of use only once the last is in.
+        parts = [b""] * (len(parts) - 1) + [body]
     else:
-        parts = [respell(chunk.data) for chunk in response.chunks]
+        parts = [re.sub(rb"[^\r\n]+", lambda line: respell(line[0]), part) for part in parts]
     return intake.rewritten(response, parts)
 
 

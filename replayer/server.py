@@ -41,7 +41,11 @@ class ReplayServer:
     def _serve(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, h11.ProtocolError, ValueError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._converse(Wire(connection), "")
+            try:
+                self._converse(Wire(connection), "")
+            except h11.RemoteProtocolError:
+                # The error quotes the request, secrets included.
+                self.warnings["a request was cut off or is not HTTP/1.1, and got no answer."] = None
 
     def _converse(self, wire: Wire, origin: str) -> None:
         while head := wire.head():
@@ -69,8 +73,9 @@ class ReplayServer:
             return
         try:
             secure = self._context(host).wrap_socket(connection, server_side=True)
-        except ssl.SSLError as error:
-            if "ALERT" in (error.reason or ""):
+        except (ssl.SSLError, ConnectionError) as error:
+            # Node and asyncio hang up without the alert that would say why.
+            if isinstance(error, ssl.SSLEOFError | ConnectionError) or "ALERT" in str(error):
                 self.warnings[distrust_warning(host, self._authority)] = None
             return
         with secure:

@@ -6,6 +6,7 @@ import socket
 import time
 from contextlib import suppress
 from http import HTTPStatus
+from urllib.parse import quote
 
 import h11
 
@@ -17,6 +18,8 @@ from retape.cassettes.model import Exchange, Response, without
 _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_READ_BYTES = 256 * 1024
 _PATIENCE_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
 
@@ -37,13 +40,15 @@ class Wire:
 
     def head(self) -> h11.Request | None:
         """The next request, or None when the client has left."""
+        if not self.http.trailing_data[0]:
+            self.http.receive_data(self._opening())
         event = self._next()
         hurry(self.socket)
         return event if isinstance(event, h11.Request) else None
 
     def body(self, head: h11.Request) -> bytes:
         if self.http.they_are_waiting_for_100_continue:
-            self._send(h11.InformationalResponse(status_code=100, headers=[]))
+            self._send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
         stated = int(dict(head.headers).get(b"content-length", 0))
         parts: list[bytes] = []
         size = 0
@@ -91,9 +96,19 @@ class Wire:
         self.http.start_next_cycle()
         return True
 
+    def _opening(self) -> bytes:
+        """A request's first bytes. curl leaves a query's UTF-8 unescaped, which h11 refuses."""
+        data = b""
+        while b"\n" not in data and len(data) <= HEAD_BYTES:
+            if not (more := self.socket.recv(_READ_BYTES)):
+                break
+            data += more
+        line, end, rest = data.partition(b"\n")
+        return _NOT_ASCII.sub(lambda match: quote(match[0]).encode(), line) + end + rest
+
     def _next(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(self.socket.recv(256 * 1024))
+            self.http.receive_data(self.socket.recv(_READ_BYTES))
         return event
 
     def _send(self, *events: h11.Event) -> None:
