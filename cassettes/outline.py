@@ -23,6 +23,9 @@ class Outline(NamedTuple):
 
 def locate(name: str) -> Path:
     """The file that a cassette's name stands for."""
+    if not name.strip() or name == "last":
+        reason = "it stands for the latest run" if name == "last" else "it is empty"
+        raise RetapeError(f"{name!r} cannot name a cassette: {reason}. Give another name.")
     return Path(name) if name.lower().endswith(".jsonl") else Path("cassettes", f"{name}.jsonl")
 
 

@@ -19,6 +19,12 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)  # click would exit with 1, which means a finding.
+
 
 @click.group(
     cls=_Commands,
@@ -44,3 +50,8 @@ def main() -> None:
         sys.exit(2)
     except BrokenPipeError:
         os._exit(141)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        reason = plain(f"{place}{error.strerror or error}")
+        say(f"retape: {reason}. Check the folder, the output and the room on the disk.")
+        os._exit(2)  # Python's own exit would try the failed output again.

@@ -71,6 +71,22 @@ def _report_files(
     return paths
 
 
+class AgentCommand(click.Command):
+    """A command of the form NAME -- COMMAND."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        agent = args[args.index("--") + 1 :] if "--" in args else []
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            error.message += " The agent's command goes after `--`."
+            raise
+        # click would take the agent's first word for the name, and run the rest.
+        if len(agent) > len(ctx.params.get("command") or ()):
+            raise RetapeError(f"NAME is missing. Write: {ctx.command_path} NAME -- COMMAND")
+        return rest
+
+
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 agent_command = click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")

@@ -7,7 +7,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cli import output
 
 
-@click.command()
+@click.command(cls=output.AgentCommand)
 @click.argument("name")
 @output.agent_command
 @output.trace_option

@@ -6,7 +6,7 @@ import click
 from retape.cli import output
 
 
-@click.command()
+@click.command(cls=output.AgentCommand)
 @click.argument("name")
 @output.agent_command
 @click.option("--pace", is_flag=True, help="Answer at the recorded speed, not at once.")

@@ -1,6 +1,7 @@
 """Bad input gets one line with the place and the remedy, exit status 2, and loses nothing."""
 
 import json
+import os
 
 import pytest
 
@@ -101,6 +102,19 @@ def test_a_command_that_cannot_run_leaves_the_cassette(project, mode):
 def test_an_unwritable_folder_is_refused_before_the_agent_starts(project, folder, flags):
     project.write(folder, "a file in the folder's place")
     refused(project, "record", "run", *flags, "--", *AGENT, saying=[folder, "writable"])
+
+
+def test_a_missing_empty_or_reserved_name_runs_nothing(project):
+    refused(project, "record", "--", "env", *AGENT, saying=["NAME is missing"])
+    refused(project, "record", "", "--", *AGENT, saying=["empty"])
+    refused(project, "record", "last", "--", *AGENT, saying=["latest run"])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no device that is always full")
+def test_output_that_cannot_be_written_is_one_line(project):
+    project.write("cassettes/run.jsonl", GOOD)
+    (line,) = project.run("sh", "-c", "retape show run >/dev/full", status=2).stderr.splitlines()
+    assert "No space left" in line
 
 
 def test_a_trace_never_overwrites_a_cassette(project):
