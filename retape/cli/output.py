@@ -79,8 +79,8 @@ class AgentCommand(click.Command):
         try:
             rest = super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            error.message += " The agent's command goes after `--`."
-            raise
+            hint = "The agent's command goes after `--`."
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
         # click would take the agent's first word for the name, and run the rest.
         if len(agent) > len(ctx.params.get("command") or ()):
             raise RetapeError(f"NAME is missing. Write: {ctx.command_path} NAME -- COMMAND")
