@@ -5,6 +5,7 @@ from typing import Protocol
 
 import attrs
 
+from retape.cassettes.jsons import Path
 from retape.cassettes.model import Json
 
 
@@ -71,3 +72,6 @@ class Dialect(Protocol):
 
     def answer(self, content: Json) -> Answer:
         """`content` is from `outputs.content`: a successful body, or the list of its events."""
+
+    def in_result(self, item: Json, path: Path) -> bool:
+        """Whether `path`, within one item of the conversation, leads into a tool's result."""

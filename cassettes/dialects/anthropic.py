@@ -1,0 +1,123 @@
+"""Anthropic's Messages API, also as Vertex and Bedrock serve it."""
+
+import re
+from collections.abc import Iterator
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects import reading
+from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.reading import Object, count, objects, present, text
+from retape.cassettes.model import Json
+
+NAME = "anthropic"
+HISTORY = "messages"
+
+_RESOLD = re.compile(r"/models/([^/]+):(?:raw|streamRaw)Predict$|/model/(.+)/invoke$")
+_OPAQUE = ("type", "id", "tool_use_id", "signature", "data", "encrypted_content")
+
+
+def recognises(path: str, body: Object) -> bool:
+    if not isinstance(body.get(HISTORY), list):
+        return False
+    if _RESOLD.search(path):
+        return "anthropic_version" in body and "/count-tokens:" not in path
+    return path.rstrip("/").endswith("/messages") and "model" in body
+
+
+def model(path: str, body: Object) -> str:
+    resold = _RESOLD.search(path)
+    return resold[1] or resold[2] if resold else text(body.get("model"))
+
+
+def results(item: Json) -> Iterator[ToolResult]:
+    for block in objects(item.get("content")) if isinstance(item, dict) else ():
+        if block.get("type") == "tool_result":
+            yield _result(block)
+
+
+def in_result(item: Json, path: jsons.Path) -> bool:
+    match path:
+        case ("content", int(index), "content" | "is_error", *_):
+            return str(item["content"][index].get("type")).endswith("tool_result")
+    return False
+
+
+def _result(block: Object) -> ToolResult:
+    content = block.get("content")
+    failed = isinstance(content, dict) and text(content.get("type")).endswith("_error")
+    return ToolResult(
+        reading.result(content),
+        text(block.get("tool_use_id")),
+        failed=failed or bool(block.get("is_error")),
+    )
+
+
+def answer(content: Json) -> Answer:
+    message = _assembled(reading.events(content)) if isinstance(content, list) else content
+    if not isinstance(message.get("content"), list) and not message.get("error"):
+        raise ValueError("not a message")
+    blocks = objects(message.get("content"))
+    answered = {b["tool_use_id"]: _result(b) for b in blocks if "tool_use_id" in b}
+    said, calls, other = [], [], []
+    for block in blocks:
+        kind = text(block.get("type"))
+        if kind == "text":
+            said.append(text(block.get("text")))
+        elif kind == "thinking":
+            other += reading.remarks(reasoning=block.get("thinking"))
+        elif kind.endswith("tool_use"):
+            identity, args = text(block.get("id")), reading.arguments(block.get("input"))
+            hosted = kind != "tool_use"
+            calls.append(
+                ToolCall(text(block["name"]), args, identity, hosted, answered.get(identity))
+            )
+        elif not any(call.id == block.get("tool_use_id") for call in calls):
+            other.append({kind: present(block, but=_OPAQUE)})
+    return Answer(
+        "".join(said),
+        tuple(calls),
+        text(message.get("stop_reason")),
+        _usage(message["usage"]) if message.get("usage") else None,
+        text(message.get("id")),
+        tuple(other),
+        message.get("error"),
+    )
+
+
+def _assembled(events: list[Object]) -> Object:
+    if events and not any(e.get("type") in ("message_start", "error", "ping") for e in events):
+        raise ValueError("not a stream of a message")
+    message: Object = {}
+    blocks: dict[int, Object] = {}
+    pieces: dict[tuple[int, str], list[str]] = {}
+    for event in events:
+        match event.get("type"):
+            case "message_start":
+                message = dict(event["message"])
+                blocks = dict(enumerate(map(dict, objects(message.get("content")))))
+            case "content_block_start":
+                blocks[event["index"]] = dict(event["content_block"])
+            case "content_block_delta":
+                for key, piece in event["delta"].items():
+                    if key != "type" and isinstance(piece, str):
+                        pieces.setdefault((event["index"], key), []).append(piece)
+            case "message_delta":
+                # The counts are running totals, and those that are left out still stand.
+                usage = present(message.get("usage")) | present(event.get("usage"))
+                message |= present(event.get("delta")) | {"usage": usage}
+            case "error":
+                message["error"] = event.get("error")
+    for (index, key), parts in pieces.items():
+        block, joined = blocks[index], "".join(parts)
+        if key == "partial_json":
+            block["input"] = joined or block.get("input")
+        else:
+            block[key] = text(block.get(key)) + joined
+    return message | {"content": list(blocks.values())}
+
+
+def _usage(usage: Object) -> Usage:
+    cached = count(usage.get("cache_read_input_tokens"))
+    fresh = count(usage.get("input_tokens")) + count(usage.get("cache_creation_input_tokens"))
+    reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+    return reading.usage(fresh + cached, usage.get("output_tokens"), cached, reasoning)

@@ -1,0 +1,72 @@
+"""Amazon Bedrock's Converse API, unstreamed."""
+
+import re
+from collections.abc import Iterator
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects import reading
+from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.reading import Object, count, objects, text
+from retape.cassettes.model import Json
+
+NAME = "bedrock-converse"
+HISTORY = "messages"
+
+_PATH = re.compile(r"/model/(.+)/converse$")
+
+
+def recognises(path: str, body: Object) -> bool:
+    return bool(_PATH.search(path)) and (HISTORY in body or "promptVariables" in body)
+
+
+def model(path: str, body: Object) -> str:
+    return match[1] if (match := _PATH.search(path)) else ""
+
+
+def results(item: Json) -> Iterator[ToolResult]:
+    for block in objects(item.get("content")) if isinstance(item, dict) else ():
+        if result := block.get("toolResult"):
+            match result.get("content"):
+                case [{"json": value}]:
+                    output = value
+                case content:
+                    output = reading.result(content)
+            failed = result.get("status") == "error"
+            yield ToolResult(output, text(result.get("toolUseId")), failed=failed)
+
+
+def in_result(item: Json, path: jsons.Path) -> bool:
+    match path:
+        case ("content", int(), "toolResult", "content" | "status", *_):
+            return True
+    return False
+
+
+def answer(content: Json) -> Answer:
+    message = content["output"]["message"]
+    answered = {result.id: result for result in results(message)}
+    said, calls, other = [], [], []
+    for block in objects(message.get("content")):
+        if "text" in block:
+            said.append(text(block["text"]))
+        elif use := block.get("toolUse"):
+            identity, args = text(use.get("toolUseId")), reading.arguments(use.get("input"))
+            result = answered.get(identity)
+            hosted = result is not None or use.get("type") == "server_tool_use"
+            calls.append(ToolCall(text(use["name"]), args, identity, hosted, result))
+        elif thought := block.get("reasoningContent"):
+            other += reading.remarks(reasoning=(thought.get("reasoningText") or {}).get("text"))
+        elif cited := block.get("citationsContent"):
+            said += [text(part.get("text")) for part in objects(cited.get("content"))]
+        elif "toolResult" not in block:
+            other.append(block)
+    usage = _usage(content["usage"]) if content.get("usage") else None
+    finish = text(content.get("stopReason"))
+    return Answer("".join(said), tuple(calls), finish, usage, other=tuple(other))
+
+
+def _usage(usage: Object) -> Usage:
+    cached = count(usage.get("cacheReadInputTokens"))
+    fresh = count(usage.get("inputTokens")) + count(usage.get("cacheWriteInputTokens"))
+    total = usage.get("totalTokens")
+    return reading.usage(fresh + cached, usage.get("outputTokens"), cached, total=total)

@@ -1,0 +1,173 @@
+"""Google's generateContent, for the Gemini API and Vertex."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+import attrs
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects import reading
+from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.reading import Object, count, objects, present, text
+from retape.cassettes.model import Json
+
+NAME = "gemini"
+HISTORY = "contents"
+
+_PATH = re.compile(r"/([^/]+):(?:generate|streamGenerate)Content$")
+_SEPARATOR = re.compile(r"\s*[\[,]\s*")
+_STEP = re.compile(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.*?)['"]\]""")
+
+
+def recognises(path: str, body: Object) -> bool:
+    return HISTORY in body and bool(_PATH.search(path))
+
+
+def model(path: str, body: Object) -> str:
+    return match[1] if (match := _PATH.search(path)) else ""
+
+
+def results(item: Json) -> Iterator[ToolResult]:
+    for part in _parts(item):
+        if response := part.get("functionResponse"):
+            output = reading.result(response.get("response"))
+            failed = isinstance(output, dict) and bool(output.get("error"))
+            yield ToolResult(output, text(response.get("id")), text(response.get("name")), failed)
+
+
+def in_result(item: Json, path: jsons.Path) -> bool:
+    match [_camel(step) for step in path[:4] if isinstance(step, str)]:
+        case ["parts", "functionResponse" | "toolResponse", "response" | "parts", *_]:
+            return True
+        case ["parts", "codeExecutionResult", "output" | "outcome", *_]:
+            return True
+    return False
+
+
+@lru_cache(256)
+def _camel(key: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), key)
+
+
+def _fields(value: Json) -> Object:
+    """The API takes either case. Only its own level is respelt: a tool's keys are left alone."""
+    return {_camel(key): child for key, child in present(value).items()}
+
+
+def _parts(content: Json) -> list[Object]:
+    parts = content.get("parts") if isinstance(content, dict) else None
+    return [_fields(part) for part in objects(parts if isinstance(parts, list) else [parts])]
+
+
+def answer(content: Json) -> Answer:
+    if isinstance(content, str) and content.lstrip().startswith("["):
+        content = _arrived(content)
+    chunks = [*map(_fields, reading.events(content) if isinstance(content, list) else [content])]
+    known = {"candidates", "promptFeedback", "usageMetadata", "error"}
+    if chunks and not any(known & chunk.keys() for chunk in chunks):
+        raise ValueError("not generated content")
+    whole: Object = {}
+    usage: Object = {}
+    candidates: dict[int, list[Object]] = {}
+    for chunk in chunks:
+        whole |= chunk
+        usage |= _fields(chunk.get("usageMetadata"))
+        for position, piece in enumerate(objects(chunk.get("candidates"))):
+            candidates.setdefault(count(piece.get("index", position)), []).append(_fields(piece))
+    first, *rest = [_candidate(candidates[index]) for index in sorted(candidates)] or [Answer()]
+    return attrs.evolve(
+        first,
+        finish=first.finish or text(_fields(whole.get("promptFeedback")).get("blockReason")),
+        usage=_usage(usage) if usage else None,
+        id=text(whole.get("responseId")),
+        other=(*first.other, *map(reading.alternative, rest)),
+        error=whole.get("error"),
+    )
+
+
+def _arrived(array: str) -> list[Json]:
+    """The whole items of a JSON array that was cut short."""
+    items, end, decoder = [], 0, json.JSONDecoder()
+    with suppress(ValueError):
+        while separator := _SEPARATOR.match(array, end):
+            end = decoder.raw_decode(array, separator.end())[1]
+            items.append(jsons.parsed(array[separator.end() : end]))
+    return items
+
+
+def _candidate(pieces: list[Object]) -> Answer:
+    said: list[str] = []
+    thought: list[str] = []
+    calls: list[ToolCall] = []
+    other: list[Json] = []
+    finish, continues = "", False
+    for piece in pieces:
+        finish = text(piece.get("finishReason")) or finish
+        for part in _parts(piece.get("content")):
+            if "text" in part:
+                (thought if part.get("thought") else said).append(text(part["text"]))
+            elif "functionCall" in part:
+                call = _fields(part["functionCall"])
+                if call.get("name") or not continues:
+                    args = reading.arguments(call.get("args"))
+                    calls.append(ToolCall(text(call["name"]), args, text(call.get("id"))))
+                for partial in map(_fields, objects(call.get("partialArgs"))):
+                    args = _placed(calls[-1].args, _STEP.findall(partial["jsonPath"]), partial)
+                    calls[-1] = attrs.evolve(calls[-1], args=args)
+                continues = bool(call.get("willContinue"))
+            elif not _hosted(part, calls):
+                other += reading.remarks(**present(part, but=("thought", "thoughtSignature")))
+        searches = _fields(piece.get("groundingMetadata")).get("webSearchQueries")
+        other += [remark for remark in reading.remarks(searches=searches) if remark not in other]
+    other[:0] = reading.remarks(reasoning="".join(thought))
+    return Answer("".join(said), tuple(calls), finish, other=tuple(other))
+
+
+def _placed(value: Json, steps: list[tuple[str, str, str]], partial: Object) -> Json:
+    """A copy of `value` with one streamed piece of an argument in its place."""
+    if not steps:
+        if "stringValue" in partial:
+            return text(value) + text(partial["stringValue"])
+        return partial.get("numberValue", partial.get("boolValue", value))
+    (index, key, quoted), *rest = steps
+    if index:
+        items = [*(value or ())]
+        items += [None] * (int(index) + 1 - len(items))
+        items[int(index)] = _placed(items[int(index)], rest, partial)
+        return items
+    fields = value or {}
+    return fields | {key or quoted: _placed(fields.get(key or quoted), rest, partial)}
+
+
+def _hosted(part: Object, calls: list[ToolCall]) -> bool:
+    """Takes a part that is the call or the result of one of Google's own tools."""
+    if code := part.get("executableCode"):
+        args = present(code, but=("id",))
+        calls.append(ToolCall("code_execution", args, text(code.get("id")), hosted=True))
+    elif call := _fields(part.get("toolCall")):
+        name, args = text(call.get("toolType")).lower() or "tool", call.get("args", {})
+        calls.append(ToolCall(name, args, text(call.get("id")), hosted=True))
+    elif ended := part.get("codeExecutionResult") or part.get("toolResponse"):
+        output = reading.result(ended.get("output", ended.get("response")))
+        failed = ended.get("outcome") not in (None, "OUTCOME_OK")
+        result = ToolResult(output, text(ended.get("id")), failed=failed)
+        for index, asked in enumerate(calls):
+            if asked.hosted and not asked.result and result.id in ("", asked.id):
+                calls[index] = attrs.evolve(asked, result=result)
+                return True
+        return False
+    return bool(code or call)
+
+
+def _usage(usage: Object) -> Usage:
+    thoughts = count(usage.get("thoughtsTokenCount"))
+    return reading.usage(
+        count(usage.get("promptTokenCount")) + count(usage.get("toolUsePromptTokenCount")),
+        count(usage.get("candidatesTokenCount")) + thoughts,
+        usage.get("cachedContentTokenCount"),
+        thoughts,
+        usage.get("totalTokenCount"),
+    )

@@ -1,0 +1,147 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects import reading
+from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.reading import Object, objects, present, text
+from retape.cassettes.model import Json
+
+NAME = "openai-responses"
+HISTORY = "input"
+
+_RESULT_FIELDS = ("output", "outputs", "result", "results", "tools", "error")
+_LABELS = ("id", "call_id", "type", "status", "encrypted_content", "container_id", "execution")
+_DELTAS = {
+    "response.function_call_arguments.delta": "arguments",
+    "response.mcp_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "input",
+    "response.code_interpreter_call_code.delta": "code",
+}
+_PART_DELTAS = {
+    "response.output_text.delta": ("message", "content", "text"),
+    "response.refusal.delta": ("message", "content", "refusal"),
+    "response.reasoning_text.delta": ("reasoning", "content", "text"),
+    "response.reasoning_summary_text.delta": ("reasoning", "summary", "text"),
+}
+
+
+def recognises(path: str, body: Object) -> bool:
+    asks = any(key in body for key in (HISTORY, "prompt", "previous_response_id", "conversation"))
+    return path.rstrip("/").endswith("/responses") and asks
+
+
+def model(path: str, body: Object) -> str:
+    return text(body.get("model"))
+
+
+def results(item: Json) -> Iterator[ToolResult]:
+    if _is_result(item):
+        output = reading.result(item.get("output", item.get("tools")))
+        identity = text(item.get("call_id") or item.get("id"))
+        yield ToolResult(output, identity, failed=item.get("status") == "failed")
+
+
+def in_result(item: Json, path: jsons.Path) -> bool:
+    return bool(path) and path[0] in _RESULT_FIELDS and (_is_result(item) or _is_call(item))
+
+
+def _is_result(item: Json) -> bool:
+    return isinstance(item, dict) and str(item.get("type")).endswith("_output")
+
+
+def _is_call(item: Json) -> bool:
+    return isinstance(item, dict) and str(item.get("type")).endswith(("_call", "mcp_list_tools"))
+
+
+def answer(content: Json) -> Answer:
+    response = _assembled(reading.events(content)) if isinstance(content, list) else content
+    if not isinstance(response.get("output"), list) and not response.get("error"):
+        raise ValueError("not a response")
+    items = objects(response.get("output"))
+    answered = {result.id: result for item in items for result in results(item)}
+    said, calls, other = [], [], []
+    for item in items:
+        parts = objects(item.get("summary")) + objects(item.get("content"))
+        words = "".join(text(part.get("text")) for part in parts)
+        if item.get("type") == "message":
+            said.append(words)
+            other += reading.remarks(refusal="".join(text(part.get("refusal")) for part in parts))
+        elif item.get("type") == "reasoning":
+            other += reading.remarks(reasoning=words)
+        elif _is_call(item):
+            call = _call(item)
+            result = answered.get(call.id)
+            calls.append(attrs.evolve(call, hosted=True, result=result) if result else call)
+        elif not _is_result(item):
+            other.append({text(item.get("type")): present(item, but=_LABELS)})
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    return Answer(
+        "".join(said),
+        tuple(calls),
+        text(reason or response.get("status")),
+        _usage(response["usage"]) if response.get("usage") else None,
+        text(response.get("id")),
+        tuple(other),
+        response.get("error"),
+    )
+
+
+def _call(item: Object) -> ToolCall:
+    name = text(item.get("name")) or item["type"].removesuffix("_call")
+    if "arguments" in item or "input" in item:
+        args = reading.arguments(item.get("arguments", item.get("input")))
+    else:
+        args = present(item, but=(*_LABELS, *_RESULT_FIELDS, "name"))
+    # Only a call that the agent must answer needs a `call_id`.
+    if item.get("call_id") or item["type"] in ("function_call", "custom_tool_call"):
+        return ToolCall(name, args, text(item.get("call_id") or item.get("id")))
+    identity = text(item.get("id"))
+    output = next((item[key] for key in _RESULT_FIELDS if item.get(key) is not None), None)
+    failed = item.get("status") == "failed" or bool(item.get("error"))
+    result = ToolResult(reading.result(output), identity, name, failed)
+    return ToolCall(name, args, identity, True, result if failed or output is not None else None)
+
+
+def _assembled(events: list[Object]) -> Object:
+    if events and not any(text(e.get("type")).startswith(("response.", "error")) for e in events):
+        raise ValueError("not a stream of a response")
+    response: Object = {}
+    items: dict[Json, Object] = {}
+    error = None
+    for event in events:
+        kind, index = event.get("type"), event.get("output_index")
+        if isinstance(event.get("response"), dict):
+            response = event["response"]
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            items[event["item"].get("id") if index is None else index] = dict(event["item"])
+        elif kind == "error" or event.get("error"):
+            error = event.get("error") or present(event, but=("type", "sequence_number"))
+        elif kind in _DELTAS or kind in _PART_DELTAS:
+            _extend(items.setdefault(event.get("item_id") if index is None else index, {}), event)
+    # The closing event repeats every item, but it may never arrive, and some hosts leave it empty.
+    output = response.get("output") or [item for item in items.values() if "type" in item]
+    return response | {"output": output, "error": response.get("error") or error}
+
+
+def _extend(item: Object, event: Object) -> None:
+    if field := _DELTAS.get(event["type"]):
+        item[field] = text(item.get(field)) + text(event.get("delta"))
+        return
+    kind, field, key = _PART_DELTAS[event["type"]]
+    item.setdefault("type", kind)
+    *earlier, last = objects(item.get(field)) or [{}]
+    item[field] = [*earlier, last | {key: text(last.get(key)) + text(event.get("delta"))}]
+
+
+def _usage(usage: Object) -> Usage:
+    return reading.usage(
+        usage.get("input_tokens"),
+        usage.get("output_tokens"),
+        (usage.get("input_tokens_details") or {}).get("cached_tokens"),
+        (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+        usage.get("total_tokens"),
+    )

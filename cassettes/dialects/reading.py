@@ -1,0 +1,87 @@
+"""What the dialects share. Each reader takes null as absent, and raises on a wrong type."""
+
+import json
+from contextlib import suppress
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects.base import Answer, Usage
+from retape.cassettes.model import Json
+
+type Object = dict[str, Json]
+
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+
+
+def text(value: Json) -> str:
+    if not isinstance(value, str | None):
+        raise ValueError("expected text")
+    return value or ""
+
+
+def objects(value: Json) -> list[Object]:
+    """The objects in `value`, if it is a list."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def count(value: Json) -> int:
+    return value if type(value) is int and value > 0 else 0
+
+
+def usage(
+    read: Json, written: Json, cached: Json = 0, reasoning: Json = 0, total: Json = 0
+) -> Usage:
+    read, written = count(read), count(written)
+    return Usage(read, written, count(cached), count(reasoning), count(total) or read + written)
+
+
+def present(value: Object | None, *, but: tuple[str, ...] = ()) -> Object:
+    """The fields that are not null."""
+    return {k: v for k, v in (value or {}).items() if v is not None and k not in but}
+
+
+def arguments(value: Json) -> Json:
+    """A call's arguments. Text that is cut short, or is not JSON, stays text."""
+    if isinstance(value, str):
+        return jsons.parsed(value) if value.strip() else {}
+    return {} if value is None else value
+
+
+def result(value: Json) -> Json:
+    """A tool's output, with text blocks joined and JSON text parsed."""
+    if isinstance(value, list) and value and all(map(_is_text_block, value)):
+        value = "".join(block["text"] for block in value)
+    return jsons.parsed(value) if isinstance(value, str) else value
+
+
+def _is_text_block(block: Json) -> bool:
+    return (
+        isinstance(block, dict)
+        and isinstance(block.get("text"), str)
+        and (block.get("type") in _TEXT_BLOCKS or len(block) == 1)
+    )
+
+
+def events(content: list[Json]) -> list[Object]:
+    """The objects of a stream, without its end marker, its pings or an unfinished last event."""
+    return objects([_mended(event) if isinstance(event, str) else event for event in content])
+
+
+def _mended(event: str) -> Json:
+    # Some hosts cut text between the halves of a surrogate pair, which strict JSON refuses.
+    with suppress(ValueError, RecursionError):
+        return jsons.loads(
+            json.dumps(json.loads(event), ensure_ascii=False).encode(errors="replace")
+        )
+    return None
+
+
+def remarks(**said: Json) -> list[Json]:
+    """One entry of `Answer.other` for each kind of thing that was said."""
+    return [{kind: value} for kind, value in said.items() if value]
+
+
+def alternative(answer: Answer) -> Json:
+    """A further choice, as an entry of `Answer.other`. The agent is taken to act on the first."""
+    calls = [{"name": call.name, "args": call.args} for call in answer.tool_calls]
+    choice = {"text": answer.text, "tool_calls": calls, "finish": answer.finish}
+    return {"choice": choice | ({"other": list(answer.other)} if answer.other else {})}
