@@ -1,0 +1,39 @@
+"""A report as JUnit XML, with a case for each root cause."""
+
+from collections import Counter
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from click import unstyle
+
+from retape.replayer.findings import Report
+from retape.reports import terminal
+from retape.reports.markdown import details
+from retape.reports.text import plain
+
+
+def render(report: Report) -> str:
+    """A case fails when its root cause, or a finding that follows from it, fails the gate."""
+    suites = Element("testsuites", name="retape")
+    suite = SubElement(suites, "testsuite", name="retape")
+    # CI systems take a file with no cases for an error.
+    if report.passed:
+        SubElement(suite, "testcase", classname="retape", name=f"fail-on {report.fail_on}")
+    seen: Counter[str] = Counter()
+    for root, followers in report.groups().items():
+        name = unstyle(terminal.title(root))
+        seen[name] += 1
+        if seen[name] > 1:  # Some readers keep only one case of a name.
+            name += f" ({seen[name]})"
+        case = SubElement(suite, "testcase", classname=f"retape.{root.pattern}", name=name)
+        if any(map(report.gates, [root, *followers])):
+            body = SubElement(case, "failure", type=root.pattern, message=plain(root.message, 600))
+        else:
+            body = SubElement(case, "system-out")
+        body.text = "\n".join(details(root, followers))
+    failures = len(suite.findall("testcase/failure"))
+    for element in (suites, suite):
+        element.attrib |= {"tests": str(len(suite)), "failures": str(failures), "errors": "0"}
+    lines = [*report.notes, terminal.summary(report)]
+    SubElement(suite, "system-out").text = "\n".join(plain(line, 600) for line in lines)
+    indent(suites)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'

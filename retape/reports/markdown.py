@@ -1,0 +1,82 @@
+"""A report as Markdown, for a CI summary or a comment on a pull request.
+
+Recorded text appears only inside code: escaping alone does not stop a site from making links of
+addresses, @names and #numbers.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from click import unstyle
+
+from retape.replayer.findings import RANK, Finding, Report
+from retape.reports import terminal
+from retape.reports.text import count, plain
+
+_MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
+_MOST_CHANGES = 10
+_MOST_FOLLOWERS = 10
+
+
+def render(report: Report) -> str:
+    blocks = [f"## retape: {'PASS' if report.passed else 'FAIL'}", terminal.summary(report)]
+    if report.notes:
+        blocks.append(_fenced(plain(note, 600) for note in report.notes))
+    groups = report.groups()
+    room = _MOST_CHARACTERS - sum(map(len, blocks))
+    for shown, (root, followers) in enumerate(groups.items()):
+        block = f"{_heading(root)}\n\n{_fenced(details(root, followers))}"
+        room -= len(block) + 2
+        if room < 0:
+            left = count(len(groups) - shown, "more root cause")
+            blocks.append(f"… and {left}; `--report FILE.json` lists them all.")
+            break
+        blocks.append(block)
+    return "\n\n".join(blocks) + "\n"
+
+
+def details(root: Finding, followers: list[Finding]) -> Iterator[str]:
+    """A root cause and what follows from it, as lines of plain text."""
+    yield plain(root.message, 600)
+    for change in root.changes[:_MOST_CHANGES]:
+        yield plain(str(change), 1200)
+    if len(root.changes) > _MOST_CHANGES:
+        yield f"… and {count(len(root.changes) - _MOST_CHANGES, 'more change')}"
+    if root.fix and root.state != "fixed":
+        yield f"fix: {plain(root.fix, 600)}"
+    yield from _advice(root)
+    if followers:
+        verb = "follows" if len(followers) == 1 else "follow"
+        yield f"{count(len(followers), 'later difference')} {verb} from this one:"
+    for follower in sorted(followers, key=lambda f: -RANK[f.severity])[:_MOST_FOLLOWERS]:
+        yield f"  {unstyle(terminal.title(follower))}"
+        yield from (f"    {line}" for line in _advice(follower))
+    if len(followers) > _MOST_FOLLOWERS:
+        yield f"  … and {len(followers) - _MOST_FOLLOWERS:,} more"
+
+
+def _advice(finding: Finding) -> Iterator[str]:
+    if advice := finding.advice:
+        yield plain(f"model-labelled: {advice.severity} {advice.pattern}. {advice.fix}", 600)
+
+
+def _heading(finding: Finding) -> str:
+    parts: list[str] = [finding.severity, finding.pattern]
+    if finding.steps:
+        parts.append(f"step {finding.steps[0].step}")
+    if finding.tool:
+        name = plain(finding.tool, 120)
+        parts.append(f"{_ticks(name, 1)} {name} {_ticks(name, 1)}")
+    if finding.state != "new":
+        parts.append(finding.state)
+    return f"### {' · '.join(parts)}"
+
+
+def _fenced(lines: Iterable[str]) -> str:
+    text = "\n".join(lines)
+    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
+
+
+def _ticks(text: str, fewest: int) -> str:
+    """A delimiter that nothing in `text` can close."""
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
