@@ -3,6 +3,7 @@
 from retape.cassettes import jsons, sse
 from retape.cassettes.canonical import readable
 from retape.cassettes.model import Exchange, Json, Response, header, media_type
+from retape.cassettes.pieces import map_strings
 
 LARGE = 256 * 1024
 """Bytes of JSON, past which a trace holds a summary of a value."""
@@ -52,6 +53,17 @@ def summarised(value: Json, spelling: bytes) -> Json:
     if len(spelling) <= LARGE:
         return value
     return {"bytes": len(spelling), "starts": spelling[:200].decode(errors="ignore")}
+
+
+def abridged(args: Json) -> Json:
+    """`args` with each very long text, such as an upload, as its size and hash."""
+
+    def abridge(_: str, text: str) -> str:
+        if len(text) <= LARGE:
+            return text
+        return f"{text[:200]}… ({len(text)} characters, SHA-256 {jsons.sha(text)})"
+
+    return map_strings(args, abridge)
 
 
 def schema(value: Json, response: Response | None = None) -> str:

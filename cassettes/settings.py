@@ -1,8 +1,18 @@
 """What retape.toml can say. docs/settings.md is the reference."""
 
 import re
+from fnmatch import fnmatchcase
+from typing import Literal
 
 import attrs
+
+from retape.cassettes.steps import Effect
+
+type Severity = Literal["expected", "suspicious", "fatal"]
+type Pattern = Literal[
+    "added", "budget", "changed", "drift", "echo", "exploring", "fanout", "invariant", "missing",
+    "mock", "mutation", "noise", "outcome", "poll", "reordered", "repeat", "retry", "stale",
+]  # fmt: skip
 
 
 def _valid_patterns(_: object, __: object, patterns: tuple[str, ...]) -> None:
@@ -28,6 +38,68 @@ class Match:
 
 
 @attrs.frozen
+class Tool:
+    endpoint: str | None = None
+    effect: Effect | None = None
+
+
+@attrs.frozen
+class Thresholds:
+    exploring: int = attrs.field(default=10, validator=attrs.validators.ge(1))
+    fanout: int = attrs.field(default=8, validator=attrs.validators.ge(1))
+    fanout_ratio: float = 3
+
+
+def _valid_order(_: object, __: object, rules: tuple[str, ...]) -> None:
+    for rule in rules:
+        if rule.count(" before ") != 1:
+            raise ValueError(f'{rule!r} in order should read "A before B"')
+
+
+@attrs.frozen
+class Invariants:
+    max_tokens: int | None = None
+    max_steps: int | None = None
+    max_repeats: int | None = None
+    max_fanout: int | None = None
+    max_calls: dict[str, int] = attrs.Factory(dict)
+    forbidden: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    may_write: tuple[str, ...] | None = None
+    order: tuple[str, ...] = attrs.field(default=(), validator=_valid_order)
+
+
+@attrs.frozen
+class SeverityRule:
+    level: Severity
+    pattern: Pattern | None = None
+    tool: str = "*"
+
+
+@attrs.frozen
+class Explain:
+    url: str | None = None
+    model: str | None = None
+    key_env: str | None = None
+    max_input_tokens: int = attrs.field(default=6000, validator=attrs.validators.ge(500))
+    timeout_s: float = attrs.field(default=30, validator=attrs.validators.gt(0))
+
+
+@attrs.frozen
 class Settings:
     redact: Redact = Redact()
     match: Match = Match()
+    tools: dict[str, Tool] = attrs.Factory(dict)
+    thresholds: Thresholds = Thresholds()
+    invariants: Invariants = Invariants()
+    severity: tuple[SeverityRule, ...] = ()
+    explain: Explain = Explain()
+
+
+def names(pattern: str, name: str) -> bool:
+    """Whether `pattern`, in which `*` stands for any text, is `name`."""
+    return (
+        fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern))
+        if "*" in pattern
+        else pattern == name
+    )

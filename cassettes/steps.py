@@ -1,5 +1,6 @@
 """What a trace holds. docs/traces.md describes each field."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import attrs
@@ -7,8 +8,11 @@ import msgspec
 
 from retape.cassettes.model import Outcome
 
+type Kind = Literal["model", "tool", "http"]
 type Effect = Literal["read", "write", "unknown"]
 type Source = Literal["live", "cassette", "miss", "injected"]
+
+_SUCCESS = frozenset({"ok", "success", "succeeded", "completed", "done", "200", "201", "204"})
 
 
 # A Struct where other models use attrs: traces run to millions of lines, and msgspec reads and
@@ -21,7 +25,7 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     output_sha: str
     tokens: int = 0
     ts: str = ""
-    kind: Literal["model", "tool", "http"] = "tool"
+    kind: Kind = "tool"
     args_sha: str | None = None
     output: Any = msgspec.UNSET
     schema: str | None = None
@@ -31,11 +35,16 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     status: int | str | None = None
     usage: dict[str, Any] | None = None
     source: Source | None = None
+    within: int | None = None
+    call_id: str | None = None
+    api: str | None = None
 
     @property
     def failed(self) -> bool:
         status = self.status
-        return status >= 400 if isinstance(status, int) else status not in (None, "", "ok")
+        return (
+            status >= 400 if isinstance(status, int) else (status or "ok").lower() not in _SUCCESS
+        )
 
 
 @attrs.frozen
@@ -47,6 +56,12 @@ class Run:
     replayed: bool = False
     whole_args: dict[int, Any] = attrs.Factory(dict)
     """By step, where `args` holds only what is new. Known only while the exchanges are at hand."""
+    exchanges: dict[int, int] = attrs.Factory(dict)
+    """By step, the position of its exchange in the cassette. Known only then, too."""
+
+    @cached_property
+    def numbered(self) -> dict[int, Step]:
+        return {step.step: step for step in self.steps}
 
     def args(self, step: Step) -> Any:
         return self.whole_args.get(step.step, step.args)

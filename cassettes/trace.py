@@ -1,43 +1,139 @@
-"""Derives a run's trace from its exchanges."""
+"""Derives a run's trace from its exchanges, as a pure function."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 
-from retape.cassettes import jsons, outputs
-from retape.cassettes.canonical import Canon
+import attrs
+
+from retape.cassettes import graph, jsons, outputs
+from retape.cassettes.canonical import Call, Canon
+from retape.cassettes.conversations import Conversations
 from retape.cassettes.convert import timestamp
-from retape.cassettes.model import Cassette
+from retape.cassettes.model import Cassette, Exchange, Json
+from retape.cassettes.nodes import Node
+from retape.cassettes.pieces import extends, is_history
+from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Effect, Run, Source, Step
+from retape.cassettes.tools import Tools, evident_effect
 
-_EFFECTS: Mapping[str, Effect] = {
-    **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),
-    **dict.fromkeys(("PUT", "PATCH", "DELETE"), "write"),
-}
+_LONG_HISTORY = 16
 
 
-def trace(cassette: Cassette, canon: Canon, sources: Sequence[Source] | None = None) -> Run:
+def trace(
+    cassette: Cassette, canon: Canon, settings: Settings, sources: Sequence[Source] | None = None
+) -> Run:
     """`sources` says where each exchange's answer came from, when the run was a replay."""
-    steps = []
+    tools, conversations = Tools(settings.tools), Conversations()
+    calls: list[Node] = []
+    asked: dict[Node, list[Node]] = {}
+    latest: dict[str, Node] = {}
     for index, exchange in enumerate(cassette.exchanges):
         call = canon.kept(exchange.request)
-        output = outputs.output(exchange)
-        spelling = jsons.dumps(output)
-        steps.append(
-            Step(
-                run_id=cassette.header.run_id,
-                step=index + 1,
-                tool=call.tool,
-                args=call.args,
-                output_sha=hashlib.sha256(spelling).hexdigest(),
-                ts=timestamp(exchange.started or cassette.header.recorded_at),
-                kind="http",
-                args_sha=call.sha,
-                output=outputs.summarised(output, spelling),
-                schema=outputs.schema(output, exchange.response),
-                effect=_EFFECTS.get(exchange.request.method, "unknown"),
-                latency_ms=exchange.latency_ms,
-                status=outputs.status(exchange),
-                source=sources[index] if sources else "live",
-            )
-        )
-    return Run(cassette.header.run_id, steps, cassette.outcome, replayed=sources is not None)
+        node = _plain(exchange, call, index, sources[index] if sources else "live")
+        if named := tools.named(call):
+            node.kind, (node.tool, node.args) = "tool", named
+            node.whole_args, node.args_sha = node.args, canon.sha(node.tool, node.args)
+        else:
+            asked[node] = conversations.interpret(node)
+        if node.kind == "http" and node.tool in latest:
+            node.args = _without_history(node.args, latest[node.tool].whole_args)
+        latest[node.tool] = node
+        calls.append(node)
+
+    graph.adopt(calls, asked)
+    nodes = list(_in_start_order(calls, asked))
+    graph.link_values(nodes)
+    for node in reversed(nodes):
+        node.effect = tools.stated_effect(node.tool) or _inherited(node) or node.effect
+
+    numbers = {node: number for number, node in enumerate(nodes, 1)}
+    return Run(
+        cassette.header.run_id,
+        [_step(node, numbers, cassette) for node in nodes],
+        cassette.outcome,
+        replayed=sources is not None,
+        whole_args={numbers[node]: node.whole_args for node in nodes},
+        exchanges={numbers[node]: node.index for node in calls},
+    )
+
+
+def _plain(exchange: Exchange, call: Call, index: int, source: Source) -> Node:
+    node = Node("http", call.tool, call.args, call.args, call.sha, exchange, index, source)
+    node.output, node.status = outputs.output(exchange), outputs.status(exchange)
+    node.effect = evident_effect(call)
+    return node
+
+
+def _without_history(args: dict[str, Json], before: dict[str, Json]) -> dict[str, Json]:
+    """Keeps the trace of a long conversation in an unknown dialect from growing with its square."""
+    return args | {
+        key: args[key][len(old) :]
+        for key, old in before.items()
+        if is_history(old) and is_history(args.get(key))
+        if _LONG_HISTORY <= len(old) < len(args[key]) and extends(args[key], old)
+    }
+
+
+def _in_start_order(calls: list[Node], asked: dict[Node, list[Node]]) -> Iterator[Node]:
+    """A tool starts just before its first call, or else as soon as it is asked for."""
+    for call in calls:
+        if call.within and call.within.children[0] is call:
+            yield call.within
+        yield call
+        yield from (tool for tool in asked.get(call, ()) if not tool.children)
+
+
+def _inherited(node: Node) -> Effect | None:
+    effects = {child.effect for child in node.children}
+    order: tuple[Effect, ...] = ("write", "unknown", "read")
+    return next((effect for effect in order if effect in effects), None)
+
+
+def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
+    spelling = jsons.dumps(node.output)
+    start, latency_ms = _timing(node, cassette.header.recorded_at)
+    usage = node.usage and {k: v for k, v in attrs.asdict(node.usage).items() if k != "total"}
+    number = numbers[node]
+    return Step(
+        run_id=cassette.header.run_id,
+        step=number,
+        tool=node.tool,
+        args=outputs.abridged(node.args),
+        output_sha=hashlib.sha256(spelling).hexdigest(),
+        tokens=node.usage.total if node.usage else 0,
+        ts=timestamp(start),
+        kind=node.kind,
+        args_sha=node.args_sha,
+        output=outputs.summarised(node.output, spelling),
+        schema=outputs.schema(
+            node.output, node.exchange.response if node.call_id is None else None
+        ),
+        effect=node.effect,
+        parents=tuple(numbers[parent] for parent in node.parents if numbers[parent] < number),
+        latency_ms=latency_ms,
+        status=node.status,
+        usage=usage or None,
+        source=node.source,
+        within=numbers[node.within] if node.within else None,
+        call_id=node.call_id,
+        api=node.api,
+    )
+
+
+def _timing(node: Node, default: datetime) -> tuple[datetime, int | None]:
+    def span(exchange: Exchange) -> tuple[datetime, datetime]:
+        start = exchange.started or default
+        return start, start + timedelta(milliseconds=min(abs(exchange.latency_ms), 10**10))
+
+    if node.call_id is None:
+        return span(node.exchange)[0], node.exchange.latency_ms
+    # A tool is seen only through its calls, or as the gap between two model calls.
+    start, end = span(node.exchange)[1], None
+    if node.children:
+        start = span(node.children[0].exchange)[0]
+        end = max(span(child.exchange)[1] for child in node.children)
+    elif node.answered_by:
+        end = span(node.answered_by.exchange)[0]
+        start = min(start, end)
+    return start, None if end is None else round((end - start).total_seconds() * 1000)

@@ -146,5 +146,5 @@ def _url(request: http.Request) -> str:
 
 def _headers(headers: http.Headers) -> Headers:
     return tuple(
-        (k.decode(errors="replace"), v.decode(errors="surrogateescape")) for k, v in headers.fields
+        (k.decode(errors="replace"), v.decode(errors="replace")) for k, v in headers.fields
     )

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from itertools import accumulate
 
 import msgspec
 
@@ -30,7 +31,9 @@ class Alignment:
         self.pairs: dict[int, Step] = {}
         self.partners: dict[int, Step] = {}
         """The other way round."""
-        self._position = {step.step: index for index, step in enumerate(old.steps)}
+        # Tools that run inside the agent take no place: theirs depends on the calls they are given.
+        places = accumulate(int(step.call_id is None) for step in old.steps)
+        self._position = {step.step: place for step, place in zip(old.steps, places, strict=True)}
         self._pair_equal(lambda step: step.args_sha and (step.tool, step.args_sha))
         self._pair_equal(call_key)
         self._pair_alike(lambda step: step.tool, least=1.4)
@@ -51,10 +54,12 @@ class Alignment:
 
     def _expected(self) -> dict[int, int]:
         """Where in the old run each new step would be, going by the pairs so far."""
-        places, place = {}, -1
+        places, place = {}, 0
         for step in self.new.steps:
             old = self.pairs.get(step.step)
-            place = places[step.step] = self._position[old.step] if old else place + 1
+            if step.call_id is None:
+                place = self._position[old.step] if old else place + 1
+            places[step.step] = place
         return places
 
     def _pair_equal(self, key: Callable[[Step], Hashable]) -> None:
@@ -130,7 +135,8 @@ class Alignment:
 
     def moved(self) -> list[tuple[Step, Step]]:
         """The fewest pairs that, taken out, leave the others in one order in both runs."""
-        pairs = [(self.pairs[new.step], new) for new in self.new.steps if new.step in self.pairs]
+        calls = (step for step in self.new.steps if step.call_id is None)
+        pairs = [(self.pairs[step.step], step) for step in calls if step.step in self.pairs]
         tails: list[int] = []
         before: list[int] = []
         for index, (old, _) in enumerate(pairs):

@@ -2,75 +2,108 @@
 
 from collections.abc import Iterator
 
-from retape.cassettes.model import Outcome
+from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run, Step
-from retape.replayer.alignment import Alignment, call_key
+from retape.replayer import checks, patterns
+from retape.replayer.alignment import Alignment
+from retape.replayer.causes import Causes
 from retape.replayer.changes import Change
-from retape.replayer.findings import Finding, Severity
-from retape.replayer.nearest import differences, nearest
-
-_RECORD_AGAIN = "Undo the change, or record again if it is intended."
-_MOST_EXPLAINED = 20
+from retape.replayer.findings import Finding
+from retape.replayer.resources import Writes
 
 
-def diff(old: Run, new: Run) -> list[Finding]:
+def diff(old: Run, new: Run, settings: Settings) -> list[Finding]:
     alignment = Alignment(old, new)
-    severity: Severity = "fatal" if new.replayed else "suspicious"
-    recorded = {call_key(step) for step in old.steps} if new.replayed else set()
-    findings: list[Finding] = []
-    for step in new.steps:
-        before = alignment.pairs.get(step.step)
-        again = step.source == "miss" and call_key(step) in recorded
-        note = " The recording of this very call was already played." * again
-        if before is None:
-            finding = Finding("added", severity, step.tool, [step], "", _RECORD_AGAIN)
-            finding.message = f"Step {step.step} is a call that the baseline does not have.{note}"
-            if step.source == "miss" and not again and len(findings) < _MOST_EXPLAINED:
-                _add_nearest(finding, old, new)
-            findings.append(finding)
-        elif (changes := _changes(old, before, new, step)) or step.source == "miss":
-            message = f"Step {step.step} differs from step {before.step} of the baseline.{note}"
-            findings.append(
-                Finding(
-                    "changed", severity, step.tool, [step, before], message, _RECORD_AGAIN, changes
-                )
-            )
-    for step in old.steps:
-        if step.step not in alignment.partners:
-            message = f"Step {step.step} of the baseline did not happen."
-            findings.append(Finding("missing", severity, step.tool, [step], message, _RECORD_AGAIN))
-    for before, step in alignment.moved():
-        message = f"Step {step.step} was step {before.step} in the baseline."
-        findings.append(Finding("reordered", "expected", step.tool, [step, before], message, ""))
-    findings += _outcome(old.outcome, new.outcome)
-    return findings
+    causes = Causes(alignment)
+    findings = [*causes.findings, *_reordered(alignment)]
+    if outcome := _outcome(old, new):
+        _blame(outcome, findings, alignment)
+        findings.append(outcome)
+    return findings + list(_patterns(old, new, settings, causes.roots))
 
 
-def _changes(old: Run, before: Step, new: Run, step: Step) -> list[Change]:
-    if step.args_sha and (step.tool, step.args_sha) == (before.tool, before.args_sha):
-        return []
-    return differences((before.tool, old.args(before)), (step.tool, new.args(step)))
-
-
-def _add_nearest(finding: Finding, old: Run, new: Run) -> None:
-    step = finding.steps[0]
-    closest = nearest((step.tool, new.args(step)), old.steps, lambda s: (s.tool, old.args(s)))
-    if closest:
-        finding.steps.append(closest)
-        finding.changes = _changes(old, closest, new, step)
-        finding.message += f" The nearest is its step {closest.step}, {closest.tool}."
-
-
-def _outcome(old: Outcome | None, new: Outcome | None) -> Iterator[Finding]:
-    before, after = old and old.exit_code, new and new.exit_code
-    if after is None or after == (before or 0):
+def _reordered(alignment: Alignment) -> Iterator[Finding]:
+    old, partners = alignment.old, alignment.partners
+    moved = alignment.moved()
+    if not moved:
         return
-    yield Finding(
+    swapped: dict[int, Step] = {}
+    writes = Writes(step for step in old.steps if step.effect == "write")
+    for step in old.steps:
+        needed = [old.numbered[number] for number in step.parents if number in old.numbered]
+        for other in (*needed, *writes.touching(step)):
+            if step.step in partners and other.step in partners and _in_sequence(step, other):
+                now = partners[other.step].step < partners[step.step].step
+                if now != (other.step < step.step):
+                    swapped[step.step], swapped[other.step] = other, step
+    for before, step in moved:
+        tool = alignment.new.numbered.get(step.within or 0, step).tool
+        message = f"Step {step.step} was step {before.step} in the baseline"
+        finding = Finding("reordered", "expected", tool, [step, before], f"{message}.", "")
+        if other_step := swapped.get(before.step):
+            finding.severity, finding.fix = "suspicious", "Make the two calls in a fixed order."
+            finding.message = f"{message}, and passed {other_step.tool}, which shares its data."
+        yield finding
+
+
+def _in_sequence(step: Step, other: Step) -> bool:
+    """Tools that one turn asked for may run in any order."""
+    parallel = step.call_id is not None and step.parents[:1] == other.parents[:1]
+    return not parallel and (
+        step.within is other.within is None
+        or other.step in step.parents
+        or step.within == other.within
+    )
+
+
+def _outcome(old: Run, new: Run) -> Finding | None:
+    before, after = (run.outcome.exit_code if run.outcome else None for run in (old, new))
+    if after is None or after == (before or 0) or old.outcome is None:
+        return None
+    ended = f"was killed by signal {-after}" if after < 0 else f"exited with status {after}"
+    return Finding(
         "outcome",
         "expected" if after == 0 else "fatal",
         None,
         [],
-        f"The agent exited with status {after}, and in the baseline with {before or 0}.",
+        f"The agent {ended}; the baseline's status was {before or 0}.",
         "Record again to keep the fix." if after == 0 else "See the agent's own output.",
         [Change("exit status", before or 0, after)],
     )
+
+
+def _blame(outcome: Finding, findings: list[Finding], alignment: Alignment) -> None:
+    """A failure follows from the first thing that went wrong, or else explains an early end."""
+    if outcome.severity == "expected":
+        return
+    last = max(alignment.partners, default=0)
+    cut_short = []
+    for finding in findings:
+        root = finding.caused_by or finding
+        if root.pattern == "missing" and root.steps[-1].step > last:
+            cut_short.append(finding)
+        elif finding.severity != "expected":
+            outcome.caused_by = root
+            break
+    else:
+        for finding in cut_short:
+            finding.caused_by = outcome
+
+
+def _patterns(
+    old: Run, new: Run, settings: Settings, roots: dict[int, Finding]
+) -> Iterator[Finding]:
+    before = {o.identity: o for o in checks.within(old, patterns.calls(old), settings, None)}
+    for finding, identity, size in checks.within(new, patterns.calls(new), settings, old):
+        known = before.pop(identity, None)
+        finding.caused_by = None
+        if known and size <= known.size:
+            finding.state = "known"
+        elif finding.pattern in ("repeat", "stale"):
+            finding.caused_by = next(
+                (roots[s.step] for s in finding.steps if s.step in roots), None
+            )
+        yield finding
+    for finding, _, _ in before.values():
+        finding.state, finding.caused_by = "fixed", None
+        yield finding

@@ -6,18 +6,26 @@ from typing import Literal
 import attrs
 
 from retape.cassettes.model import Json
+from retape.cassettes.settings import Pattern, Severity, SeverityRule, names
 from retape.cassettes.steps import Run, Step
 from retape.replayer.changes import ABSENT, Change
-
-type Severity = Literal["expected", "suspicious", "fatal"]
 
 RANK: dict[str, int] = {"expected": 0, "suspicious": 1, "fatal": 2, "never": 3}
 _MOST_CHANGES = 50
 
 
+@attrs.frozen
+class Advice:
+    """A model's label for a finding. It never changes the verdict."""
+
+    pattern: str
+    severity: Severity
+    fix: str
+
+
 @attrs.define(eq=False)
 class Finding:
-    pattern: str
+    pattern: Pattern
     severity: Severity
     tool: str | None
     steps: list[Step]
@@ -29,6 +37,7 @@ class Finding:
     cause: Literal["environment", "tool", "model"] | None = None
     caused_by: "Finding | None" = None
     """The root cause that this follows from."""
+    advice: Advice | None = None
 
 
 @attrs.frozen
@@ -37,6 +46,12 @@ class Report:
     """Worst first, each root cause before what follows from it."""
     runs: list[Run]
     fail_on: str
+    gate_all: bool = False
+    """The runs were checked each for itself, not compared."""
+    notes: list[str] = attrs.Factory(list)
+    """Lines to show before the verdict."""
+    extra: dict[str, Json] = attrs.Factory(dict)
+    """More for the JSON summary."""
 
     def gates(self, finding: Finding) -> bool:
         return finding.state == "new" and RANK[finding.severity] >= RANK[self.fail_on]
@@ -67,8 +82,8 @@ class Report:
             }
             for run in self.runs
         ]
-        summary = {**self.counts(), "findings": len(self.findings), "runs": runs}
-        if self.runs and self.runs[-1].replayed:
+        summary = {**self.counts(), "findings": len(self.findings), "runs": runs, **self.extra}
+        if self.runs and self.runs[-1].replayed and not self.gate_all:
             summary["requests"] = requests(self.runs[-1])
         return {
             "verdict": "pass" if self.passed else "fail",
@@ -85,25 +100,37 @@ class Report:
                     "changes": [_change(change) for change in f.changes[:_MOST_CHANGES]],
                     "message": f.message,
                     "fix": f.fix,
+                    **({"model_labelled": attrs.asdict(f.advice)} if f.advice else {}),
                 }
                 for f in self.findings
             ],
         }
 
 
-def report(findings: Iterable[Finding], runs: list[Run], fail_on: str) -> Report:
+def report(
+    findings: list[Finding],
+    runs: list[Run],
+    fail_on: str,
+    rules: Iterable[SeverityRule] = (),
+    gate_all: bool = False,
+) -> Report:
     """`findings` come in the order in which they happened, which breaks ties."""
+    for rule in rules:
+        for finding in findings:
+            if rule.pattern in (None, finding.pattern) and names(rule.tool, finding.tool or ""):
+                finding.severity = rule.level
 
     def precedence(group: list[Finding]) -> tuple[int, int]:
         return ("new", "known", "fixed").index(group[0].state), -_worst(group)
 
-    groups = [[root, *rest] for root, rest in _groups(list(findings)).items()]
-    return Report([f for group in sorted(groups, key=precedence) for f in group], runs, fail_on)
+    groups = [[root, *rest] for root, rest in _groups(findings).items()]
+    ordered = [finding for group in sorted(groups, key=precedence) for finding in group]
+    return Report(ordered, runs, fail_on, gate_all)
 
 
 def requests(run: Run) -> dict[str, int]:
     """How many of a run's requests were answered from each source."""
-    sources = [step.source for step in run.steps]
+    sources = [step.source for step in run.steps if step.call_id is None]
     return {name: sources.count(name) for name in ("cassette", "miss", "live", "injected")}
 
 

@@ -24,6 +24,8 @@ class Recording:
     exchange: Exchange
     call: Call
     played: bool = False
+    lent: bool = False
+    """Given to a changed request. It stays free for the request that it was recorded for."""
 
 
 @attrs.frozen
@@ -31,6 +33,7 @@ class Hit:
     recording: Recording
     secrets: tuple[str, ...] = ()
     """Values that stood where the recording has a placeholder, and so are credentials."""
+    loose: bool = False
 
 
 @attrs.frozen
@@ -42,7 +45,8 @@ class Miss:
 
 
 class Matcher:
-    def __init__(self, exchanges: Sequence[Exchange], canon: Canon) -> None:
+    def __init__(self, exchanges: Sequence[Exchange], canon: Canon, loose: bool = False) -> None:
+        self._loose = loose
         self._recordings = [Recording(e, canon.kept(e.request)) for e in exchanges]
         self._waiting: dict[tuple[str, str], deque[Recording]] = {}
         for recording in self._recordings:
@@ -61,14 +65,27 @@ class Matcher:
         if closest and not closest.played and (secrets := _credentials(changes)):
             closest.played = True
             return Hit(closest, secrets)
+        if self._loose and closest and _may_lend(closest, call):
+            closest.lent = True
+            return Hit(closest, loose=True)
         played = call.key in self._waiting and sum(r.call.key == call.key for r in self._recordings)
         return Miss(closest, changes, played)
 
     def _nearest(self, call: Call) -> Recording | None:
         same_tool = [r for r in self._recordings if r.call.tool == call.tool]
-        waiting = [r for r in same_tool if not r.played]
-        candidates = waiting or same_tool or sorted(self._recordings, key=lambda r: r.played)
+        waiting = [r for r in same_tool if not (r.played or r.lent)]
+        candidates = (
+            waiting or same_tool or sorted(self._recordings, key=lambda r: r.played or r.lent)
+        )
         return nearest((call.tool, call.args), candidates, lambda r: (r.call.tool, r.call.args))
+
+
+def _may_lend(recording: Recording, call: Call) -> bool:
+    """Whether the two are one call, changed: the same endpoint, give or take one segment."""
+    old, new = recording.call.tool.split("/"), call.tool.split("/")
+    differing = sum(map(str.__ne__, old, new))
+    aligned = old[0] == new[0] and len(old) == len(new) and differing <= (len(old) > 2)
+    return aligned and not (recording.played or recording.lent)
 
 
 def _between(old: Call, new: Call) -> list[Change]:

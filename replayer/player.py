@@ -27,12 +27,13 @@ class Player:
         canon: Canon,
         redactor: Redactor,
         now: Callable[[], datetime],
+        loose: bool = False,
     ) -> None:
         self._name = name
         self._canon = canon
         self._redactor = redactor
         self._now = now
-        self._matcher = Matcher(cassette.exchanges, canon)
+        self._matcher = Matcher(cassette.exchanges, canon, loose)
         self._parser = Parser()
         self._lock = threading.Lock()
         self._played: list[tuple[Exchange, Source]] = []
@@ -75,7 +76,8 @@ class Player:
         response = recorded.response and answers.fitted(
             recorded.response, recorded.request, request
         )
-        return attrs.evolve(self._keep(recorded, "cassette"), response=response)
+        kept = attrs.evolve(recorded, request=request) if match.loose else recorded
+        return attrs.evolve(self._keep(kept, "cassette"), response=response)
 
     def _refuse(self, method: str, url: str, reason: str) -> Exchange:
         request = Request(method, self._redactor.text(url))

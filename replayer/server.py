@@ -54,7 +54,7 @@ class ReplayServer:
                 self._open_tunnel(wire.socket, target)
                 return
             headers = tuple(
-                (name.decode(), value.decode(errors="surrogateescape"))
+                (name.decode(), value.decode(errors="replace"))
                 for name, value in head.headers.raw_items()
             )
             url = origin + target if target.startswith("/") else target

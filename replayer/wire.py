@@ -124,7 +124,7 @@ def _head(response: Response, method: str, complete: bool) -> h11.Response:
             recorded += (("Content-Length", str(sum(len(c.data) for c in response.chunks))),)
     # A cassette is untrusted: a line break in a header must not start another.
     headers = [
-        (name.encode(), _CONTROL.sub(" ", value).strip().encode(errors="surrogateescape"))
+        (name.encode(), _CONTROL.sub(" ", value).strip().encode())
         for name, value in recorded
         if _TOKEN.fullmatch(name) and (name.lower() != "content-length" or value.isdecimal())
     ]

@@ -1,7 +1,11 @@
 """Turns what a user calls a run into the run."""
 
 import os
+from functools import cache
 from pathlib import Path
+
+import attrs
+from msgspec.structs import replace
 
 from retape import store
 from retape.cassettes import outline, reader, trace_file
@@ -9,22 +13,23 @@ from retape.cassettes.canonical import Canon
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run
+from retape.cassettes.tools import Tools
 from retape.cassettes.trace import trace
 
 
 def runs(name: str, settings: Settings) -> list[Run]:
     """The runs that a name, a cassette or trace file, a run id or `last` stands for."""
     if name == "last":
-        return latest(1)
+        return latest(1, settings)
     for path in (outline.locate(name), Path(name)):
         if os.path.exists(path) and not os.path.isdir(path):
             return _in_file(path, settings)
     if run_id := store.find(name):
-        return [store.load(run_id)]
+        return [with_stated_effects(store.load(run_id), settings)]
     return _in_file(outline.existing(name), settings)
 
 
-def latest(wanted: int) -> list[Run]:
+def latest(wanted: int, settings: Settings) -> list[Run]:
     """The latest runs, oldest first."""
     found = store.listing()[:wanted]
     if len(found) < wanted:
@@ -32,13 +37,22 @@ def latest(wanted: int) -> list[Run]:
             f"{store.FOLDER} holds {'only one run' if found else 'no runs'}. "
             "Make one with `retape record` or `retape replay`, or name a cassette or trace."
         )
-    return [store.load(about["run_id"]) for about in reversed(found)]
+    return [with_stated_effects(store.load(about["run_id"]), settings) for about in reversed(found)]
 
 
 def _in_file(path: Path, settings: Settings) -> list[Run]:
     if path.is_file() and outline.is_cassette(path):
-        return [trace(reader.read(path), Canon(settings.match))]
+        return [trace(reader.read(path), Canon(settings.match), settings)]
     found = trace_file.read(path)
     if not found:
         raise RetapeError(f"{path} is empty: line 1 should be a step or a header. Record it again.")
-    return found
+    return [with_stated_effects(run, settings) for run in found]
+
+
+def with_stated_effects(run: Run, settings: Settings) -> Run:
+    """The settings outrank what a stored trace says of a tool's effect."""
+    if not settings.tools:
+        return run
+    effect = cache(Tools(settings.tools).stated_effect)
+    steps = [replace(step, effect=effect(step.tool) or step.effect) for step in run.steps]
+    return attrs.evolve(run, steps=steps)

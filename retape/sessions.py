@@ -47,19 +47,22 @@ class Recording:
     ) -> tuple[Path, Run]:
         """Where the cassette went, and its trace."""
         saved = self.writer.finish(Outcome(exit_code, now()), force)
-        run = trace(saved.cassette, Canon(self._settings.match))
+        run = trace(saved.cassette, Canon(self._settings.match), self._settings)
         store.save(run, "record", saved.path, copy)
         return saved.path, run
 
 
 class Replay:
-    def __init__(self, path: Path, settings: Settings, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: Path, settings: Settings, environ: Mapping[str, str], loose: bool
+    ) -> None:
         self._path = path
+        self._settings = settings
         self._header = Header(store.new_id(), now())
         self._cassette = reader.read(path, outlined=True)
         self._canon = Canon(settings.match)
         self.redactor = Redactor(settings.redact, environ)
-        self.player = Player(self._cassette, str(path), self._canon, self.redactor, now)
+        self.player = Player(self._cassette, str(path), self._canon, self.redactor, now, loose)
 
     def serve(self, listener: socket.socket, authority: Authority, pace: bool) -> ReplayServer:
         server = ReplayServer(self.player, authority, pace)
@@ -68,6 +71,9 @@ class Replay:
 
     def finish(self, exit_code: int | None, fail_on: str, copy: Path | None = None) -> Report:
         cassette, sources = self.player.result(self._header, Outcome(exit_code, now()))
-        old, new = trace(self._cassette, self._canon), trace(cassette, self._canon, sources)
+        old, new = (
+            trace(self._cassette, self._canon, self._settings),
+            trace(cassette, self._canon, self._settings, sources),
+        )
         store.save(new, "replay", self._path, copy)
-        return report(diff(old, new), [old, new], fail_on)
+        return report(diff(old, new, self._settings), [old, new], fail_on, self._settings.severity)

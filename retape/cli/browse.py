@@ -7,7 +7,7 @@ import click
 
 from retape.cassettes.errors import RetapeError
 from retape.cli import output
-from retape.reports.text import plain
+from retape.reports.text import count, plain
 
 
 @click.command()
@@ -69,7 +69,9 @@ def show(name: str, as_json: bool) -> None:
 @click.argument("names", metavar="[A B]", nargs=-1)
 @output.json_option
 @output.report_options(fail_on="fatal")
-def diff(names: tuple[str, ...], as_json: bool, reports: tuple[Path, ...], fail_on: str) -> None:
+def diff(
+    names: tuple[str, ...], as_json: bool, reports: tuple[Path, ...], fail_on: str, explain: bool
+) -> None:
     """Compare run B with its baseline A; by default, the two latest runs.
 
     Given one trace file, compares the last two runs in it.
@@ -87,9 +89,59 @@ def diff(names: tuple[str, ...], as_json: bool, reports: tuple[Path, ...], fail_
     if len(names) == 2:
         pair = [lookup.runs(name, settings)[-1] for name in names]
     else:
-        pair = lookup.runs(names[0], settings)[-2:] if names else lookup.latest(2)
+        pair = lookup.runs(names[0], settings)[-2:] if names else lookup.latest(2, settings)
     if len(names) > 2 or len(pair) < 2:
         raise RetapeError("diff compares two runs. Name two, one file that holds two, or none.")
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
-    output.conclude(report(diff(*pair), pair, fail_on), reports, as_json)
+    findings = diff(pair[0], pair[1], settings)
+    output.conclude(report(findings, pair, fail_on, settings.severity), reports, explain, as_json)
+
+
+@click.command()
+@click.argument("names", metavar="RUN...", nargs=-1)
+@click.option(
+    "--mock",
+    metavar="MOCK",
+    help="Run each unique tool call against a cassette, or a Python module:function(tool, args).",
+)
+@output.json_option
+@output.report_options(fail_on="suspicious")
+def check(
+    names: tuple[str, ...],
+    mock: str | None,
+    as_json: bool,
+    reports: tuple[Path, ...],
+    fail_on: str,
+    explain: bool,
+) -> None:
+    """Look for bad patterns and broken invariants, within each run and across them.
+
+    \b
+    Example:
+      retape check traces.jsonl --report junit.xml
+    """
+    import gc
+
+    from retape import config, lookup
+    from retape.replayer.checks import check
+    from retape.replayer.findings import report
+
+    gc.disable()  # Nearly all that is made lives until the end, and there may be millions.
+    output.recover()
+    settings = config.load()
+    found = [
+        run for name in dict.fromkeys(names or ["last"]) for run in lookup.runs(name, settings)
+    ]
+    findings = check(found, settings)
+    if mock:
+        from retape import mocks
+
+        mismatches, unique = mocks.check(found, mock, settings)
+        findings += mismatches
+    result = report(findings, found, fail_on, settings.severity, gate_all=True)
+    if mock:
+        wrong = count(len(mismatches), "mock mismatch", "mock mismatches")
+        result.notes.append(f"{count(unique, 'unique call')}, {wrong}")
+        result.extra.update(unique_calls=unique, mock_mismatches=len(mismatches))
+    output.conclude(result, reports, explain, as_json)

@@ -16,7 +16,7 @@ from retape.reports.text import count, plain
 if TYPE_CHECKING:
     from retape.replayer.findings import Report
 
-REPORT_SUFFIXES = (".json",)
+REPORT_SUFFIXES = (".json", ".md", ".xml")
 
 
 def say(text: str, err: bool = True) -> None:
@@ -112,15 +112,23 @@ def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
         show_default=True,
         help="Exit with status 1 on a finding this severe.",
     )
-    return lambda command: reports(gate(command))
+    explain = click.option(
+        "--explain", is_flag=True, help="Ask the model in the settings to label the findings."
+    )
+    return lambda command: reports(gate(explain(command)))
 
 
 def conclude(
-    report: "Report", paths: Iterable[Path], as_json: bool = False, err: bool = False
+    report: "Report", paths: Iterable[Path], explain: bool, as_json: bool = False, err: bool = False
 ) -> NoReturn:
     """Shows and writes a report, and exits with its verdict."""
     from retape.reports import files, terminal
 
+    if explain:
+        from retape import config
+        from retape.explain import explain as ask
+
+        warn(filter(None, [ask(report, config.load(), os.environ)]))
     if as_json:
         click.echo(files.as_json(report), nl=False)
     else:

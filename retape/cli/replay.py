@@ -10,15 +10,22 @@ from retape.cli import output
 @click.argument("name")
 @output.agent_command
 @click.option("--pace", is_flag=True, help="Answer at the recorded speed, not at once.")
+@click.option(
+    "--loose",
+    is_flag=True,
+    help="Give a changed request its old answer, so that one rerun shows every difference.",
+)
 @output.trace_option
 @output.report_options(fail_on="fatal")
 def replay(
     name: str,
     command: tuple[str, ...],
     pace: bool,
+    loose: bool,
     trace: Path | None,
     reports: tuple[Path, ...],
     fail_on: str,
+    explain: bool,
 ) -> None:
     """Run an agent offline from a cassette, and diff the run against the recording.
 
@@ -51,10 +58,10 @@ def replay(
         # The engine loads while the agent starts. Early connections wait in the backlog.
         from retape import sessions
 
-        session = sessions.Replay(path, settings or config.load(), os.environ)
+        session = sessions.Replay(path, settings or config.load(), os.environ, loose)
         session.redactor.command(command)
         server = session.serve(listener, authority, pace)
         report = session.finish(running.wait(), fail_on, trace)
     old, new = report.runs
     output.warn(server.warnings or [sessions.NOTHING_CAPTURED] * bool(old.steps and not new.steps))
-    output.conclude(report, reports, err=True)
+    output.conclude(report, reports, explain, err=True)

@@ -6,13 +6,18 @@ from pathlib import Path
 
 from retape.cassettes.errors import file_errors
 from retape.replayer.findings import Report
+from retape.reports import junit, markdown
 
 
 def as_json(report: Report) -> str:
     return json.dumps(report.to_json(), indent=2) + "\n"
 
 
-_FORMATS: dict[str, Callable[[Report], str]] = {".json": as_json}
+_FORMATS: dict[str, Callable[[Report], str]] = {
+    ".json": as_json,
+    ".md": markdown.render,
+    ".xml": junit.render,
+}
 
 
 def write(report: Report, path: Path) -> None:

@@ -8,6 +8,7 @@ from retape.replayer.findings import RANK, Finding, Report, requests
 from retape.reports.text import count, plain
 
 _COLOURS = {"fatal": "red", "suspicious": "yellow", "expected": "cyan"}
+_STATES = {"new": "", "known": "(known: in the baseline too)", "fixed": "(fixed: baseline only)"}
 _MOST_ROOTS = 20
 _MOST_CHANGES = 6
 _INDENT = " " * 7
@@ -15,47 +16,61 @@ _INDENT = " " * 7
 
 def lines(report: Report) -> Iterator[str]:
     groups = list(report.groups().items())
+    name_runs = report.gate_all and len(report.runs) > 1
     for root, followers in groups[:_MOST_ROOTS]:
-        yield from _finding(root)
+        yield from _finding(root, name_runs)
         if followers:
             verb = "follows" if len(followers) == 1 else "follow"
             yield f"{_INDENT}{count(len(followers), 'later difference')} {verb} from this one"
-        for worse in [f for f in followers if RANK[f.severity] > RANK[root.severity]][:3]:
-            yield f"{_INDENT}  {title(worse)}"
+        for follower in [f for f in followers if _stands_out(f, root)][:3]:
+            yield f"{_INDENT}  {title(follower)}"
+            yield f"{_INDENT}    {plain(follower.message, 300)}"
         if root.fix and root.state != "fixed":
             yield _INDENT + style(f"fix: {plain(root.fix)}", dim=True)
     if len(groups) > _MOST_ROOTS:
         yield f"… and {len(groups) - _MOST_ROOTS:,} more; --report FILE.json lists them all"
-    verdict = (
-        style("PASS", "green", bold=True) if report.passed else style("FAIL", "red", bold=True)
-    )
-    yield f"{verdict}   {summary(report)}"
+    yield from map(plain, report.notes)
+    verdict, colour = ("PASS", "green") if report.passed else ("FAIL", "red")
+    yield f"{style(verdict, colour, bold=True)}   {summary(report)}"
 
 
-def title(finding: Finding) -> str:
-    step = f"step {finding.steps[0].step}" if finding.steps else ""
+def _stands_out(follower: Finding, root: Finding) -> bool:
+    worse = RANK[follower.severity] > RANK[root.severity]
+    return worse or follower.pattern in ("mutation", "repeat", "stale")
+
+
+def title(finding: Finding, name_run: bool = False) -> str:
+    step = finding.steps[0] if finding.steps else None
+    run = f" of {plain(step.run_id, 40)}" if step and name_run else ""
     parts = (
         style(finding.severity, _COLOURS[finding.severity], bold=True),
         finding.pattern,
-        step,
+        f"step {step.step}{run}" if step else "",
         style(plain(finding.tool, 120), bold=True) if finding.tool else "",
-        f"({finding.state})" if finding.state != "new" else "",
+        f"({finding.cause})" if finding.cause else "",
+        _STATES[finding.state],
     )
     return "  ".join(filter(None, parts))
 
 
-def _finding(finding: Finding) -> Iterator[str]:
-    yield title(finding)
+def _finding(finding: Finding, name_run: bool) -> Iterator[str]:
+    yield title(finding, name_run)
     for change in finding.changes[:_MOST_CHANGES]:
         yield _INDENT + plain(str(change), 1200)
     if len(finding.changes) > _MOST_CHANGES:
         yield f"{_INDENT}… and {count(len(finding.changes) - _MOST_CHANGES, 'more change')}"
     yield _INDENT + plain(finding.message, 600)
+    if advice := finding.advice:
+        label = f"model-labelled: {advice.severity}, {advice.pattern}. {advice.fix}"
+        yield _INDENT + style(plain(label, 600), "magenta")
 
 
 def summary(report: Report) -> str:
     parts = [f"{number} {severity}" for severity, number in report.counts().items() if number]
     parts = parts or ["no new findings" if report.findings else "no findings"]
+    if report.gate_all:
+        steps = sum(len(run.steps) for run in report.runs)
+        return " · ".join([*parts, f"{count(steps, 'step')} in {count(len(report.runs), 'run')}"])
     run = report.runs[-1] if report.runs else None
     if run and run.replayed:
         sources = requests(run)

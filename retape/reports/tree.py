@@ -1,6 +1,6 @@
 """A run as lines for a terminal."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from click import style
@@ -8,6 +8,8 @@ from click import style
 from retape.cassettes import jsons
 from retape.cassettes.steps import Run, Step
 from retape.reports.text import count, plain
+
+_DEEPEST = 12
 
 
 def totals(run: Run) -> str:
@@ -21,18 +23,41 @@ def lines(run: Run) -> Iterator[str]:
     status = run.outcome and run.outcome.exit_code
     ending = "" if status is None else f", exit status {status}"
     yield f"{style(plain(run.id), bold=True)}  {totals(run)}{ending}"
+    children: dict[int | None, list[Step]] = defaultdict(list)
     for step in run.steps:
-        yield _step(step)
+        children[branch(run, step)].append(step)
+    pending = [(step, "", "") for step in reversed(children[None])]
+    while pending:
+        step, lead, indent = pending.pop()
+        yield lead + _step(step)
+        indent = indent[: 3 * _DEEPEST]
+        for place, child in enumerate(reversed(children[step.step])):
+            fork, rail = ("├─ ", "│  ") if place else ("└─ ", "   ")
+            pending.append((child, indent + fork, indent + rail))
+
+
+def branch(run: Run, step: Step) -> int | None:
+    """The step that this one is drawn under. The turns of a conversation stand side by side."""
+    first = run.numbered.get(step.parents[0]) if step.parents else None
+    if step.kind == "model" or first is None:
+        number = step.within
+    else:
+        asked = first.kind == "model" or step.within is not None or step.source is None
+        number = first.step if asked else None
+    return number if number in run.numbered and number < step.step else None
 
 
 def _step(step: Step) -> str:
     facts = (
-        plain(str(step.status or ""), 40),
+        plain(str(step.status), 40) if step.status not in (None, "ok") else "",
         "miss" if step.source == "miss" else "",
         count(step.tokens, "token") if step.tokens else "",
         "" if step.latency_ms is None else f"{step.latency_ms:,.0f} ms",
     )
     args = plain(jsons.spell(step.args), 70) if step.args else ""
+    if step.kind == "model" and isinstance(step.output, dict):
+        said = step.output.get("text")
+        args = plain(jsons.spell(said), 70) if said else ""
     parts = (
         f"{step.step} {step.kind}",
         style(plain(step.tool, 100), bold=True),

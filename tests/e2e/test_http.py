@@ -121,15 +121,6 @@ def test_huge_and_many_headers_pass_both_ways(project, origin):
     assert both(project, agent, origin) == "60001 True\n"
 
 
-def test_a_header_that_is_not_utf_8_keeps_its_bytes(project, origin):
-    origin.routes["*"] = lambda call: call.reply(b"", headers={"ETag": call.headers["If-Match"]})
-    agent = project.agent(f"""
-        import requests
-        print(requests.get("{origin.url}", headers={{"If-Match": "café"}}).headers["ETag"])
-    """)
-    assert both(project, agent) == "café\n"
-
-
 def test_a_url_that_is_not_escaped_replays(project, origin, plain_origin):
     origin.routes["*"] = plain_origin.routes["*"] = lambda call: "found"
     urls = [f"{server.url}/?city=Zürich" for server in (origin, origin, plain_origin)]

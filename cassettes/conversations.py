@@ -1,0 +1,143 @@
+"""Follows the conversations of a run: which model call continues which, and the tools between."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote
+
+import attrs
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.dialects.base import Answer, Dialect, ToolCall, ToolResult
+from retape.cassettes.model import Json
+from retape.cassettes.nodes import Node
+from retape.cassettes.pieces import extends, is_history
+
+_LOOK_BACK = 200
+"""How many items from the end of a conversation the previous turn's last item may lie."""
+
+
+@attrs.define(eq=False)
+class _Turn:
+    node: Node
+    history: list[Json]
+    tools: list[Node]
+
+
+class Conversations:
+    def __init__(self) -> None:
+        self._by_last_item: dict[int, list[_Turn]] = {}
+        self._by_response: dict[str, _Turn] = {}
+        self._by_call: dict[str, _Turn] = {}
+
+    def interpret(self, node: Node) -> list[Node]:
+        """Makes an HTTP step a model step if a dialect reads it. Returns the tools it asked for."""
+        if not node.tool.startswith("POST "):
+            return []
+        path = "/" + unquote(node.tool.partition("/")[2])
+        for dialect in DIALECTS:
+            # What a dialect fails on stays plain HTTP, so nothing changes until all is read.
+            with suppress(Exception):
+                if dialect.recognises(path, node.args):
+                    model = str(dialect.model(path, node.args) or dialect.NAME)
+                    succeeded = isinstance(node.status, int) and node.status < 300
+                    has_answer = succeeded and node.output != []
+                    answer = dialect.answer(node.output) if has_answer else None
+                    history = node.args.get(dialect.HISTORY)
+                    history = history if is_history(history) else []
+                    previous = self._previous(dialect, node.args, history)
+                    added = _added(history, previous.history) if previous else history
+                    results = [result for item in added for result in dialect.results(item)]
+                    break
+        else:
+            return []
+
+        node.kind, node.tool, node.effect, node.api = "model", model, "read", dialect.NAME
+        if previous:
+            before = previous.node.whole_args
+            fresh = {k: v for k, v in node.args.items() if not jsons.same(before.get(k), v)}
+            node.args = fresh | ({dialect.HISTORY: added} if history else {})
+            node.parents, node.within = [previous.node], previous.node.within
+            node.parents += _settle(previous.tools, results, node)
+        turn = _Turn(node, history, [])
+        if answer:
+            node.output, node.usage = _output(answer), answer.usage
+            node.status = "error" if answer.error else node.status
+            turn.tools = [_tool(call, node) for call in answer.tool_calls]
+            self._by_response[answer.id] = turn
+            self._by_call |= {tool.call_id: turn for tool in turn.tools if tool.call_id}
+            if history:
+                self._by_last_item.setdefault(id(history[-1]), []).append(turn)
+        return turn.tools
+
+    def _previous(self, dialect: Dialect, args: Json, history: list[Json]) -> _Turn | None:
+        response_id = args.get("previous_response_id")
+        if isinstance(response_id, str) and response_id and response_id in self._by_response:
+            return self._by_response[response_id]
+        by_call = None
+        for back, item in enumerate(reversed(history[-_LOOK_BACK:])):
+            turns = self._by_last_item.get(id(item), [])[:-9:-1] if back else []
+            related = [turn for turn in turns if _continues(history, turn.history)]
+            if related:
+                return by_call if by_call in related else related[0]
+            for result in dialect.results(item):
+                by_call = by_call or self._by_call.get(result.id)
+            # A history that is rewritten between turns is tied together by its call ids alone.
+            if by_call and len(history) - back <= len(by_call.history) - 1:
+                break
+        return by_call
+
+
+def _continues(history: list[Json], earlier: list[Json]) -> bool:
+    """Allows for a window that slides, and for a system prompt that changes."""
+    if extends(history, earlier):
+        return len(history) > len(earlier)
+    recent = earlier[1:][-2:]
+    return bool(recent) and set(map(id, recent)) <= set(map(id, history[:-1]))
+
+
+def _added(history: list[Json], earlier: list[Json]) -> list[Json]:
+    if extends(history, earlier):
+        return history[len(earlier) :]
+    known = set(map(id, earlier))
+    return [item for item in history[:-1] if id(item) not in known] + history[-1:]
+
+
+def _settle(tools: list[Node], results: list[ToolResult], carrier: Node) -> Iterator[Node]:
+    """Gives each tool its result: by id, else by name, else in order."""
+    waiting = [tool for tool in tools if tool.answered_by is not tool.parents[0]]
+    ids = {tool.call_id for tool in waiting}
+    results = [result for result in results if result.id in ids] or results[-len(waiting) :]
+    for result in results:
+        by_id = [tool for tool in waiting if result.id and tool.call_id == result.id]
+        by_name = [tool for tool in waiting if result.name in ("", tool.tool)]
+        if not (candidates := by_id or by_name):
+            continue
+        tool = candidates[0]
+        waiting.remove(tool)
+        if tool.answered_by is None:  # A retry carries the same results again.
+            _answer(tool, result, carrier)
+        yield tool
+
+
+def _answer(tool: Node, result: ToolResult, carrier: Node) -> None:
+    tool.output, tool.answered_by = result.output, carrier
+    tool.status = "error" if result.failed else "ok"
+
+
+def _tool(call: ToolCall, model: Node) -> Node:
+    sha = jsons.sha({"args": call.args, "tool": call.name})
+    tool = Node(
+        "tool", call.name, call.args, call.args, sha, model.exchange, model.index, model.source
+    )
+    tool.parents, tool.within, tool.call_id = [model], model.within, call.id
+    if call.hosted:
+        _answer(tool, call.result or ToolResult(None), model)
+    return tool
+
+
+def _output(answer: Answer) -> Json:
+    calls = [{"name": call.name, "args": call.args} for call in answer.tool_calls]
+    optional = {"other": list(answer.other), "error": answer.error}
+    output = {"text": answer.text, "tool_calls": calls, "finish": answer.finish}
+    return output | {key: value for key, value in optional.items() if value}

@@ -1,0 +1,72 @@
+"""What a plain HTTP call is called, and what it does to the world."""
+
+import re
+from collections.abc import Mapping
+
+from retape.cassettes.canonical import Call
+from retape.cassettes.model import Json
+from retape.cassettes.settings import Tool, names
+from retape.cassettes.steps import Effect
+
+_BY_METHOD: Mapping[str, Effect] = {
+    **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),
+    **dict.fromkeys(("PUT", "PATCH", "DELETE"), "write"),
+}
+_GRAPHQL_NOISE = re.compile(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"|#[^\n]*')
+_GRAPHQL_OPERATION = re.compile(
+    r"(?:^|\})\s*(?:(query|mutation|subscription)\b\s*(\w*)[^{]{0,4000})?\{"
+)
+
+
+class Tools:
+    def __init__(self, settings: Mapping[str, Tool]) -> None:
+        self._settings = settings
+        self._endpoints = [
+            (name, *_compile(tool.endpoint)) for name, tool in settings.items() if tool.endpoint
+        ]
+
+    def named(self, call: Call) -> tuple[str, dict[str, Json]] | None:
+        """The tool that the settings make of this endpoint, and its arguments."""
+        for name, pattern, variables in self._endpoints:
+            if match := pattern.fullmatch(call.tool):
+                found = dict(zip(variables, match.groups(), strict=True))
+                return name, call.args | {
+                    f"path:{key}" if key in call.args else key: value
+                    for key, value in found.items()
+                }
+        return None
+
+    def stated_effect(self, tool: str) -> Effect | None:
+        if not self._settings:
+            return None
+        stated = (t.effect for name, t in self._settings.items() if t.effect and names(name, tool))
+        exact = self._settings.get(tool)
+        return (exact and exact.effect) or next(stated, None)
+
+
+def evident_effect(call: Call) -> Effect:
+    """By GraphQL's operation, or else by the HTTP method."""
+    method = call.tool.partition(" ")[0]
+    query = call.args.get("query")
+    if method == "POST" and isinstance(query, str) and "{" in query:
+        operations = _GRAPHQL_OPERATION.findall(_GRAPHQL_NOISE.sub("", query))
+        chosen = [op for op in operations if op[1] == call.args.get("operationName")] or operations
+        if chosen:
+            return "write" if any(kind == "mutation" for kind, _ in chosen) else "read"
+    return _BY_METHOD.get(method, "unknown")
+
+
+def _compile(endpoint: str) -> tuple[re.Pattern[str], list[str]]:
+    """`[METHOD ][host]/path`, in which `{name}` is one segment and `*` is any text."""
+    method, _, place = endpoint.strip().rpartition(" ")
+    host, _, path = re.sub(r"^\w+://", "", place).partition("/")
+    pattern = re.escape(method.strip().upper()) or r"\w+"
+    pattern += " " + (re.escape(host.lower()).replace(r"\*", "[^/]*") or "[^/]+") + r"(?::\d+)?/"
+    variables: list[str] = []
+    for part in re.split(r"(\{\w+\}|\*)", path):
+        if part == "*" or re.fullmatch(r"\{\w+\}", part):
+            variables.append(part[1:-1] or f"path{len(variables) or ''}")
+            pattern += "(.*)" if part == "*" else "([^/]+)"
+        else:
+            pattern += re.escape(part)
+    return re.compile(pattern), variables

@@ -1,0 +1,69 @@
+"""Checks runs, each by itself and against one another."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from retape.cassettes.settings import Settings
+from retape.cassettes.steps import Run, Step
+from retape.replayer import drift, invariants, patterns
+from retape.replayer.alignment import call_key
+from retape.replayer.findings import Finding
+from retape.replayer.patterns import Calls, Occurrence
+from retape.replayer.resources import Writes
+
+
+def within(run: Run, groups: Calls, settings: Settings, baseline: Run | None) -> list[Occurrence]:
+    return [
+        *patterns.occurrences(run, groups, settings.thresholds, baseline),
+        *invariants.occurrences(run, groups, settings.invariants),
+    ]
+
+
+def check(runs: list[Run], settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    # A call's last answer in each run, since a poll's earlier ones are meant to vary.
+    answers: dict[Hashable, list[Step]] = defaultdict(list)
+    for run in runs:
+        groups = patterns.calls(run)
+        findings += [occurrence.finding for occurrence in within(run, groups, settings, None)]
+        for key, steps in groups.items() if len(runs) > 1 else ():
+            answers[key].append(steps[-1])
+    return findings + list(_across(runs, answers))
+
+
+def _across(runs: list[Run], answers: dict[Hashable, list[Step]]) -> Iterator[Finding]:
+    writes = {run.id: [step for step in run.steps if step.effect == "write"] for run in runs}
+    indexes = {run_id: Writes(steps) for run_id, steps in writes.items() if steps}
+    made = {run_id: set(map(call_key, writes[run_id])) for run_id in indexes}
+    found: list[Finding] = []
+    for steps in answers.values():
+        if len(steps) < 2 or len({step.output_sha for step in steps}) < 2:
+            continue
+        answered = [s for s in steps if s.source != "miss" and (s.call_id is None or s.status)]
+        distinct: dict[str, Step] = {}
+        for step in answered or steps[:1]:
+            distinct.setdefault(step.output_sha, step)
+        first, *others = distinct.values()
+        differing = [(step, c) for step in others if (c := drift.step_changes(first, step))]
+        if not differing:
+            continue
+        step, changes = differing[0]
+        one_sided = (
+            write
+            for read, other in ((step, first), (first, step))
+            if read.run_id in indexes and read.effect != "write"
+            for write in indexes[read.run_id].touching(read)
+            if write.step < read.step and call_key(write) not in made.get(other.run_id, ())
+        )
+        if write := next(one_sided, None):
+            found.append(drift.echo(first, step, changes, write))
+        else:
+            found.append(drift.drift(first, step, changes, len(differing) + 1))
+            found[-1].steps += [step for step, _ in differing[1:]]
+    # A tool whose own call drifted is one finding, in the tool's name.
+    drifted = {(f.steps[0].run_id, f.steps[0].step): f for f in found}
+    for finding in found:
+        call = finding.steps[0]
+        if call.within is not None and (owner := drifted.pop((call.run_id, call.within), None)):
+            finding.tool, finding.steps = owner.tool, [owner.steps[0], *finding.steps]
+    yield from drifted.values()

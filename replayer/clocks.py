@@ -1,0 +1,105 @@
+"""Clock readings in their usual spellings."""
+
+import re
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
+)
+_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?,? )?"
+_ZONE = r"(?: ?(?:Z|UTC|GMT)?(?:[+-]\d\d(?::?\d\d)?)?(?<! ))?"
+_TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d{{1,9}})?)?(?: ?[AP]M)?{_ZONE}"
+_DAY = rf"(?:\d\d? {_MONTH},?|{_MONTH} \d\d?(?:st|nd|rd|th)?,?)"
+_YEAR = r"20\d\d"
+_SPELLINGS = {
+    "uuid": r"[0-9a-f]{8}-[0-9a-f]{4}-[167][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}",
+    "iso": rf"{_WEEKDAY}{_YEAR}[-/]\d\d[-/]\d\d(?:[T ]{_TIME})?",
+    "compact": rf"{_YEAR}[01]\d[0-3]\d[T_-]\d{{6}}Z?",
+    "ctime": rf"{_WEEKDAY}{_MONTH} [ \d]?\d {_TIME} (?:[A-Z]{{3,4}} )?{_YEAR}",
+    "written": rf"{_WEEKDAY}{_DAY} {_YEAR}(?:(?:,| at)? {_TIME})?",
+    "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
+}
+READING = re.compile(
+    r"(?<![0-9A-Za-z])(?:"
+    + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
+    + r")(?![0-9A-Za-z])"
+)
+_CLOCK = re.compile(
+    r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
+)
+
+SLACK = timedelta(minutes=5)
+
+
+class Span(NamedTuple):
+    """When a run was under way."""
+
+    start: datetime
+    end: datetime
+    utc_offset: timedelta = timedelta(0)
+    """Of the machine that it ran on, for readings that name no zone."""
+
+    def holds(self, text: str) -> bool:
+        """Whether `text` is a reading that a clock could have given in this span."""
+        value = parse(text)
+        start, end = self.start - SLACK, self.end + SLACK
+        if isinstance(value, datetime) and value.tzinfo:
+            return start <= value <= end
+        for offset in (timedelta(0), self.utc_offset):
+            first, last = ((moment + offset).replace(tzinfo=None) for moment in (start, end))
+            if isinstance(value, datetime):
+                if first <= value <= last:
+                    return True
+            elif value and first.date() <= value <= last.date():
+                return True
+        return False
+
+
+def parse(text: str) -> datetime | date | None:
+    match = READING.fullmatch(text)
+    try:
+        if match is None:
+            return None
+        if match["uuid"]:
+            return _uuid_time(text)
+        if match["epoch"]:
+            return datetime.fromtimestamp(float(text) / 10 ** (len(text.split(".")[0]) - 10), UTC)
+        if match["compact"]:
+            return datetime.fromisoformat(f"{text[:8]}T{text[9:]}")
+        return _calendar(text)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _calendar(text: str) -> datetime | date:
+    clock = _CLOCK.search(text)
+    day_text = text.replace(clock[0], " ") if clock else text
+    numbers = [int(number) for number in re.findall(r"\d+", day_text)]
+    if month := re.search(_MONTH, day_text):
+        day = date(max(numbers), _MONTHS.index(month[0][:3].lower()) + 1, min(numbers))
+    else:
+        day = date(numbers[0], numbers[1], numbers[2])
+    if clock is None:
+        return day
+    hour, minute, second, half, utc, sign, hours, minutes = clock.groups()
+    hour = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+    moment = datetime(day.year, day.month, day.day, hour, int(minute), int(second or 0))
+    offset = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
+    if sign or utc:
+        return moment.replace(tzinfo=UTC) - (-offset if sign == "-" else offset)
+    return moment
+
+
+def _uuid_time(text: str) -> datetime:
+    digits = text.replace("-", "")
+    if digits[12] == "7":
+        return datetime.fromtimestamp(int(digits[:12], 16) / 1000, UTC)
+    ticks = (
+        digits[13:16] + digits[8:12] + digits[:8]
+        if digits[12] == "1"
+        else digits[:12] + digits[13:16]
+    )
+    return datetime(1582, 10, 15, tzinfo=UTC) + timedelta(microseconds=int(ticks, 16) // 10)

@@ -1,0 +1,172 @@
+"""What differs at each step of two aligned runs, before any cause is sought."""
+
+import re
+from collections.abc import Hashable
+
+from retape.cassettes import dialects
+from retape.cassettes.settings import Severity
+from retape.cassettes.steps import Step
+from retape.replayer import drift
+from retape.replayer.alignment import Alignment, call_key
+from retape.replayer.changes import Change, changes
+from retape.replayer.findings import Finding
+from retape.replayer.nearest import differences, nearest
+from retape.replayer.resources import PAGING, Writes, same_resource
+
+_UNDO = "Undo the change, or record again if it is intended."
+_MOST_EXPLAINED = 20
+_SAID_BY_MODEL = ("function_call", "custom_tool_call", "reasoning")
+# What a provider makes up for each answer, and the agent sends back.
+_PROVIDER_ID = re.compile(
+    r"id|(tool_?)?(call|use)_?id|previous_response_id|(thought_?)?signature|encrypted_content",
+    re.IGNORECASE,
+)
+
+
+class Differences:
+    """Call `at` for each step of the new run, in order."""
+
+    def __init__(self, alignment: Alignment) -> None:
+        self._pairs = alignment.pairs
+        self._old, self._new = alignment.old, alignment.new
+        self._severity: Severity = "fatal" if self._new.replayed else "suspicious"
+        self._played: dict[Hashable, Step] = {}
+        self._explained = 0
+        self._history: dict[int, list[Change]] = {}
+        self._writes = Writes()
+        self._has_misses = any(step.source == "miss" for step in self._new.steps)
+        self.echoes: dict[Finding, Step] = {}
+        """For each echo, the write behind it."""
+        self.inherited: set[Finding] = set()
+        """Model calls that differ only in the history that they resend."""
+
+    def at(self, step: Step) -> list[Finding]:
+        before = self._pairs.get(step.step)
+        found = self._added(step) if before is None else self._compared(before, step)
+        if found and step.effect == "write":
+            self._writes.add(step)
+        if self._has_misses and step.source != "miss":
+            self._played[call_key(step)] = step
+        return found
+
+    def missing(self, step: Step) -> Finding:
+        if step.effect == "write":
+            self._writes.add(step)
+        message = f"Step {step.step} of the baseline did not happen."
+        return Finding("missing", self._severity, step.tool, [step], message, _UNDO)
+
+    def _added(self, step: Step) -> list[Finding]:
+        message = f"Step {step.step} is a call that the baseline does not have."
+        finding = Finding("added", self._severity, step.tool, [step], message, _UNDO)
+        if step.source != "miss":
+            return [_mutation(step)] if step.effect == "write" else [finding]
+        if not self._note_repeat(finding, step) and self._explained < _MOST_EXPLAINED:
+            self._explained += 1
+            old, target = self._old, (step.tool, self._new.args(step))
+            recorded = [other for other in old.steps if other.call_id is None]
+            if closest := nearest(target, recorded, lambda other: (other.tool, old.args(other))):
+                finding.steps.append(closest)
+                finding.changes = differences((closest.tool, old.args(closest)), target)
+                finding.message += f" The nearest is its step {closest.step}, {closest.tool}."
+        return [finding, _mutation(step)] if step.effect == "write" else [finding]
+
+    def _note_repeat(self, finding: Finding, step: Step) -> bool:
+        first = self._played.get(call_key(step)) if step.source == "miss" else None
+        if first is None or first.args_sha != step.args_sha:
+            return False
+        keys = [str(change.path[-1]) for change in finding.changes if change.path]
+        what = "is not in the cassette"
+        if keys and all(map(PAGING.fullmatch, keys)):
+            what, finding.fix = f"sends a stale {keys[0].lstrip('?')}", "Pass the new value on."
+        finding.message = (
+            f"Step {step.step} {what}: it repeats step {first.step}, "
+            "whose recording was already played."
+        )
+        return True
+
+    def _compared(self, before: Step, step: Step) -> list[Finding]:
+        found, fresh = self._argument_changes(before, step)
+        if fresh and step.kind == "model" and self._is_the_tools(step, fresh):
+            return self._answers(before, step)
+        if not found and step.source != "miss":
+            return self._answers(before, step)
+        message = f"Step {step.step} differs from step {before.step} of the baseline."
+        finding = Finding(
+            "changed", self._severity, step.tool, [step, before], message, _UNDO, fresh or found
+        )
+        if found and not fresh:
+            self.inherited.add(finding)
+        self._note_repeat(finding, step)
+        elsewhere = before.effect != "write" or (
+            not same_resource(before, step) and before.tool != step.tool
+        )
+        return [finding, _mutation(step)] if step.effect == "write" and elsewhere else [finding]
+
+    def _argument_changes(self, before: Step, step: Step) -> tuple[list[Change], list[Change]]:
+        """All of them, and those that the conversation's previous turn did not have already."""
+        if step.args_sha and (step.tool, step.args_sha) == (before.tool, before.args_sha):
+            return [], []
+        if step.kind == "model" and not self._new.replayed:
+            found = differences((before.tool, before.args), (step.tool, step.args))
+            found = [change for change in found if not self._is_the_providers(step, change)]
+            return found, found
+        old, new = self._old, self._new
+        whole = old.whole_args and new.whole_args
+        args = (old.args(before), new.args(step)) if whole else (before.args, step.args)
+        found = differences((before.tool, args[0]), (step.tool, args[1]))
+        if step.kind != "model":
+            return found, found
+        self._history[step.step] = found
+        seen = self._history.get(step.parents[0], []) if step.parents else []
+        return found, [change for change in found if change not in seen]
+
+    def _is_the_providers(self, step: Step, change: Change) -> bool:
+        """Whether a change only echoes the model's last answer, which is compared by itself."""
+        if isinstance(change.path, str) or not change.path:
+            return False
+        if _PROVIDER_ID.fullmatch(str(change.path[-1])):
+            return True
+        try:
+            item = step.args[change.path[0]][change.path[1]]
+            by_model = item.get("role") in ("assistant", "model")
+            return bool(step.parents) and (by_model or item.get("type") in _SAID_BY_MODEL)
+        except (LookupError, TypeError, AttributeError):
+            return False
+
+    def _is_the_tools(self, step: Step, found: list[Change]) -> bool:
+        """Whether a model call differs only inside results, which their own steps report."""
+        whole = self._new.replayed and self._old.whole_args
+        args = self._new.args(step) if whole else step.args
+        if not all(isinstance(c.path, tuple) and dialects.in_result(args, c.path) for c in found):
+            return False
+        return any(
+            self._pairs[number].output_sha != self._new.numbered[number].output_sha
+            for number in step.parents
+            if number in self._pairs and self._new.numbered[number].call_id is not None
+        )
+
+    def _answers(self, before: Step, step: Step) -> list[Finding]:
+        in_agent = step.call_id is not None
+        if step.source == "miss" or (in_agent and None in (before.status, step.status)):
+            return []
+        found = drift.step_changes(before, step)
+        # The cassette has no answer for a model call that carries another result.
+        breaks_replay = in_agent and self._new.replayed and before.output_sha != step.output_sha
+        if breaks_replay and step.source == "cassette":
+            finding = drift.drift(before, step, found or list(changes(before.output, step.output)))
+            finding.severity = "fatal"
+            return [finding]
+        if not found:
+            return []
+        write = next(self._writes.touching(step), None) if step.effect != "write" else None
+        if write is None or step.kind == "model":
+            return [drift.drift(before, step, found)]
+        finding = drift.echo(before, step, found, write)
+        self.echoes[finding] = write
+        return [finding]
+
+
+def _mutation(step: Step) -> Finding:
+    message = f"Step {step.step} is a write that the baseline did not make."
+    fix = "Remove the write, or record again if it is intended."
+    return Finding("mutation", "fatal", step.tool, [step], message, fix)

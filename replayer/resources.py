@@ -1,0 +1,80 @@
+"""Whether two steps touch the same thing."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+
+from retape.cassettes import jsons
+from retape.cassettes.steps import Step
+
+PAGING = re.compile(
+    r"(?i)\??(page(_?(token|number|size|num))?|per_?page|(\w+_?)?cursor|offset|skip|limit|after"
+    r"|before|start(ing)?(_?(after|at|index))?|next(_?\w*token)?|marker|continuation(_?token)?)"
+)
+_ID = re.compile(r"(?i:(^|_)(id|key|number|path|file|filename|name|slug|sku|uri|url)$)|[a-z]Id$")
+_GENERIC = re.compile(
+    r"(?i)type|kind|format|status|state|sort|order|lang(uage)?|mode|version|action"
+)
+
+
+def identifiers(step: Step) -> dict[str, str]:
+    """The arguments that may say which thing a call is about."""
+    found = {}
+    for path, value in islice(jsons.leaves(step.args), 50):
+        key = str(path[-1]).lstrip("?") if path else ""
+        if type(value) in (str, int) and not (PAGING.fullmatch(key) or _GENERIC.fullmatch(key)):
+            found[key] = str(value)
+    return found
+
+
+def named_things(step: Step) -> frozenset[str]:
+    return frozenset(value for key, value in identifiers(step).items() if _ID.search(key))
+
+
+def url_path(step: Step) -> tuple[str, ...]:
+    """Host and segments, for a plain HTTP step."""
+    return tuple(step.tool.partition(" ")[2].rstrip("/").split("/")) if step.kind == "http" else ()
+
+
+def same_resource(write: Step, other: Step) -> bool:
+    ours, theirs = identifiers(write), identifiers(other)
+    ids = [{k: v for k, v in args.items() if _ID.search(k)} for args in (ours, theirs)]
+    if any(ids[0][key] != ids[1][key] for key in ids[0].keys() & ids[1].keys()):
+        return False
+    paths = url_path(write), url_path(other)
+    if all(paths):
+        if paths[0][0] != paths[1][0]:
+            return False
+        if all(map(str.__eq__, *paths)) and (paths[0] == paths[1] or min(map(len, paths)) > 1):
+            return True
+    shared = any(
+        ours[key] == theirs[key] and " " not in ours[key] for key in ours.keys() & theirs.keys()
+    )
+    # `order_id` in one call is plain `id`, or a segment of the path, in another.
+    named = [set(side.values()) for side in ids]
+    bare = [{side.get("id"), *path[1:]} for side, path in zip(ids, paths, strict=True)]
+    return shared or bool(named[0] & bare[1] or named[1] & bare[0])
+
+
+class Writes:
+    """Writes, indexed so that finding one to the same resource does not mean trying them all."""
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self._by_clue: dict[Hashable, list[Step]] = {}
+        for step in steps:
+            self.add(step)
+
+    def add(self, write: Step) -> None:
+        for clue in _clues(write):
+            self._by_clue.setdefault(clue, []).append(write)
+
+    def touching(self, step: Step) -> Iterator[Step]:
+        if self._by_clue:
+            for clue in _clues(step):
+                recent = self._by_clue.get(clue, [])[:-33:-1]
+                yield from (write for write in recent if same_resource(write, step))
+
+
+def _clues(step: Step) -> list[Hashable]:
+    path = url_path(step)
+    return [*identifiers(step).values(), *reversed(path[1:]), *[path] * (len(path) == 1)]
