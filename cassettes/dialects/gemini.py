@@ -80,7 +80,7 @@ def answer(content: Json) -> Answer:
     first, *rest = [_candidate(candidates[index]) for index in sorted(candidates)] or [Answer()]
     return attrs.evolve(
         first,
-        finish=first.finish or text(_fields(whole.get("promptFeedback")).get("blockReason")),
+        finish=first.finish or str(_fields(whole.get("promptFeedback")).get("blockReason", "")),
         usage=_usage(usage) if usage else None,
         id=text(whole.get("responseId")),
         other=(*first.other, *map(reading.alternative, rest)),
@@ -105,7 +105,7 @@ def _candidate(pieces: list[Object]) -> Answer:
     other: list[Json] = []
     finish, continues = "", False
     for piece in pieces:
-        finish = text(piece.get("finishReason")) or finish
+        finish = _reason(piece.get("finishReason")) or finish
         for part in _parts(piece.get("content")):
             if "text" in part:
                 (thought if part.get("thought") else said).append(text(part["text"]))
@@ -124,6 +124,11 @@ def _candidate(pieces: list[Object]) -> Answer:
         other += [remark for remark in reading.remarks(searches=searches) if remark not in other]
     other[:0] = reading.remarks(reasoning="".join(thought))
     return Answer("".join(said), tuple(calls), finish, other=tuple(other))
+
+
+def _reason(value: Json) -> str:
+    # Clients generated from protobuf ask for enums as numbers, and the two APIs agree on these.
+    return {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY"}.get(value) or str(value or "")
 
 
 def _placed(value: Json, steps: list[tuple[str, str, str]], partial: Object) -> Json:
@@ -152,7 +157,7 @@ def _hosted(part: Object, calls: list[ToolCall]) -> bool:
         calls.append(ToolCall(name, args, text(call.get("id")), hosted=True))
     elif ended := part.get("codeExecutionResult") or part.get("toolResponse"):
         output = reading.result(ended.get("output", ended.get("response")))
-        failed = ended.get("outcome") not in (None, "OUTCOME_OK")
+        failed = ended.get("outcome") not in (None, "OUTCOME_OK", 1)
         result = ToolResult(output, text(ended.get("id")), failed=failed)
         for index, asked in enumerate(calls):
             if asked.hosted and not asked.result and result.id in ("", asked.id):

@@ -16,7 +16,9 @@ HISTORY = "messages"
 
 
 def recognises(path: str, body: Object) -> bool:
-    return path.rstrip("/").endswith("/chat/completions") and isinstance(body.get(HISTORY), list)
+    # An imported recording may have been stripped of its request's body.
+    fits = isinstance(body.get(HISTORY, []), list)
+    return fits and path.rstrip("/").endswith("/chat/completions")
 
 
 def model(path: str, body: Object) -> str:
@@ -74,6 +76,9 @@ class _Call:
     def args(self) -> Json:
         return reading.arguments("".join(self.pieces))
 
+    def is_whole(self) -> bool:
+        return any(self.pieces) and not isinstance(self.args(), str)
+
 
 @attrs.define
 class _Choice:
@@ -104,7 +109,10 @@ class _Choice:
         index, identity, name = part.get("index"), text(part.get("id")), text(function.get("name"))
         piece = function.get("arguments", function.get("input"))
         piece = text(piece) if isinstance(piece, str | None) else jsons.spell(piece)
-        call = self._continued(index, identity, name, piece) if streamed else None
+        call = self._continued(index, identity, name) if streamed else None
+        if call and piece.lstrip().startswith("{") and call.is_whole():
+            # Only the start of a second object shows that this is another call.
+            self.calls.append(call := _Call(call.index, call.id, call.name))
         if call is None:
             if not (identity or name or piece):
                 return
@@ -113,7 +121,7 @@ class _Choice:
         call.name += "" if name == call.name else name
         call.pieces.append(piece)
 
-    def _continued(self, index: Json, identity: str, name: str, piece: str) -> _Call | None:
+    def _continued(self, index: Json, identity: str, name: str) -> _Call | None:
         """Hosts omit or repeat both indexes and ids, so neither alone tells calls apart."""
         latest = self.calls[::-1]
         indexed = [call for call in latest if index is None or call.index == index]
@@ -123,10 +131,7 @@ class _Choice:
         for call in indexed:
             if identity and call.id and identity != call.id:
                 continue
-            whole = any(call.pieces) and not isinstance(call.args(), str)
-            if name == call.name:
-                return None if whole and piece.strip() else call
-            return None if call.name and any(call.pieces) else call
+            return None if call.name not in ("", name) and any(call.pieces) else call
         return None
 
     def answer(self) -> Answer:
