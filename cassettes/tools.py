@@ -47,13 +47,22 @@ class Tools:
 def evident_effect(call: Call) -> Effect:
     """By GraphQL's operation, or else by the HTTP method."""
     method = call.tool.partition(" ")[0]
-    query = call.args.get("query")
-    if method == "POST" and isinstance(query, str) and "{" in query:
-        operations = _GRAPHQL_OPERATION.findall(_GRAPHQL_NOISE.sub("", query))
-        chosen = [op for op in operations if op[1] == call.args.get("operationName")] or operations
-        if chosen:
-            return "write" if any(kind == "mutation" for kind, _ in chosen) else "read"
+    batch = call.args.get("body")
+    if method == "POST":
+        effects = set(map(_graphql_effect, batch if isinstance(batch, list) else [call.args]))
+        return "write" if "write" in effects else "read" if effects == {"read"} else "unknown"
     return _BY_METHOD.get(method, "unknown")
+
+
+def _graphql_effect(body: Json) -> Effect:
+    query = body.get("query") if isinstance(body, dict) else None
+    if not (isinstance(query, str) and "{" in query):
+        return "unknown"
+    operations = _GRAPHQL_OPERATION.findall(_GRAPHQL_NOISE.sub("", query))
+    chosen = [op for op in operations if op[1] == body.get("operationName")] or operations
+    if not chosen:
+        return "unknown"
+    return "write" if any(kind == "mutation" for kind, _ in chosen) else "read"
 
 
 def _compile(endpoint: str) -> tuple[re.Pattern[str], list[str]]:

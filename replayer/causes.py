@@ -42,6 +42,12 @@ class Causes:
             if place[0] and step.source == "miss":
                 first_miss = first_miss or root
 
+    def refold(self, causes: dict[Finding, Finding]) -> None:
+        """Puts root causes, and all that follows from them, under the causes found for them."""
+        for finding in self.findings:
+            finding.caused_by = causes.get(finding.caused_by or finding, finding.caused_by)
+        self.roots = {step: causes.get(root, root) for step, root in self.roots.items()}
+
     def _places(self) -> Iterator[tuple[Place, Step]]:
         """In the order they happened: a missing step right after the step that it followed."""
         partners = self._alignment.partners
@@ -49,7 +55,9 @@ class Causes:
         last = None
         for step in self._old.steps:
             if step.step in partners:
-                last = partners[step.step].step
+                # A tool that never ran is numbered where it was asked for, which is too early.
+                earliest = 0 if step.call_id is None else last or 0
+                last = max(earliest, partners[step.step].step)
             else:
                 after.setdefault(last, []).append(step)
         yield from (((False, step.step), step) for step in after.get(None, ()))
@@ -74,9 +82,13 @@ class Causes:
     def _owner(self, place: Place, step: Step) -> Place | None:
         """The tool that made this call. Wrong arguments can hide it, but the baseline knows."""
         before = self._alignment.pairs.get(step.step) if place[0] else step
-        if place[0] and step.within is not None:
-            return True, step.within
-        return self._of_old(before.within) if before and before.within is not None else None
+        known = self._of_old(before.within) if before and before.within is not None else None
+        if not place[0] or step.within is None:
+            return known
+        unclaimed = (
+            step.kind != "model" and step.call_id is None and step.within not in step.parents
+        )
+        return known if known and unclaimed else (True, step.within)
 
     def _lift(self, place: Place, step: Step) -> None:
         """One cause is one finding: a tool and the calls that it makes do not both report it."""
@@ -138,6 +150,9 @@ class Causes:
         self._reach[place] = root
         if place[0]:
             self.roots[step.step] = root
+        if place[0] and (first_try := self._differences.repeats.get(step.step)):
+            # What used the first answer in the baseline may have used this refusal instead.
+            self._reach.setdefault((True, first_try.step), root)
         owner = self._owner(place, step)
         if owner and self._hands_on(owner):
             self._reach.setdefault(owner, root)

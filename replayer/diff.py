@@ -15,14 +15,15 @@ from retape.replayer.resources import Writes
 def diff(old: Run, new: Run, settings: Settings) -> list[Finding]:
     alignment = Alignment(old, new)
     causes = Causes(alignment)
-    findings = [*causes.findings, *_reordered(alignment)]
+    reordered = list(_reordered(alignment, causes))
+    findings = [*causes.findings, *reordered]
     if outcome := _outcome(old, new):
         _blame(outcome, findings, alignment)
         findings.append(outcome)
     return findings + list(_patterns(old, new, settings, causes.roots))
 
 
-def _reordered(alignment: Alignment) -> Iterator[Finding]:
+def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:
     old, partners = alignment.old, alignment.partners
     moved = alignment.moved()
     if not moved:
@@ -36,18 +37,27 @@ def _reordered(alignment: Alignment) -> Iterator[Finding]:
                 now = partners[other.step].step < partners[step.step].step
                 if now != (other.step < step.step):
                     swapped[step.step], swapped[other.step] = other, step
+    overtaken: dict[Finding, Finding] = {}
     for before, step in moved:
         tool = alignment.new.numbered.get(step.within or 0, step).tool
         message = f"Step {step.step} was step {before.step} in the baseline"
         finding = Finding("reordered", "expected", tool, [step, before], f"{message}.", "")
-        if other_step := swapped.get(before.step):
+        if other_step := swapped.get(before.step) or swapped.get(before.within or 0):
             finding.severity, finding.fix = "suspicious", "Make the two calls in a fixed order."
             finding.message = f"{message}, and passed {other_step.tool}, which shares its data."
+            for read, write in ((before, other_step), (other_step, before)):
+                root = causes.roots.get(partners[read.step].step)
+                drifted = root and root.cause == "environment" and read in root.steps
+                if root and drifted and write.effect == "write":
+                    overtaken[root] = finding
         yield finding
+    causes.refold(overtaken)
 
 
 def _in_sequence(step: Step, other: Step) -> bool:
-    """Tools that one turn asked for may run in any order."""
+    """Tools that one turn asked for may run in any order, and a model's turns follow its tools."""
+    if "model" in (step.kind, other.kind):
+        return False
     parallel = step.call_id is not None and step.parents[:1] == other.parents[:1]
     return not parallel and (
         step.within is other.within is None

@@ -37,6 +37,8 @@ class Differences:
         self._has_misses = any(step.source == "miss" for step in self._new.steps)
         self.echoes: dict[Finding, Step] = {}
         """For each echo, the write behind it."""
+        self.repeats: dict[int, Step] = {}
+        """For each miss that repeats a call, the step that used up its recording."""
         self.inherited: set[Finding] = set()
         """Model calls that differ only in the history that they resend."""
 
@@ -74,6 +76,7 @@ class Differences:
         first = self._played.get(call_key(step)) if step.source == "miss" else None
         if first is None or first.args_sha != step.args_sha:
             return False
+        self.repeats[step.step] = first
         keys = [str(change.path[-1]) for change in finding.changes if change.path]
         what = "is not in the cassette"
         if keys and all(map(PAGING.fullmatch, keys)):
@@ -139,10 +142,15 @@ class Differences:
         args = self._new.args(step) if whole else step.args
         if not all(isinstance(c.path, tuple) and dialects.in_result(args, c.path) for c in found):
             return False
+        parents = (self._new.numbered.get(number) for number in step.parents)
+        tools = [tool for tool in parents if tool and tool.call_id is not None]
+        # A live model may ask for its tools in another order, which only moves their results.
+        if tools and not self._new.replayed:
+            return True
         return any(
-            self._pairs[number].output_sha != self._new.numbered[number].output_sha
-            for number in step.parents
-            if number in self._pairs and self._new.numbered[number].call_id is not None
+            self._pairs[tool.step].output_sha != tool.output_sha
+            for tool in tools
+            if tool.step in self._pairs
         )
 
     def _answers(self, before: Step, step: Step) -> list[Finding]:

@@ -47,13 +47,19 @@ def same_resource(write: Step, other: Step) -> bool:
             return False
         if all(map(str.__eq__, *paths)) and (paths[0] == paths[1] or min(map(len, paths)) > 1):
             return True
-    shared = any(
+    shared = not _siblings(*paths) and any(
         ours[key] == theirs[key] and " " not in ours[key] for key in ours.keys() & theirs.keys()
     )
     # `order_id` in one call is plain `id`, or a segment of the path, in another.
     named = [set(side.values()) for side in ids]
     bare = [{side.get("id"), *path[1:]} for side, path in zip(ids, paths, strict=True)]
     return shared or bool(named[0] & bare[1] or named[1] & bare[0])
+
+
+def _siblings(*paths: tuple[str, ...]) -> bool:
+    """Whether two paths part at an id, and so lead to two things of one kind."""
+    fork = next((pair for pair in zip(*paths, strict=False) if pair[0] != pair[1]), ())
+    return bool(fork) and all(re.search(r"\d", part) and part[0] != "v" for part in fork)
 
 
 class Writes:
