@@ -134,7 +134,7 @@ def _stale(run: Run) -> Iterator[Occurrence]:
             if known := replaced.get(scope, {}).get(str(value)):
                 newer, source = known
                 if (finding := found.get((scope, step.tool))) is None:
-                    message = f"Step {step.step} sends a stale {name}: step {source.step} had replaced it."
+                    message = f"Step {step.step} sends a {name} that step {source.step} replaced."
                     finding = found[scope, step.tool] = Finding(
                         "stale",
                         "suspicious",

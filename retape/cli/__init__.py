@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that starting is quick."""
 
+import gc
 import os
 import sys
 
@@ -13,6 +14,9 @@ from retape.cli.output import say
 from retape.cli.record import record
 from retape.cli.replay import replay
 from retape.reports.text import plain
+
+GC_THRESHOLD = 200_000
+"""Nearly all that a command makes lives until it ends, so looking for cycles often is wasted."""
 
 
 class _Commands(click.Group):
@@ -43,6 +47,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     try:
         cli(prog_name="retape")
     except RetapeError as error:

@@ -121,13 +121,10 @@ def check(
     Example:
       retape check traces.jsonl --report junit.xml
     """
-    import gc
-
     from retape import config, lookup
     from retape.replayer.checks import check
     from retape.replayer.findings import report
 
-    gc.disable()  # Nearly all that is made lives until the end, and there may be millions.
     output.recover()
     settings = config.load()
     found = [

@@ -1,0 +1,35 @@
+"""Times several things in turn, so that a noisy machine slows them alike."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+RETAPE = str(Path(sys.executable).with_name("retape"))
+
+
+def medians(jobs, rounds=5):
+    """The median seconds of each named job, after one round to warm up."""
+    seconds = {name: [] for name in jobs}
+    for _ in range(rounds + 1):
+        for name, job in jobs.items():
+            start = time.perf_counter()
+            job()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def process(*command, statuses=(0,), **options):
+    """A job that runs a whole process."""
+
+    def job():
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        crashed = "Traceback" in result.stderr
+        assert result.returncode in statuses and not crashed, f"{command}: {result.stderr[-2000:]}"
+
+    return job
+
+
+def row(what, value, target=""):
+    print(f"{what:<58} {value:>12}  {target}", flush=True)
