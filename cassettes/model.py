@@ -12,6 +12,7 @@ import attrs
 
 type Json = Any
 type Headers = tuple[tuple[str, str], ...]
+type Sender = Literal["client", "server"]
 type Body = dict[str, Json] | list[Json] | bytes
 
 
@@ -62,7 +63,7 @@ class Response:
 class Message:
     """One WebSocket message."""
 
-    sender: Literal["client", "server"]
+    sender: Sender
     data: bytes
     kind: Literal["text", "binary", "close"] = "text"
     """The data of a close is its code, a space and its reason."""
@@ -98,6 +99,8 @@ class Header:
     hash_seed: str | None = None
     secrets: tuple[str, ...] = ()
     """The names of the secret variables that were set."""
+    utc_offset_minutes: int = 0
+    """Of the local time, which the agent may have put into a request."""
 
 
 @attrs.frozen

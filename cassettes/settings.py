@@ -37,6 +37,39 @@ class Match:
     headers: tuple[str, ...] = ()
 
 
+def _valid_path(_: object, __: object, path: str | None) -> None:
+    if path is not None:
+        import jsonpath_rfc9535
+
+        try:
+            jsonpath_rfc9535.compile(path)
+        except jsonpath_rfc9535.JSONPathError as error:
+            raise ValueError(f"{path!r} is not a JSONPath ({error})") from None
+
+
+@attrs.frozen
+class Rule:
+    """A value that may differ between runs."""
+
+    path: str | None = attrs.field(default=None, validator=_valid_path)
+    pattern: str | None = None
+    tool: str | None = None
+    host: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.path or self.pattern):
+            raise ValueError("a rule needs a path, a pattern or both")
+        _valid_patterns(self, None, (self.pattern or "",))
+
+
+@attrs.frozen
+class Network:
+    passthrough: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    record: tuple[str, ...] = ()
+    shims: bool = True
+
+
 @attrs.frozen
 class Tool:
     endpoint: str | None = None
@@ -89,6 +122,8 @@ class Explain:
 class Settings:
     redact: Redact = Redact()
     match: Match = Match()
+    rules: tuple[Rule, ...] = ()
+    network: Network = Network()
     tools: dict[str, Tool] = attrs.Factory(dict)
     thresholds: Thresholds = Thresholds()
     invariants: Invariants = Invariants()

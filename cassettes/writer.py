@@ -1,6 +1,8 @@
 """Writes a cassette, redacted, without ever putting an earlier one at risk."""
 
+import itertools
 import os
+import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +10,13 @@ from pathlib import Path
 import attrs
 import msgspec
 
-from retape.cassettes import reader, unfinished
+from retape.cassettes import intake, reader, unfinished
 from retape.cassettes.codec import Encoder
 from retape.cassettes.convert import converter
 from retape.cassettes.errors import RetapeError, file_errors
-from retape.cassettes.model import Cassette, Exchange, Header, Outcome
+from retape.cassettes.model import Cassette, Exchange, Header, Headers, Outcome, Request
 from retape.cassettes.outline import FORMAT, VERSION
+from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 
 
@@ -25,13 +28,17 @@ class Saved:
 
 
 class Writer:
-    """Appends each exchange to a file in progress, which `finish` renames."""
+    """Appends each exchange to a file in progress, which `finish` renames. Thread-safe."""
 
     def __init__(self, target: Path, header: Header, redactor: Redactor) -> None:
         self.target = target
         self._redactor = redactor
         self._header = attrs.evolve(header, command=redactor.command(header.command))
         self._encoder = Encoder()
+        self._parser = Parser()
+        self._orders = itertools.count(1)
+        self._lock = threading.Lock()
+        self._finished = False
         self._exchanges: list[Exchange] = []
         self._learned = redactor.learned
         if os.path.isdir(target):
@@ -45,16 +52,29 @@ class Writer:
                 self.discard()
                 raise
 
+    def next_order(self) -> int:
+        """The `order` of an exchange that starts now."""
+        return next(self._orders)
+
+    def request(self, method: str, url: str, headers: Headers, body: bytes) -> Request:
+        """A request that shares its history with this run's earlier ones. Raises LimitError."""
+        with self._lock:
+            return intake.request(self._parser, method, url, headers, body)
+
     def add(self, exchange: Exchange) -> Exchange:
         """Returns it redacted. If the disk is full, its line waits in memory for the next try."""
-        exchange = self._redactor.exchange(exchange)
-        self._exchanges.append(exchange)
-        self._file.append(self._encoder.line(exchange))
-        with suppress(OSError):
-            self._file.flush()
+        with self._lock:
+            exchange = self._redactor.exchange(exchange)
+            if not self._finished:
+                self._file.append(self._encoder.line(exchange))
+                self._exchanges.append(exchange)
+                with suppress(OSError):
+                    self._file.flush()
         return exchange
 
     def finish(self, outcome: Outcome, force: bool = False) -> Saved:
+        with self._lock:
+            self._finished = True
         try:
             if self._redactor.learned > self._learned:
                 self._redact_again()

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 
 from mitmproxy import http, master, options, tls
@@ -12,7 +12,7 @@ from mitmproxy.addons import next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy import mode_servers
 
 from retape.cassettes.limits import BODY_BYTES
-from retape.cassettes.model import Exchange
+from retape.cassettes.writer import Writer
 from retape.proxy import environment
 from retape.proxy.recorder import Recorder
 from retape.proxy.upstream import Upstream, skip_interim_responses
@@ -23,19 +23,19 @@ _DRAIN_S = 0.5
 
 
 class LiveProxy:
-    """Forwards to the real services, and gives each finished exchange to `sink`."""
+    """Forwards to the real services, and records with `writer`."""
 
     def __init__(
         self,
         listener: socket.socket,
         authority: Authority,
         environ: Mapping[str, str],
-        sink: Callable[[Exchange], object],
+        writer: Writer,
     ) -> None:
         self.warnings: dict[str, None] = {}
         self._listener = listener
         self._authority = authority
-        self._recorder = Recorder(sink, self._warn)
+        self._recorder = Recorder(lambda _: writer, self._warn)
         self._upstream = Upstream(environ, listener.getsockname()[1])
         self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
         self._sockets: dict[object, socket.socket] = {}

@@ -1,11 +1,11 @@
 """The mitmproxy addon: watches each flow, and hands it on as an exchange when it ends."""
 
-import itertools
 import re
 import string
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from mitmproxy import http
@@ -14,8 +14,17 @@ from mitmproxy.net.http.url import hostport
 from retape.cassettes import intake
 from retape.cassettes.errors import LimitError
 from retape.cassettes.limits import BODY_BYTES, MIB
-from retape.cassettes.model import Chunk, Exchange, Failure, Headers, Request, Response
-from retape.cassettes.pieces import Parser
+from retape.cassettes.model import (
+    Chunk,
+    Exchange,
+    Failure,
+    Headers,
+    Message,
+    Request,
+    Response,
+    Sender,
+)
+from retape.cassettes.writer import Writer
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
 _LAST_EVENT = re.compile(
@@ -26,12 +35,14 @@ _LAST_EVENT = re.compile(
 class _Open:
     """A flow that has not ended."""
 
-    def __init__(self, flow: http.HTTPFlow, order: int) -> None:
+    def __init__(self, flow: http.HTTPFlow, writer: Writer) -> None:
         self.flow = flow
         self.head: Request = flow.metadata["head"]
-        self.order = order
+        self.writer = writer
+        self.order = writer.next_order()
         self.started = datetime.now(UTC)
         self.chunks: list[Chunk] = []
+        self.messages: list[Message] = []
         self.size = 0
         self._clock = time.monotonic()
 
@@ -42,11 +53,12 @@ class _Open:
 class Recorder:
     """Nothing that goes wrong in here may reach the agent; it becomes a warning."""
 
-    def __init__(self, sink: Callable[[Exchange], object], warn: Callable[[str], None]) -> None:
-        self._sink = sink
+    def __init__(
+        self, route: Callable[[http.HTTPFlow], Writer | None], warn: Callable[[str], None]
+    ) -> None:
+        """`route` says where a flow is recorded, or gives None for one that is only forwarded."""
+        self._route = route
         self._warn = warn
-        self._parser = Parser()
-        self._orders = itertools.count(1)
         self._open: dict[str, _Open] = {}
 
     @property
@@ -59,7 +71,8 @@ class Recorder:
         flow.metadata["head"] = Request(sent.method, _url(sent), _headers(sent.headers))
 
     def request(self, flow: http.HTTPFlow) -> None:
-        self._open[flow.id] = _Open(flow, next(self._orders))
+        if writer := self._route(flow):
+            self._open[flow.id] = _Open(flow, writer)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
@@ -80,7 +93,28 @@ class Recorder:
         flow.response.stream = passing
 
     def response(self, flow: http.HTTPFlow) -> None:
-        self._end(flow)
+        if flow.websocket is None:
+            self._end(flow)
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        assert flow.websocket
+        message = flow.websocket.messages.pop()  # mitmproxy would keep them all.
+        if call := self._open.get(flow.id):
+            call.size += len(message.content)
+            sender: Sender = "client" if message.from_client else "server"
+            kind: Literal["text", "binary"] = "text" if message.is_text else "binary"
+            call.messages.append(Message(sender, message.content, kind, call.elapsed_ms()))
+            if call.size > BODY_BYTES:
+                call.messages.clear()
+                self._end(flow, Failure("omitted", f"its conversation's {_TOO_LARGE}"))
+
+    def websocket_end(self, flow: http.HTTPFlow) -> None:
+        ended = flow.websocket
+        if ended and (call := self._open.get(flow.id)):
+            sender: Sender = "client" if ended.closed_by_client else "server"
+            data = f"{ended.close_code} {ended.close_reason or ''}".encode()
+            call.messages.append(Message(sender, data, "close", call.elapsed_ms()))
+            self._end(flow)
 
     def error(self, flow: http.HTTPFlow) -> None:
         message = flow.error.msg if flow.error else ""
@@ -104,7 +138,7 @@ class Recorder:
         target = f"{flow.request.method} {urlsplit(call.head.url).hostname}"
         try:
             exchange = self._exchange(call, error)
-            self._sink(exchange)
+            call.writer.add(exchange)
         except Exception as fault:
             self._warn(f"{target} was not recorded, for an internal error: {type(fault).__name__}.")
             return
@@ -118,7 +152,7 @@ class Recorder:
         try:
             if sent.raw_content is None:
                 raise LimitError(f"its request's {_TOO_LARGE.removesuffix('.')}")
-            request = intake.request(self._parser, sent.method, url, headers, sent.raw_content)
+            request = call.writer.request(sent.method, url, headers, sent.raw_content)
             if received and not (error and error.kind == "omitted"):
                 status, reason = received.status_code, received.reason
                 response = intake.response(
@@ -128,7 +162,15 @@ class Recorder:
             error = Failure("omitted", f"{limit}.")
         if error and error.kind == "abandoned" and response and _is_whole(response):
             error = None
-        return Exchange(request, response, error, call.order, call.started, call.elapsed_ms())
+        return Exchange(
+            request,
+            response,
+            error,
+            call.order,
+            call.started,
+            call.elapsed_ms(),
+            tuple(call.messages),
+        )
 
 
 def _is_whole(response: Response) -> bool:

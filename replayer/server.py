@@ -62,6 +62,11 @@ class ReplayServer:
                 exchange = self.player.answer(method, url, headers, wire.body(head))
             except LimitError as error:
                 exchange = self.player.refuse(method, url, f"{error}.")
+            if exchange.response and exchange.response.status == 101:
+                from retape.replayer import websocket
+
+                websocket.converse(wire, head, exchange, self.player, self.pace)
+                return
             if not wire.play(exchange, method, self.pace):
                 return
 

@@ -47,7 +47,7 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
 
     recording = sessions.Recording(path, settings, environ, command)
     try:
-        proxy = LiveProxy(listener, authority, os.environ, recording.writer.add)
+        proxy = LiveProxy(listener, authority, os.environ, recording.writer)
         proxy.start()
         running = agent.Agent(command, environ)
     except BaseException:
