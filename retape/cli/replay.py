@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import click
@@ -15,6 +14,11 @@ from retape.cli import output
     is_flag=True,
     help="Give a changed request its old answer, so that one rerun shows every difference.",
 )
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Match generated values, such as clocks and request ids, exactly.",
+)
 @output.trace_option
 @output.report_options(fail_on="fatal")
 def replay(
@@ -22,6 +26,7 @@ def replay(
     command: tuple[str, ...],
     pace: bool,
     loose: bool,
+    strict: bool,
     trace: Path | None,
     reports: tuple[Path, ...],
     fail_on: str,
@@ -35,33 +40,18 @@ def replay(
     Example:
       retape replay triage --report report.json -- python agent.py
     """
-    from retape import config, store
+    from retape import launch
     from retape.cassettes import outline
-    from retape.proxy import agent, environment
-    from retape.replayer.authority import Authority, home
 
     output.recover(outline.locate(name).parent)
-    path = outline.existing(name)
-    cassette = outline.outline(path)
-    settings = config.load() if config.find() else None
-    agent.check_command(command, os.environ)
-    store.prepare()
-    authority = Authority(home(os.environ))
-    listener = agent.listen()
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    changes = environment.overrides(os.environ, url, authority)
-    changes |= environment.as_recorded(
-        os.environ, cassette, settings.redact.env if settings else ()
+    replayed = launch.replay(
+        outline.existing(name),
+        command,
+        loose=loose,
+        strict=strict,
+        pace=pace,
+        fail_on=fail_on,
+        trace=trace,
     )
-
-    with agent.Agent(command, environment.applied(os.environ, changes)) as running:
-        # The engine loads while the agent starts. Early connections wait in the backlog.
-        from retape import sessions
-
-        session = sessions.Replay(path, settings or config.load(), os.environ, loose)
-        session.redactor.command(command)
-        server = session.serve(listener, authority, pace)
-        report = session.finish(running.wait(), fail_on, trace)
-    old, new = report.runs
-    output.warn(server.warnings or [sessions.NOTHING_CAPTURED] * bool(old.steps and not new.steps))
-    output.conclude(report, reports, explain, err=True)
+    output.warn(replayed.warnings)
+    output.conclude(replayed.report, reports, explain, err=True)
