@@ -1,6 +1,7 @@
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+CLIENTS := tests/e2e/clients
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test lint constraints
@@ -8,7 +9,7 @@ export PATH := $(BIN):$(PATH)
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
 
-test: lint
+test: lint $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
@@ -20,6 +21,11 @@ lint: $(VENV)/.dev
 # Pins what the environment holds now.
 constraints: $(VENV)/.dev
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+# Without npm, the tests that need these are skipped.
+$(CLIENTS)/node_modules/.installed: $(CLIENTS)/package.json
+	cd $(CLIENTS) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 $(VENV)/pyvenv.cfg:
 	@python=$$(sh scripts/find-python) && "$$python" -m venv $(VENV)

@@ -19,6 +19,7 @@ _BUNDLES = (
     "HTTPLIB2_CA_CERTS",
 )
 _EXTRA_BUNDLE = "NODE_EXTRA_CA_CERTS"
+_SHIMS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shims")
 
 _SECRET = re.compile(
     r"(API)?KEY|TOKEN|SECRET|(PG)?PASS(WORD|WD|PHRASE)?|AUTH(ORIZATION)?|CREDENTIALS?"
@@ -27,7 +28,9 @@ _SECRET = re.compile(
 _STEERING = frozenset({"COMMAND", "CMD", "HELPER", "PATH", "FILE", "DIR", "SOCK", "URL", "PROXY"})
 
 
-def overrides(environ: Mapping[str, str], url: str, authority: Authority) -> dict[str, str | None]:
+def overrides(
+    environ: Mapping[str, str], url: str, authority: Authority, shims: bool = True
+) -> dict[str, str | None]:
     """The variables to set so that clients use the proxy at `url`; None for those to remove."""
     changes: dict[str, str | None] = dict.fromkeys(_BYPASSES)
     changes |= dict.fromkeys(_PROXIES, url)
@@ -37,7 +40,25 @@ def overrides(environ: Mapping[str, str], url: str, authority: Authority) -> dic
         changes[name] = str(authority.bundle([environ.get(name) or usual]))
     changes[_EXTRA_BUNDLE] = str(authority.bundle([environ.get(_EXTRA_BUNDLE, "")]))
     changes["NODE_USE_ENV_PROXY"] = "1"
+    # Removed when shims are off, or those of an enclosing run would send calls past this one.
+    changes["RETAPE_SHIM_PROXY"] = url if shims else None
+    changes["RETAPE_SHIM_CA"] = str(authority.certificate) if shims else None
+    if shims:
+        changes |= _shim_loaders(environ)
     return changes
+
+
+def _shim_loaders(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that make Python and Node load the shims, ahead of what the user put there."""
+    folder = os.path.join(_SHIMS, "python")
+    path = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
+    script = re.sub(r'["\\]', r"\\\g<0>", os.path.join(_SHIMS, "node.cjs"))
+    preload = f'--require "{script}"'
+    options = environ.get("NODE_OPTIONS", "")
+    return {
+        "PYTHONPATH": os.pathsep.join([folder, *(entry for entry in path if entry != folder)]),
+        "NODE_OPTIONS": options if preload in options else f"{preload} {options}".rstrip(),
+    }
 
 
 def applied(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

@@ -1,0 +1,283 @@
+"""Sends the HTTP clients that ignore the proxy variables through retape.
+
+This runs in the agent's Python, 3.9 or newer, so it uses the standard library alone and imports
+no client itself. It patches the place where each client opens a connection, never `socket` or
+`ssl`, which other protocols share. Host names go to the proxy unresolved.
+
+RETAPE_SHIM_PROXY (a URL) and RETAPE_SHIM_CA (a file) are read at each connection. While the first
+is unset, the patches change nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Address = tuple[str, int]
+
+_MARK = "_retape_shim"
+
+
+def install() -> None:
+    """Patches the clients that are imported already, and the others as they are. Idempotent."""
+    if not any(hasattr(finder, _MARK) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+    for name in _PATCHES:
+        if sys.modules.get(name):
+            _patch(name, sys.modules[name])
+
+
+def _proxy() -> Address | None:
+    host, _, port = os.environ.get("RETAPE_SHIM_PROXY", "").rpartition("/")[2].rpartition(":")
+    return (host, int(port)) if host else None
+
+
+def _trust(context: Any) -> None:
+    """Adds our CA to an SSL context, whenever and from whatever that was made."""
+    file = os.environ.get("RETAPE_SHIM_CA")
+    if file and context is not None and _proxy() and getattr(context, _MARK, None) != file:
+        context.load_verify_locations(cafile=file)
+        setattr(context, _MARK, file)
+
+
+def _connect_request(host: str, port: int) -> bytes:
+    name = f"[{host.strip('[]')}]" if ":" in host else host.encode("idna").decode()
+    return f"CONNECT {name}:{port} HTTP/1.1\r\nHost: {name}:{port}\r\n\r\n".encode()
+
+
+class _Reply:
+    """The proxy's answer to CONNECT. Nothing follows it, since in HTTP the client speaks first."""
+
+    def __init__(self, error: Callable[[str], Exception]) -> None:
+        self._error = error
+        self._data = b""
+
+    def completed_by(self, data: bytes) -> bool:
+        self._data += data
+        if data and b"\r\n\r\n" not in self._data:
+            return False
+        status = self._data.partition(b"\r\n")[0].decode("latin-1")
+        if not data or status.split()[1:2] != ["200"]:
+            raise self._error(f"retape opened no tunnel: {status or 'it hung up'}")
+        return True
+
+
+def _tunnel(sock: Any, host: str, port: int, error: Callable[[str], Exception]) -> None:
+    try:
+        sock.sendall(_connect_request(host, port))
+        reply = _Reply(error)
+        while not reply.completed_by(sock.recv(4096)):
+            pass
+    except BaseException:
+        sock.close()
+        raise
+
+
+def _http_client(module: Any) -> None:
+    original = module.HTTPConnection.connect
+
+    def connect(self: Any) -> Any:
+        proxy = _proxy()
+        if not proxy:
+            return original(self)
+        dial = self._create_connection
+
+        def dial_proxy(address: Address, *args: Any, **options: Any) -> Any:
+            sock = dial(proxy, *args, **options)
+            # Here and below: a client that has a proxy of its own gets ours in its place.
+            if address != proxy and not self._tunnel_host:
+                _tunnel(sock, *address, ConnectionError)
+            return sock
+
+        _trust(getattr(self, "_context", None))
+        self._create_connection = dial_proxy
+        try:
+            return original(self)
+        finally:
+            self._create_connection = dial
+
+    module.HTTPConnection.connect = connect
+
+
+def _urllib3(module: Any) -> None:
+    original, wrap = module.HTTPConnection._new_conn, module.ssl_wrap_socket
+
+    def new_conn(self: Any) -> Any:
+        proxy = _proxy()
+        if not proxy:
+            return original(self)
+        address = self._dns_host, self.port
+        self._dns_host, self.port = proxy
+        try:
+            sock = original(self)
+        finally:
+            self._dns_host, self.port = address
+        if address != proxy and not getattr(self, "proxy", None):
+            _tunnel(sock, self.host, self.port, lambda why: module.NewConnectionError(self, why))
+        return sock
+
+    def ssl_wrap_socket(*args: Any, **options: Any) -> Any:
+        _trust(options.get("ssl_context"))
+        return wrap(*args, **options)
+
+    module.HTTPConnection._new_conn = new_conn
+    module.ssl_wrap_socket = ssl_wrap_socket
+
+
+def _aiohttp(module: Any) -> None:
+    from_text = sys.modules["yarl"].URL
+    original, get_context = module.TCPConnector.connect, module.TCPConnector._get_ssl_context
+
+    async def connect(self: Any, req: Any, *args: Any, **options: Any) -> Any:
+        if _proxy():
+            req.update_proxy(from_text(os.environ["RETAPE_SHIM_PROXY"]), None, None)
+        return await original(self, req, *args, **options)
+
+    def get_ssl_context(self: Any, req: Any) -> Any:
+        context = get_context(self, req)
+        _trust(context)
+        return context
+
+    module.TCPConnector.connect = connect
+    module.TCPConnector._get_ssl_context = get_ssl_context
+
+
+class _Backend:
+    """Stands in for httpcore's network backend while one connection opens."""
+
+    def __init__(self, backend: Any, request: Any, error: Callable[[str], Exception]) -> None:
+        self._backend = backend
+        self._error = error
+        self._for_a_proxy = not request.url.target.startswith((b"/", b"*"))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def connect_tcp(self, host: str, port: int, **options: Any) -> Any:
+        proxy = _proxy() or (host, port)
+        stream = self._backend.connect_tcp(*proxy, **options)
+        if (host, port) != proxy and not self._for_a_proxy:
+            reply, timeout = _Reply(self._error), options.get("timeout")
+            try:
+                stream.write(_connect_request(host, port), timeout)
+                while not reply.completed_by(stream.read(4096, timeout)):
+                    pass
+            except BaseException:
+                stream.close()
+                raise
+        return _trusting(stream)
+
+
+class _AsyncBackend(_Backend):
+    async def connect_tcp(self, host: str, port: int, **options: Any) -> Any:
+        proxy = _proxy() or (host, port)
+        stream = await self._backend.connect_tcp(*proxy, **options)
+        if (host, port) != proxy and not self._for_a_proxy:
+            reply, timeout = _Reply(self._error), options.get("timeout")
+            try:
+                await stream.write(_connect_request(host, port), timeout)
+                while not reply.completed_by(await stream.read(4096, timeout)):
+                    pass
+            except BaseException:
+                await stream.aclose()
+                raise
+        return _trusting(stream)
+
+
+def _trusting(stream: Any) -> Any:
+    original = stream.start_tls
+
+    def start_tls(ssl_context: Any, *args: Any, **options: Any) -> Any:
+        _trust(ssl_context)
+        return original(ssl_context, *args, **options)
+
+    stream.start_tls = start_tls
+    return stream
+
+
+def _httpcore(module: Any) -> None:
+    original = module.HTTPConnection._connect
+
+    def connect(self: Any, request: Any) -> Any:
+        backend = self._network_backend
+        if _proxy():
+            self._network_backend = _Backend(backend, request, module.ConnectError)
+        try:
+            return original(self, request)
+        finally:
+            self._network_backend = backend
+
+    module.HTTPConnection._connect = connect
+
+
+def _async_httpcore(module: Any) -> None:
+    original = module.AsyncHTTPConnection._connect
+
+    async def connect(self: Any, request: Any) -> Any:
+        backend = self._network_backend
+        if _proxy():
+            self._network_backend = _AsyncBackend(backend, request, module.ConnectError)
+        try:
+            return await original(self, request)
+        finally:
+            self._network_backend = backend
+
+    module.AsyncHTTPConnection._connect = connect
+
+
+_PATCHES = {
+    "http.client": _http_client,
+    "urllib3.connection": _urllib3,
+    "aiohttp.connector": _aiohttp,
+    "httpcore._sync.connection": _httpcore,
+    "httpcore._async.connection": _async_httpcore,
+    "httpcore2._sync.connection": _httpcore,
+    "httpcore2._async.connection": _async_httpcore,
+}
+
+
+def _patch(name: str, module: Any) -> None:
+    # The mark is the module's spec, which a reload replaces along with the classes.
+    if getattr(module, _MARK, False) is module.__spec__:
+        return
+    setattr(module, _MARK, module.__spec__)
+    try:
+        _PATCHES[name](module)
+    except (AttributeError, KeyError) as error:
+        print(
+            f"retape: this version of {name} is unknown to the shim ({error}), so its calls may "
+            "go live. Give the client the proxy in HTTPS_PROXY, or replay with --isolate.",
+            file=sys.stderr,
+        )
+
+
+class _Finder:
+    _retape_shim = True
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _PATCHES:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
+            if spec:
+                spec.loader = _Loader(spec.loader)
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _patch(module.__spec__.name, module)

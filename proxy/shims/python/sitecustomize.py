@@ -1,0 +1,26 @@
+"""Python runs this at start-up, because retape puts its folder first on PYTHONPATH."""
+
+import os
+import sys
+
+
+def _start() -> None:
+    if sys.version_info >= (3, 9):  # noqa: UP036  The agent may run any Python.
+        import _retape_shim  # type: ignore[import-not-found]
+
+        _retape_shim.install()
+
+    # Step aside, so that the agent has its usual path and the sitecustomize that this one hides.
+    folder = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+_start()
