@@ -20,10 +20,13 @@ _DELTA = re.compile(
 
 def replace(parts: Sequence[bytes], search: Search) -> list[bytes]:
     """`parts` with what `search` finds replaced, in their bytes and in the text they stream."""
-    if len(parts) > 1:
-        # Deltas first: replacing the start of a split value would hide the rest of it.
-        parts = _splice(parts, _in_deltas(b"".join(parts), search))
+    # Deltas first: replacing the start of a split value would hide the rest of it.
+    parts = replace_in_deltas(parts, search)
     return _splice(parts, search(b"".join(parts)))
+
+
+def replace_in_deltas(parts: Sequence[bytes], search: Search) -> Sequence[bytes]:
+    return _splice(parts, _in_deltas(b"".join(parts), search)) if len(parts) > 1 else parts
 
 
 def _in_deltas(body: bytes, search: Search) -> list[Span]:

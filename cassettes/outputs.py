@@ -2,7 +2,7 @@
 
 from retape.cassettes import jsons, sse
 from retape.cassettes.canonical import readable
-from retape.cassettes.model import Exchange, Json, Response, header, media_type
+from retape.cassettes.model import Exchange, Json, Response, Sender, header, media_type
 from retape.cassettes.pieces import map_strings
 
 LARGE = 256 * 1024
@@ -31,9 +31,17 @@ def content(response: Response) -> Json:
     return jsons.parsed(value)
 
 
+def messages(exchange: Exchange, sender: Sender) -> list[Json]:
+    """What one side of a WebSocket conversation said."""
+    said = (m.data for m in exchange.messages if m.sender == sender and m.kind != "close")
+    return [jsons.parsed(v) if isinstance(v, str) else v for v in map(readable, said)]
+
+
 def output(exchange: Exchange) -> Json:
     if exchange.response is None:
         return None
+    if exchange.response.status == 101:
+        return messages(exchange, "server")
     if location := 300 <= exchange.response.status < 400 and header(
         exchange.response.headers, "location"
     ):

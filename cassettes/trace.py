@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from retape.cassettes import graph, jsons, outputs
+from retape.cassettes import graph, jsons, mcp, outputs
 from retape.cassettes.canonical import Call, Canon
 from retape.cassettes.conversations import Conversations
 from retape.cassettes.convert import timestamp
+from retape.cassettes.mcp_steps import McpSteps, is_housekeeping
 from retape.cassettes.model import Cassette, Exchange, Json
 from retape.cassettes.nodes import Node
 from retape.cassettes.pieces import extends, is_history
@@ -24,13 +25,16 @@ def trace(
     cassette: Cassette, canon: Canon, settings: Settings, sources: Sequence[Source] | None = None
 ) -> Run:
     """`sources` says where each exchange's answer came from, when the run was a replay."""
-    tools, conversations = Tools(settings.tools), Conversations()
+    tools, conversations, servers = Tools(settings.tools), Conversations(), McpSteps()
     calls: list[Node] = []
     asked: dict[Node, list[Node]] = {}
     latest: dict[str, Node] = {}
     for index, exchange in enumerate(cassette.exchanges):
         call = canon.kept(exchange.request)
         node = _plain(exchange, call, index, sources[index] if sources else "live")
+        if mcp.is_mcp(exchange.request):
+            calls += [node] if servers.interpret(node) else []
+            continue
         if named := tools.named(call):
             node.kind, (node.tool, node.args) = "tool", named
             node.whole_args, node.args_sha = node.args, canon.sha(node.tool, node.args)
@@ -41,9 +45,10 @@ def trace(
         latest[node.tool] = node
         calls.append(node)
 
-    graph.adopt(calls, asked)
+    servers.settle()
+    graph.adopt([call for call in calls if not is_housekeeping(call)], asked)
     nodes = list(_in_start_order(calls, asked))
-    graph.link_values(nodes)
+    graph.link_values([node for node in nodes if not is_housekeeping(node)])
     for node in reversed(nodes):
         node.effect = tools.stated_effect(node.tool) or _inherited(node) or node.effect
 
@@ -62,6 +67,9 @@ def _plain(exchange: Exchange, call: Call, index: int, source: Source) -> Node:
     node = Node("http", call.tool, call.args, call.args, call.sha, exchange, index, source)
     node.output, node.status = outputs.output(exchange), outputs.status(exchange)
     node.effect = evident_effect(call)
+    if said := outputs.messages(exchange, "client"):
+        node.args = node.whole_args = call.args | {"messages": said}
+        node.args_sha, node.effect = jsons.sha({"args": node.args, "tool": node.tool}), "unknown"
     return node
 
 

@@ -2,31 +2,25 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import accumulate
 
-import msgspec
-
+from retape.cassettes.settings import Rule
+from retape.cassettes.mcp_steps import is_housekeeping
 from retape.cassettes.steps import Run, Step
 from retape.replayer.nearest import likeness
+from retape.replayer.quiet import Quiet, call_key
 
 _WINDOW = 8
 """How many unpaired steps on each side of a step's expected place it is compared with."""
 
 type Choices = tuple[int, Choices] | None
 
-_SORTED = msgspec.json.Encoder(order="sorted")
-
-
-def call_key(step: Step) -> Hashable:
-    """Equal for the same tool with the same arguments, whichever program wrote the step."""
-    return step.tool, _SORTED.encode(step.args)
-
 
 class Alignment:
     """`pairs` maps the number of a step in the new run to its step in the old."""
 
-    def __init__(self, old: Run, new: Run) -> None:
+    def __init__(self, old: Run, new: Run, rules: Sequence[Rule] = ()) -> None:
         self.old, self.new = old, new
         self.pairs: dict[int, Step] = {}
         self.partners: dict[int, Step] = {}
@@ -36,6 +30,8 @@ class Alignment:
         self._position = {step.step: place for step, place in zip(old.steps, places, strict=True)}
         self._pair_equal(lambda step: step.args_sha and (step.tool, step.args_sha))
         self._pair_equal(call_key)
+        quiet = Quiet(old, rules), Quiet(new, rules)
+        self._pair_equal(lambda step: quiet[new.numbered.get(step.step) is step].key(step))
         self._pair_alike(lambda step: step.tool, least=1.4)
         self._pair_alike(_family, least=0.55)
 
@@ -135,7 +131,7 @@ class Alignment:
 
     def moved(self) -> list[tuple[Step, Step]]:
         """The fewest pairs that, taken out, leave the others in one order in both runs."""
-        calls = (step for step in self.new.steps if step.call_id is None)
+        calls = (s for s in self.new.steps if s.call_id is None and not is_housekeeping(s))
         pairs = [(self.pairs[step.step], step) for step in calls if step.step in self.pairs]
         tails: list[int] = []
         before: list[int] = []

@@ -6,15 +6,21 @@ import re
 from retape.cassettes import intake, jsonrpc, jsons, sse
 from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matcher import Miss
+from retape.replayer.shapes import LEARN, looks_like_noise
 
 _MOST_CHANGES = 3
 _DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
 
 
+def renumbered(recorded: Request, request: Request) -> dict[str, Json]:
+    """The new JSON-RPC id for each recorded one, spelled as JSON, that has changed."""
+    ids = zip(jsonrpc.ids(recorded.body), jsonrpc.ids(request.body), strict=False)
+    return {jsons.spell(old): new for old, new in ids if not jsons.same(old, new)}
+
+
 def fitted(response: Response, recorded: Request, request: Request) -> Response:
     """`response` with the JSON-RPC ids of `request`, since a client ignores any other."""
-    ids = zip(jsonrpc.ids(recorded.body), jsonrpc.ids(request.body), strict=False)
-    renamed = {jsons.spell(old): new for old, new in ids if not jsons.same(old, new)}
+    renamed = renumbered(recorded, request)
     old_token, token = jsonrpc.progress_token(recorded.body), jsonrpc.progress_token(request.body)
     if not renamed and jsons.same(old_token, token):
         return response
@@ -66,6 +72,7 @@ def explain(miss: Miss, tool: str, cassette: str) -> str:
         more = len(miss.changes) - _MOST_CHANGES
         text += f" The nearest recording, {miss.nearest.call.tool}, differs at {shown}"
         text += f"; and {more} more." if more > 0 else "."
+    text += f" {LEARN}" * looks_like_noise(miss.changes)
     return f"retape: {text} If that is intended, record again."
 
 

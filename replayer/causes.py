@@ -7,20 +7,21 @@ import re
 from collections.abc import Hashable, Iterator
 
 from retape.cassettes.steps import Step
-from retape.replayer.alignment import Alignment, call_key
+from retape.replayer.alignment import Alignment
 from retape.replayer.differences import Differences
 from retape.replayer.drift import same_hash
 from retape.replayer.findings import RANK, Finding
+from retape.replayer.quiet import call_key
 
 type Place = tuple[bool, int]
 """A step of the new run (True) or one that only the baseline has (False), and its number."""
 
 
 class Causes:
-    def __init__(self, alignment: Alignment) -> None:
+    def __init__(self, alignment: Alignment, differences: Differences) -> None:
         self._alignment = alignment
         self._old, self._new = alignment.old, alignment.new
-        self._differences = Differences(alignment)
+        self._differences = differences
         self._reach: dict[Place, Finding] = {}
         """The root cause that each place hands on."""
         self._history: dict[Place, Finding] = {}

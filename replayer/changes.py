@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from enum import Enum
 from itertools import takewhile
-from os.path import commonprefix
 
 import attrs
 
@@ -30,6 +29,9 @@ class Change:
     """Where in the arguments or output; or a word, such as "url", for what is outside them."""
     old: Json
     new: Json
+
+    def __hash__(self) -> int:
+        return hash(self.path)
 
     @property
     def where(self) -> str:
@@ -77,6 +79,18 @@ def _paired(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]
             yield head + offset + (start if after is ABSENT else new_start), before, after
 
 
+def shared_length(old: str, new: str, at_old: int = 0, at_new: int = 0) -> int:
+    """How many characters two texts have in common, from these positions on."""
+    length, stride = 0, 4096
+    while stride:
+        part = old[at_old + length : at_old + length + stride]
+        if len(part) == stride and new.startswith(part, at_new + length):
+            length += stride
+        else:
+            stride //= 4
+    return length
+
+
 def _cut(value: Json) -> Json:
     if value is ABSENT:
         return value
@@ -86,7 +100,7 @@ def _cut(value: Json) -> Json:
 
 def _changed_words(old: str, new: str) -> tuple[str, str]:
     # Only the stretch from the first difference on is compared, so the cost is bounded.
-    start = max(0, len(commonprefix([old, new])) - 60)
+    start = max(0, shared_length(old, new) - 60)
     start += max(0, old[start : start + 20].find(" ")) if start else 0
     texts = old[start : start + 4000], new[start : start + 4000]
     words = [_WORD.findall(text) for text in texts]

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterator
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run, Step
 from retape.replayer import drift, invariants, patterns
-from retape.replayer.alignment import call_key
 from retape.replayer.findings import Finding
 from retape.replayer.patterns import Calls, Occurrence
+from retape.replayer.quiet import call_key
 from retape.replayer.resources import Writes
 
 
@@ -24,7 +24,7 @@ def check(runs: list[Run], settings: Settings) -> list[Finding]:
     # A call's last answer in each run, since a poll's earlier ones are meant to vary.
     answers: dict[Hashable, list[Step]] = defaultdict(list)
     for run in runs:
-        groups = patterns.calls(run)
+        groups = patterns.calls(run, settings.rules)
         findings += [occurrence.finding for occurrence in within(run, groups, settings, None)]
         for key, steps in groups.items() if len(runs) > 1 else ():
             answers[key].append(steps[-1])

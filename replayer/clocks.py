@@ -20,6 +20,7 @@ _SPELLINGS = {
     "compact": rf"{_YEAR}[01]\d[0-3]\d[T_-]\d{{6}}Z?",
     "ctime": rf"{_WEEKDAY}{_MONTH} [ \d]?\d {_TIME} (?:[A-Z]{{3,4}} )?{_YEAR}",
     "written": rf"{_WEEKDAY}{_DAY} {_YEAR}(?:(?:,| at)? {_TIME})?",
+    "time": rf"(?<![:.]){_TIME}(?!:)",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
 }
 READING = re.compile(
@@ -44,6 +45,9 @@ class Span(NamedTuple):
 
     def holds(self, text: str) -> bool:
         """Whether `text` is a reading that a clock could have given in this span."""
+        if spelling(text) == "time":
+            days = (self.start + timedelta(days=n) for n in (-1, 0, 1))
+            return any(self.holds(f"{day.date()} {text}") for day in days)
         value = parse(text)
         start, end = self.start - SLACK, self.end + SLACK
         if isinstance(value, datetime) and value.tzinfo:
@@ -58,10 +62,17 @@ class Span(NamedTuple):
         return False
 
 
+def spelling(text: str) -> str | None:
+    """Which kind of reading `text` is, if it is one. A date alone is not of a time's kind."""
+    match = READING.fullmatch(text)
+    kind = match.lastgroup if match else None
+    return f"{kind} date" if kind in ("iso", "written") and ":" not in text else kind
+
+
 def parse(text: str) -> datetime | date | None:
     match = READING.fullmatch(text)
     try:
-        if match is None:
+        if match is None or match["time"]:
             return None
         if match["uuid"]:
             return _uuid_time(text)

@@ -8,19 +8,31 @@ from retape.replayer import checks, patterns
 from retape.replayer.alignment import Alignment
 from retape.replayer.causes import Causes
 from retape.replayer.changes import Change
+from retape.replayer.differences import Differences
+from retape.replayer.evidence import Traced
 from retape.replayer.findings import Finding
+from retape.replayer.noise import Noise
+from retape.replayer.noise_findings import NoiseFindings
 from retape.replayer.resources import Writes
 
 
-def diff(old: Run, new: Run, settings: Settings) -> list[Finding]:
-    alignment = Alignment(old, new)
-    causes = Causes(alignment)
+def diff(
+    old: Run,
+    new: Run,
+    settings: Settings,
+    noise: Noise | None = None,
+    noted: NoiseFindings | None = None,
+) -> list[Finding]:
+    """A replay passes what its matcher knows of `noise`, and what it has `noted` so far."""
+    noise, noted = noise or Noise(Traced(old), Traced(new)), noted or NoiseFindings()
+    alignment = Alignment(old, new, settings.rules)
+    causes = Causes(alignment, Differences(alignment, noise, settings.rules, noted))
     reordered = list(_reordered(alignment, causes))
     findings = [*causes.findings, *reordered]
     if outcome := _outcome(old, new):
         _blame(outcome, findings, alignment)
         findings.append(outcome)
-    return findings + list(_patterns(old, new, settings, causes.roots))
+    return findings + list(_patterns(old, new, settings, causes.roots)) + noted.findings()
 
 
 def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:
@@ -103,8 +115,13 @@ def _blame(outcome: Finding, findings: list[Finding], alignment: Alignment) -> N
 def _patterns(
     old: Run, new: Run, settings: Settings, roots: dict[int, Finding]
 ) -> Iterator[Finding]:
-    before = {o.identity: o for o in checks.within(old, patterns.calls(old), settings, None)}
-    for finding, identity, size in checks.within(new, patterns.calls(new), settings, old):
+    before = {
+        o.identity: o
+        for o in checks.within(old, patterns.calls(old, settings.rules), settings, None)
+    }
+    for finding, identity, size in checks.within(
+        new, patterns.calls(new, settings.rules), settings, old
+    ):
         known = before.pop(identity, None)
         finding.caused_by = None
         if known and size <= known.size:

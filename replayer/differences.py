@@ -1,17 +1,23 @@
 """What differs at each step of two aligned runs, before any cause is sought."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from retape.cassettes import dialects
-from retape.cassettes.settings import Severity
+from retape.cassettes.model import Json
+from retape.cassettes.settings import Rule, Severity
 from retape.cassettes.steps import Step
 from retape.replayer import drift
-from retape.replayer.alignment import Alignment, call_key
+from retape.replayer.alignment import Alignment
 from retape.replayer.changes import Change, changes
 from retape.replayer.findings import Finding
 from retape.replayer.nearest import differences, nearest
+from retape.replayer.noise import Noise
+from retape.replayer.noise_findings import NoiseFindings
+from retape.replayer.quiet import call_key, scope
 from retape.replayer.resources import PAGING, Writes, same_resource
+from retape.replayer.rules import Applicable
+from retape.replayer.shapes import LEARN, looks_like_noise
 
 _UNDO = "Undo the change, or record again if it is intended."
 _MOST_EXPLAINED = 20
@@ -26,7 +32,10 @@ _PROVIDER_ID = re.compile(
 class Differences:
     """Call `at` for each step of the new run, in order."""
 
-    def __init__(self, alignment: Alignment) -> None:
+    def __init__(
+        self, alignment: Alignment, noise: Noise, rules: Sequence[Rule], noted: NoiseFindings
+    ) -> None:
+        self._noise, self._rules, self._noted = noise, rules, noted
         self._pairs = alignment.pairs
         self._old, self._new = alignment.old, alignment.new
         self._severity: Severity = "fatal" if self._new.replayed else "suspicious"
@@ -99,6 +108,8 @@ class Differences:
         )
         if found and not fresh:
             self.inherited.add(finding)
+        if self._new.replayed and looks_like_noise(finding.changes):
+            finding.fix = f"{LEARN} If not, undo the change or record again."
         self._note_repeat(finding, step)
         elsewhere = before.effect != "write" or (
             not same_resource(before, step) and before.tool != step.tool
@@ -112,16 +123,30 @@ class Differences:
         if step.kind == "model" and not self._new.replayed:
             found = differences((before.tool, before.args), (step.tool, step.args))
             found = [change for change in found if not self._is_the_providers(step, change)]
+            found = self._real(step, found, before.args, step.args)
             return found, found
         old, new = self._old, self._new
         whole = old.whole_args and new.whole_args
         args = (old.args(before), new.args(step)) if whole else (before.args, step.args)
         found = differences((before.tool, args[0]), (step.tool, args[1]))
+        found = self._real(step, found, *args)
         if step.kind != "model":
             return found, found
         self._history[step.step] = found
         seen = self._history.get(step.parents[0], []) if step.parents else []
         return found, [change for change in found if change not in seen]
+
+    def _real(self, step: Step, found: list[Change], *args: Json) -> list[Change]:
+        """`found` without its noise. With no `args`, these are changes to an output."""
+        if not found:
+            return found
+        real, noted = self._noise.split(
+            found, Applicable(self._rules, scope(self._new, step), *args)
+        )
+        self._noise.accept([swap for swaps in noted.values() for swap in swaps])
+        if args and step.call_id is None and step.source != "miss":
+            self._noted.add(self._new, step, noted)
+        return real
 
     def _is_the_providers(self, step: Step, change: Change) -> bool:
         """Whether a change only echoes the model's last answer, which is compared by itself."""
@@ -148,7 +173,7 @@ class Differences:
         if tools and not self._new.replayed:
             return True
         return any(
-            self._pairs[tool.step].output_sha != tool.output_sha
+            self._real(tool, list(changes(self._pairs[tool.step].output, tool.output)))
             for tool in tools
             if tool.step in self._pairs
         )
@@ -158,11 +183,19 @@ class Differences:
         if step.source == "miss" or (in_agent and None in (before.status, step.status)):
             return []
         found = drift.step_changes(before, step)
+        if in_agent or step.kind == "model":
+            found = self._real(step, found)
+        else:  # A service's own values are not the agent's noise; only its echoes are.
+            found = [c for c in found if not self._noise.only_echoes(c)]
         # The cassette has no answer for a model call that carries another result.
         breaks_replay = in_agent and self._new.replayed and before.output_sha != step.output_sha
         if breaks_replay and step.source == "cassette":
-            finding = drift.drift(before, step, found or list(changes(before.output, step.output)))
+            found = self._real(step, list(changes(before.output, step.output)))
+            if not found:
+                return []
+            finding = drift.drift(before, step, found)
             finding.severity = "fatal"
+            finding.fix = LEARN if looks_like_noise(found) else finding.fix
             return [finding]
         if not found:
             return []

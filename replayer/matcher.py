@@ -4,23 +4,28 @@ Matching is by content, never by position. Each recording is played once, and id
 get theirs in recorded order.
 """
 
-import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import attrs
 
 from retape.cassettes.canonical import Call, Canon
 from retape.cassettes.model import Exchange
-from retape.cassettes.redaction.placeholders import ANONYMOUS
-from retape.replayer.changes import Change
-from retape.replayer.nearest import differences, nearest
+from retape.cassettes.pieces import is_history
+from retape.cassettes.settings import Rule
+from retape.replayer.changes import ABSENT, Change, changes
+from retape.replayer.nearest import nearest
+from retape.replayer.noise import Noise, Noted
+from retape.replayer.rules import Applicable, Scope, host_of
 
-_CREDENTIAL = r"([^\s\"'&]{1,512}?)"
+_MOST_TRIED = 300
+"""How many waiting recordings are tried for noise, in order, before only the nearest is."""
 
 
 @attrs.define(eq=False)
 class Recording:
+    index: int
     exchange: Exchange
     call: Call
     played: bool = False
@@ -31,9 +36,11 @@ class Recording:
 @attrs.frozen
 class Hit:
     recording: Recording
-    secrets: tuple[str, ...] = ()
-    """Values that stood where the recording has a placeholder, and so are credentials."""
-    loose: bool = False
+    noise: Noted = attrs.Factory(dict)
+    """How the request differs, less what an earlier request of its conversation already showed."""
+    exact: bool = False
+    changes: list[Change] = attrs.Factory(list)
+    """The real differences, when the match is loose."""
 
 
 @attrs.frozen
@@ -41,43 +48,123 @@ class Miss:
     nearest: Recording | None
     changes: list[Change]
     times_played: int
-    """How many identical requests were recorded, all of them played by now."""
+    """How many such requests were recorded, all of them played by now."""
 
 
 class Matcher:
-    def __init__(self, exchanges: Sequence[Exchange], canon: Canon, loose: bool = False) -> None:
-        self._loose = loose
-        self._recordings = [Recording(e, canon.kept(e.request)) for e in exchanges]
-        self._waiting: dict[tuple[str, str], deque[Recording]] = {}
+    def __init__(
+        self,
+        exchanges: Sequence[Exchange],
+        canon: Canon,
+        noise: Noise,
+        rules: Sequence[Rule] = (),
+        tools_of: Callable[[int], set[str]] = lambda _: set(),
+        loose: bool = False,
+    ) -> None:
+        """`tools_of` gives the names that a trace has for the exchange at an index."""
+        self.noise = noise
+        self._rules, self._tools_of, self._loose = rules, tools_of, loose
+        self._recordings = [Recording(n, e, canon.kept(e.request)) for n, e in enumerate(exchanges)]
+        self._identical: dict[tuple[str, str], deque[Recording]] = {}
+        self._alike: dict[tuple[str, int], deque[Recording]] = {}
+        self._by_tool: dict[str, list[Recording]] = {}
+        self._settled: dict[tuple[int, int], object] = {}
+        """Pairs of pieces whose differences were noise, so that a history is explained once."""
         for recording in self._recordings:
-            self._waiting.setdefault(recording.call.key, deque()).append(recording)
+            self._identical.setdefault(recording.call.key, deque()).append(recording)
+            self._alike.setdefault(_outline(recording.call), deque()).append(recording)
+            self._by_tool.setdefault(recording.call.tool, []).append(recording)
 
     def match(self, call: Call) -> Hit | Miss:
-        identical = self._waiting.get(call.key, deque())
-        while identical:
-            recording = identical.popleft()
-            if not recording.played:
-                recording.played = True
-                return Hit(recording)
+        for recording in _waiting(self._identical.get(call.key)):
+            recording.played = True
+            return Hit(recording, exact=True)
+        for recording in islice(_waiting(self._alike.get(_outline(call))), _MOST_TRIED):
+            real, noise = self.compare(recording, recording.call, call, quickly=True)
+            if not real:
+                return self._hit(recording, call, noise)
 
-        closest = self._nearest(call)
-        changes = _between(closest.call, call) if closest else []
-        if closest and not closest.played and (secrets := _credentials(changes)):
-            closest.played = True
-            return Hit(closest, secrets)
-        if self._loose and closest and _may_lend(closest, call):
+        same_tool = self._by_tool.get(call.tool, [])
+        free = [r for r in same_tool if not (r.played or r.lent)]
+        others = same_tool or sorted(self._recordings, key=lambda r: r.played or r.lent)
+        closest = nearest((call.tool, call.args), free or others, _target)
+        if closest is None:
+            return Miss(None, [], 0)
+        real, noise = self.compare(closest, closest.call, call)
+        if not real and not closest.played:
+            return self._hit(closest, call, noise)
+        if self._loose and _may_lend(closest, call):
             closest.lent = True
-            return Hit(closest, loose=True)
-        played = call.key in self._waiting and sum(r.call.key == call.key for r in self._recordings)
-        return Miss(closest, changes, played)
+            self.noise.accept([swap for swaps in noise.values() for swap in swaps])
+            return Hit(closest, noise, changes=real)
+        played = sum(recording.call.key == call.key for recording in same_tool)
+        return Miss(closest, real, played or int(not real))
 
-    def _nearest(self, call: Call) -> Recording | None:
-        same_tool = [r for r in self._recordings if r.call.tool == call.tool]
-        waiting = [r for r in same_tool if not (r.played or r.lent)]
-        candidates = (
-            waiting or same_tool or sorted(self._recordings, key=lambda r: r.played or r.lent)
-        )
-        return nearest((call.tool, call.args), candidates, lambda r: (r.call.tool, r.call.args))
+    def waiting(self, call: Call) -> list[Recording]:
+        """The recordings of exactly this call that have not been played."""
+        return list(dict.fromkeys(_waiting(self._identical.get(call.key))))
+
+    def release(self, recording: Recording) -> None:
+        """Makes a recording that was matched, but not served, wait again."""
+        recording.played = recording.lent = False
+        self._identical[recording.call.key].appendleft(recording)
+        self._alike[_outline(recording.call)].appendleft(recording)
+
+    def compare(
+        self, recording: Recording, old: Call, new: Call, quickly: bool = False
+    ) -> tuple[list[Change], Noted]:
+        """The real differences and the noise. `quickly` stops at the first that is real."""
+        if quickly and _turns(old) != _turns(new) and all(r.pattern for r in self._rules):
+            return [Change("length", None, None)], {}
+        found = [Change("url", old.tool, new.tool)] * (old.tool != new.tool)
+        for path, before, after in self._pieces(old, new):
+            found += changes(before, after, path)
+        if old.form != new.form and (not found or old.form.split()[0] != new.form.split()[0]):
+            return [Change("scheme and body type", old.form, new.form), *found], {}
+        named = any(rule.tool for rule in self._rules)
+        tools = {old.tool, *(self._tools_of(recording.index) if named else ())}
+        applicable = Applicable(self._rules, Scope(tools, host_of(old.tool)), old.args, new.args)
+        return self.noise.split(found, applicable, all_or_none=quickly)
+
+    def _pieces(
+        self, old: Call, new: Call
+    ) -> Iterator[tuple[tuple[str | int, ...], object, object]]:
+        """The parts of two calls that are not known to agree."""
+        for key in old.args | new.args:
+            before, after = old.args.get(key, ABSENT), new.args.get(key, ABSENT)
+            if is_history(before) and is_history(after) and len(before) == len(after):
+                for index, (a, b) in enumerate(zip(before, after, strict=True)):
+                    if a is not b and (id(a), id(b)) not in self._settled:
+                        yield (key, index), a, b
+            elif before is not after:
+                yield (key,), before, after
+
+    def _hit(self, recording: Recording, call: Call, noise: Noted) -> Hit:
+        recording.played = True
+        self.noise.accept([swap for swaps in noise.values() for swap in swaps])
+        for path, before, after in self._pieces(recording.call, call):
+            if len(path) == 2:
+                self._settled[id(before), id(after)] = before, after
+        return Hit(recording, noise)
+
+
+def _waiting(queue: deque[Recording] | None) -> Iterator[Recording]:
+    while queue and queue[0].played:
+        queue.popleft()
+    return (recording for recording in queue or () if not recording.played)
+
+
+def _outline(call: Call) -> tuple[str, int]:
+    """What noise leaves alone: the method, and the number of segments in the path."""
+    return call.tool.partition(" ")[0], call.tool.count("/")
+
+
+def _turns(call: Call) -> dict[str, int]:
+    return {key: len(value) if type(value) is list else 0 for key, value in call.args.items()}
+
+
+def _target(recording: Recording) -> tuple[str, object]:
+    return recording.call.tool, recording.call.args
 
 
 def _may_lend(recording: Recording, call: Call) -> bool:
@@ -86,24 +173,3 @@ def _may_lend(recording: Recording, call: Call) -> bool:
     differing = sum(map(str.__ne__, old, new))
     aligned = old[0] == new[0] and len(old) == len(new) and differing <= (len(old) > 2)
     return aligned and not (recording.played or recording.lent)
-
-
-def _between(old: Call, new: Call) -> list[Change]:
-    found = differences((old.tool, old.args), (new.tool, new.args))
-    if found or old.form == new.form:
-        return found
-    return [Change("scheme and body type", old.form, new.form)]
-
-
-def _credentials(changes: list[Change]) -> tuple[str, ...]:
-    """The new values, if every change only fills in the place of a supplied credential."""
-    values: list[str] = []
-    for change in changes:
-        if not (isinstance(change.old, str) and isinstance(change.new, str)):
-            return ()
-        between = [re.escape(part) for part in change.old.split(ANONYMOUS)]
-        match = len(between) <= 3 and re.fullmatch(_CREDENTIAL.join(between), change.new)
-        if not match:
-            return ()
-        values += match.groups()
-    return tuple(values)

@@ -11,12 +11,12 @@ from msgspec import UNSET
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.cassettes.settings import Severity, Thresholds
+from retape.cassettes.settings import Rule, Severity, Thresholds
 from retape.cassettes.steps import Run, Step
-from retape.replayer.alignment import call_key
 from retape.replayer.changes import Change
 from retape.replayer.drift import step_changes
 from retape.replayer.findings import Finding
+from retape.replayer.quiet import Quiet, call_key
 from retape.replayer.resources import PAGING, named_things
 
 _ADVANCES = re.compile(r"cursor|page|offset|version|revision|etag|token")
@@ -34,13 +34,16 @@ class Occurrence(NamedTuple):
     """A baseline with less of it does not excuse it."""
 
 
-def calls(run: Run) -> Calls:
-    """The steps of a run, grouped by tool and arguments."""
+def calls(run: Run, rules: Sequence[Rule]) -> Calls:
+    """The steps of a run, grouped by tool and arguments, generated values aside."""
     groups: Calls = defaultdict(list)
+    quiet = Quiet(run, rules)
     for step in run.steps:
-        # A model step's arguments are only what is new; its hash covers them all.
-        whole = step.kind == "model" and step.args_sha
-        groups[(step.tool, step.args_sha) if whole else call_key(step)].append(step)
+        key = quiet.key(step)
+        if step.kind == "model" and step.args_sha:
+            # Its arguments are only what is new. Its hash covers them all, but noise as well.
+            key = (step.tool, step.args_sha) if key == call_key(step) else (key, step.parents[:1])
+        groups[key].append(step)
     return groups
 
 

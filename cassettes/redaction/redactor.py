@@ -54,13 +54,21 @@ class Redactor:
         request = self.request(exchange.request)
         response = exchange.response and self.response(exchange.response)
         error = exchange.error
+        # A server streams its text across messages, as it does across events.
+        said = [message.data for message in exchange.messages if message.sender == "server"]
+        served = iter(fragments.replace_in_deltas(said, lambda data: self._spans(data, True)))
         return attrs.evolve(
             exchange,
             request=request,
             response=response,
             error=error and attrs.evolve(error, message=self.text(error.message)),
             messages=tuple(
-                attrs.evolve(message, data=self.data(message.data, message.sender == "server"))
+                attrs.evolve(
+                    message,
+                    data=self.data(next(served), issued=True)
+                    if message.sender == "server"
+                    else self.data(message.data),
+                )
                 for message in exchange.messages
             ),
         )

@@ -10,6 +10,8 @@ from retape import __version__
 from retape.cassettes.errors import RetapeError
 from retape.cli.browse import check, diff, runs, show
 from retape.cli.convert import import_
+from retape.cli.learn import learn
+from retape.cli.mcp import mcp
 from retape.cli.output import say
 from retape.cli.record import record
 from retape.cli.replay import replay
@@ -32,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[record, replay, runs, show, diff, check, import_],
+    commands=[record, replay, learn, mcp, runs, show, diff, check, import_],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="retape", message="%(prog)s %(version)s")

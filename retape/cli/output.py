@@ -119,7 +119,12 @@ def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
 
 
 def conclude(
-    report: "Report", paths: Iterable[Path], explain: bool, as_json: bool = False, err: bool = False
+    report: "Report",
+    paths: Iterable[Path],
+    explain: bool,
+    as_json: bool = False,
+    err: bool = False,
+    failed: bool = False,
 ) -> NoReturn:
     """Shows and writes a report, and exits with its verdict."""
     from retape.reports import files, terminal
@@ -135,4 +140,4 @@ def conclude(
         say("\n".join(terminal.lines(report)), err)
     for path in paths:
         files.write(report, path)
-    sys.exit(0 if report.passed else 1)
+    sys.exit(0 if report.passed and not failed else 1)

@@ -1,13 +1,10 @@
-from retape.cassettes.canonical import Canon
-from retape.cassettes.settings import Match
-from retape.replayer.matcher import Hit, Matcher, Miss
-from tests.support.builders import exchanges, request, response
+from retape.replayer.matcher import Hit, Miss
+from tests.support.builders import cassette, playing, request, response
 
 
 def matcher(*bodies):
-    canon = Canon(Match())
-    recorded = Matcher(exchanges((request(body), response()) for body in bodies), canon)
-    return lambda body: recorded.match(canon.call(request(body)))
+    player = playing(cassette((request(body), response()) for body in bodies))
+    return lambda body: player.matcher.match(player.canon.call(request(body)))
 
 
 def test_identical_requests_replay_in_recorded_order_each_once():
@@ -27,4 +24,4 @@ def test_a_supplied_credential_matches_by_its_place_and_an_issued_one_does_not()
     assert isinstance(match({"a": "use rotated later"}), Miss)
     assert isinstance(match({"b": "rotated"}), Miss)
     hit = match({"a": "use rotated now"})
-    assert isinstance(hit, Hit) and hit.secrets == ("rotated",)
+    assert isinstance(hit, Hit) and [s.new for (s,) in hit.noise.values()] == ["rotated"]

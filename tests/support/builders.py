@@ -9,8 +9,9 @@ from retape.cassettes import intake, reader
 from retape.cassettes.model import Cassette, Chunk, Exchange, Header, Outcome
 from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.settings import Redact
+from retape.cassettes.settings import Redact, Settings
 from retape.cassettes.writer import Writer
+from retape.replayer.player import Player
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 URL = "https://api.test/v1/things"
@@ -52,6 +53,11 @@ def exchanges(pairs):
 
 def cassette(pairs, run_id="run", exit_code=0):
     return Cassette(Header(run_id, NOON), tuple(exchanges(pairs)), Outcome(exit_code, NOON))
+
+
+def playing(recorded, settings=None, now=NOON, **options):
+    settings = settings or Settings()
+    return Player(recorded, "c", settings, Redactor(settings.redact, {}), lambda: now, **options)
 
 
 def written(path, items, environ=None, settings=None, command=()):

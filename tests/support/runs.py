@@ -15,6 +15,7 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.trace import trace
 from retape.replayer.diff import diff
 from retape.replayer.findings import report
+from retape.replayer.judgement import judge
 from retape.replayer.player import Player
 from tests.support import builders
 
@@ -190,12 +191,12 @@ def live(script, run_id="old", dialect="chat", shuffle=False, settings=SETTINGS)
 
 
 def replay(recorded, script, loose=False, shuffle=False, settings=SETTINGS):
-    canon, redactor = Canon(settings.match), Redactor(settings.redact, {})
-    player = Player(recorded.cassette, "c", canon, redactor, lambda: builders.NOON, loose)
+    redactor = Redactor(settings.redact, {})
+    player = Player(recorded.cassette, "c", settings, redactor, lambda: builders.NOON, loose)
     agent = Agent(recorded.agent.dialect, "new", player, shuffle)
     status = agent.run(script)
-    cassette, sources = player.result(Header("new", builders.NOON), Outcome(status, builders.NOON))
-    return Played(cassette, trace(cassette, canon, settings, sources), agent)
+    judged = judge(player, Header("new", builders.NOON), Outcome(status, builders.NOON))
+    return Played(judged.cassette, judged.run, agent)
 
 
 def stored(run):

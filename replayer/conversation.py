@@ -1,0 +1,100 @@
+"""Plays one WebSocket conversation: each server message after the client messages before it."""
+
+import attrs
+
+from retape.cassettes import intake
+from retape.cassettes.model import Exchange, Message, Request, Response
+from retape.replayer import answers
+from retape.replayer.changes import Change
+from retape.replayer.matcher import Hit, Miss, Recording
+from retape.replayer.noise import Noted
+from retape.replayer.player import Player
+
+
+class Conversation:
+    def __init__(self, player: Player, handshake: Exchange) -> None:
+        self._player = player
+        self._messages: list[Message] = []
+        self._calls: list[tuple[Request, Request]] = []
+        self._noted: Noted = {}
+        with player.lock:
+            self._played = player.played[int(handshake.order) - 1]
+            assert self._played.hit
+            self._hit: Hit = self._played.hit
+            player.conversations += 1
+            # Connections to one URL differ only by what is said on them, so while the client is to
+            # speak first, any of their recordings may yet be the one.
+            script = handshake.messages
+            self._undecided = self._hit.exact and bool(script) and _is_said(script[0])
+            if self._undecided:
+                player.matcher.release(self._hit.recording)
+
+    def due(self) -> Message | None:
+        """The server's next message, or None when it is the client's turn."""
+        script = self._hit.recording.exchange.messages
+        if len(self._messages) >= len(script) or script[len(self._messages)].sender == "client":
+            return None
+        message = script[len(self._messages)]
+        with self._player.lock:
+            recorded = Response(200, chunks=intake.whole(message.data))
+            response = self._player.fitted(recorded, self._noted)
+            self._messages.append(attrs.evolve(message, data=response.body))
+        for old, new in self._calls:
+            response = answers.fitted(response, old, new)
+        return attrs.evolve(message, data=response.body)
+
+    def hear(self, message: Message) -> str | None:
+        """Takes the client's next message. Returns what to tell it when that is a miss."""
+        player = self._player
+        with player.lock:
+            message = attrs.evolve(message, data=player.redactor.data(message.data))
+            options = [self._hit.recording]
+            if self._undecided:
+                options = player.matcher.waiting(self._hit.recording.call) or options
+            compared = [(option, *self._compare(option, message)) for option in options]
+            recording, real, noted = min(compared, key=lambda option: len(option[1]))
+            used_up = self._undecided and recording.played
+            recording.played, self._undecided = True, False
+            self._messages.append(message)
+            self._hit = attrs.evolve(self._hit, recording=recording)
+            if real or used_up:
+                self._played.source = "miss"
+                miss = Miss(recording, real, int(used_up))
+                return answers.explain(miss, f"This message on {recording.call.tool}", player.name)
+            player.matcher.noise.accept([swap for swaps in noted.values() for swap in swaps])
+            self._noted = noted
+            self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noted)
+            expected = recording.exchange.messages[len(self._messages) - 1]
+            pair = self._request(expected), self._request(message)
+            if answers.renumbered(*pair):
+                self._calls.append(pair)
+        return None
+
+    def end(self) -> None:
+        with self._player.lock:
+            rest = self._hit.recording.exchange.messages[len(self._messages) :]
+            if any(map(_is_said, rest)):
+                self._played.source = "miss"
+            elif self._played.source != "miss":
+                self._messages += rest
+            self._played.hit = self._hit
+            self._played.exchange = attrs.evolve(
+                self._played.exchange, messages=tuple(self._messages)
+            )
+            self._player.conversations -= 1
+            self._player.lock.notify_all()
+
+    def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], Noted]:
+        script, at = recording.exchange.messages, len(self._messages)
+        if at >= len(script) or not _is_said(script[at]) or script[at].kind != message.kind:
+            return [Change("message", None, message.data[:200].decode(errors="replace"))], {}
+        old, new = (self._player.canon.call(self._request(m)) for m in (script[at], message))
+        return self._player.matcher.compare(recording, old, new)
+
+    def _request(self, message: Message) -> Request:
+        url = self._hit.recording.exchange.request.url.partition("?")[0]
+        return Request("GET", url, (), self._player.parser.parse(message.data))
+
+
+def _is_said(message: Message) -> bool:
+    return message.sender == "client" and message.kind != "close"

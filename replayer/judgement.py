@@ -1,0 +1,63 @@
+"""Turns a finished replay into its trace and its findings."""
+
+import attrs
+
+from retape.cassettes.model import Cassette, Exchange, Header, Outcome
+from retape.cassettes.steps import Run
+from retape.cassettes.trace import trace
+from retape.replayer.diff import diff
+from retape.replayer.findings import Finding
+from retape.replayer.noise_findings import NoiseFindings
+from retape.replayer.player import Played, Player
+
+_CLOSING_S = 2
+
+
+@attrs.frozen
+class Judgement:
+    cassette: Cassette
+    """What the agent sent and got."""
+    run: Run
+    findings: list[Finding]
+
+
+def judge(player: Player, header: Header, outcome: Outcome) -> Judgement:
+    with player.lock:
+        player.lock.wait_for(lambda: not player.conversations, _CLOSING_S)
+        played = list(player.played)
+        sources = [one.source for one in played]
+        actual = [_redacted_again(player, one) for one in played]
+        cassette = Cassette(header, tuple(actual), outcome)
+        run = compared = trace(cassette, player.canon, player.settings, sources)
+
+        # The matcher had better evidence than a trace holds. So what it found to be noise is put
+        # back as it was recorded, and the diff sees only what is left.
+        quiet = [
+            _as_recorded(one) or exchange for one, exchange in zip(played, actual, strict=True)
+        ]
+        if any(a is not b for a, b in zip(quiet, actual, strict=True)):
+            restored = Cassette(header, tuple(quiet), outcome)
+            compared = trace(restored, player.canon, player.settings, sources)
+        noise = NoiseFindings()
+        for number, index in run.exchanges.items():
+            if (hit := played[index].hit) and hit.noise:
+                noise.add(run, run.numbered[number], hit.noise)
+        found = diff(player.baseline, compared, player.settings, player.matcher.noise, noise)
+    return Judgement(cassette, run, found)
+
+
+def _redacted_again(player: Player, one: Played) -> Exchange:
+    """A value may have proved secret since the request was made."""
+    return one.exchange if one.hit and one.hit.exact else player.redactor.exchange(one.exchange)
+
+
+def _as_recorded(one: Played) -> Exchange | None:
+    if one.hit is None or one.source != "cassette":
+        return None
+    recorded, actual = one.hit.recording.exchange, one.exchange
+    same = recorded.request is actual.request and recorded.messages == actual.messages
+    if same and recorded.response == actual.response:
+        return None
+    if one.hit.changes:
+        return attrs.evolve(actual, response=recorded.response)
+    return attrs.evolve(recorded, order=actual.order, started=actual.started)

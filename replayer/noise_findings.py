@@ -1,0 +1,40 @@
+"""Reports every inexact match: one finding for each place at which values varied."""
+
+from collections.abc import Hashable
+
+from retape.cassettes.steps import Run, Step
+from retape.replayer.changes import Change
+from retape.replayer.findings import Finding
+from retape.replayer.noise import Noted
+
+_REASONS = {
+    "clock": "a clock reading",
+    "id": "a generated id",
+    "rule": "a rule in the settings",
+    "credential": "a credential in its place",
+}
+
+
+class NoiseFindings:
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Finding] = {}
+
+    def add(self, run: Run, step: Step, noted: Noted) -> None:
+        tool = step.tool if step.kind == "model" else run.numbered.get(step.within or 0, step).tool
+        for change, swaps in noted.items():
+            kinds = sorted({swap.kind for swap in swaps})
+            place = tuple(part for part in change.path if isinstance(part, str))
+            finding = self._found.get((tool, place, *kinds))
+            if finding is None:
+                shown = (
+                    Change(change.path, "(hidden)", "(hidden)") if "credential" in kinds else change
+                )
+                finding = Finding("noise", "expected", tool, [], "", "", [shown])
+                self._found[tool, place, *kinds] = finding
+            if not finding.steps or finding.steps[-1] is not step:
+                finding.steps.append(step)
+            steps = f", in {len(finding.steps)} steps" * (len(finding.steps) > 1)
+            finding.message = f"Matched as {' and '.join(_REASONS[kind] for kind in kinds)}{steps}."
+
+    def findings(self) -> list[Finding]:
+        return list(self._found.values())

@@ -1,0 +1,77 @@
+"""A call's identity with its generated values blanked, to recognise it in a run or across runs."""
+
+import re
+from collections.abc import Hashable, Sequence
+
+import msgspec
+
+from retape.cassettes import jsons
+from retape.cassettes.model import Json
+from retape.cassettes.settings import Rule
+from retape.cassettes.steps import Run, Step
+from retape.replayer import clocks, rules
+from retape.replayer.evidence import Traced
+from retape.replayer.noise import ID_FIELD, ID_IN_TEXT
+
+_SORTED = msgspec.json.Encoder(order="sorted")
+_MAY_BE_NOISY = re.compile(
+    rb"\d\d[:/-]\d|\d{8}| 20\d\d|[Rr]eq|[Tt]race|[Ii]dempot|[Cc]orrel|[Ss]pan"
+)
+
+
+def call_key(step: Step) -> tuple[str, bytes]:
+    """Equal for the same tool with the same arguments, whichever program wrote the step."""
+    return step.tool, _SORTED.encode(step.args)
+
+
+def scope(run: Run, step: Step) -> rules.Scope:
+    """A model and its tools share their rules, since each sends what the other gave."""
+    related = [
+        step.within,
+        *(step.parents if step.kind == "model" or step.call_id is not None else ()),
+    ]
+    tools = {step.tool, *(run.numbered[n].tool for n in related if n in run.numbered)}
+    return rules.Scope(tools, rules.host_of(step.tool) if step.kind == "http" else None)
+
+
+class Quiet:
+    def __init__(self, run: Run, own: Sequence[Rule]) -> None:
+        self._run, self._rules = run, own
+        self._evidence = Traced(run)
+
+    def key(self, step: Step) -> Hashable:
+        key = call_key(step)
+        if not self._rules and not _MAY_BE_NOISY.search(key[1]):
+            return key
+        applicable = rules.Applicable(self._rules, scope(self._run, step), step.args)
+        args = self._blanked(step.args, (), applicable)
+        return self._text(step.tool, list(applicable.at("url"))), _SORTED.encode(args)
+
+    def _blanked(self, value: Json, path: jsons.Path, applicable: rules.Applicable) -> Json:
+        own = list(applicable.at(path))
+        if any(rule.pattern is None for rule in own):
+            return "*"
+        if isinstance(value, dict):
+            return {k: self._blanked(v, (*path, k), applicable) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._blanked(v, (*path, n), applicable) for n, v in enumerate(value)]
+        if type(value) not in (str, int, float):
+            return value
+        text = str(value)
+        if path and ID_FIELD.fullmatch(str(path[-1])) and not self._evidence.issued(text):
+            return "*"
+        blanked = self._text(text, own)
+        return value if blanked == text else blanked
+
+    def _text(self, text: str, own: list[Rule]) -> str:
+        spans = [span for rule in own if rule.pattern for span in rules.spans(rule.pattern, text)]
+        if len(text) < 100_000:
+            readings = clocks.READING.finditer(text)
+            spans += [match.span() for match in readings if self._evidence.span.holds(match[0])]
+            spans += [match.span(1) for match in ID_IN_TEXT.finditer(text)]
+        parts, done = [], 0
+        for start, end in sorted(spans):
+            if start >= done and not self._evidence.issued(text[start:end]):
+                parts.append(text[done:start])
+                done = end
+        return "*".join([*parts, text[done:]])

@@ -1,0 +1,59 @@
+"""Puts this run's generated values into a recorded response, in place of the recording's."""
+
+import json
+import re
+from collections.abc import Mapping
+
+import attrs
+
+from retape.cassettes import fragments, intake
+from retape.cassettes.model import Response
+from retape.replayer.noise import ID_NAME, is_distinctive
+
+# A short id, such as 17, is replaced only under a name that says it is one.
+_NAMED = re.compile(rf"(?i)(?:{ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
+_JOINED = re.compile(rb"(?<=[0-9A-Za-z])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
+
+
+def searcher(values: Mapping[str, str]) -> fragments.Search:
+    spelled = {
+        json.dumps(old, ensure_ascii=False)[1:-1].encode(): json.dumps(new, ensure_ascii=False)[
+            1:-1
+        ].encode()
+        for old, new in values.items()
+        if old
+    }
+
+    def search(data: bytes) -> list[fragments.Span]:
+        spans = []
+        for old, new in spelled.items():
+            start = data.find(old)
+            while start >= 0:
+                end = start + len(old)
+                joined = (old[:1].isalnum() and _JOINED.match(data, start)) or (
+                    data[end : end + 1].isalnum() and data[end : end + 1] != b"T"
+                )
+                named = is_distinctive(old.decode()) or _NAMED.search(
+                    data, max(0, start - 40), start
+                )
+                if named and not joined:
+                    spans.append((start, end, new))
+                start = data.find(old, end)
+        return fragments.apart(spans)
+
+    return search
+
+
+def rewritten(response: Response, values: Mapping[str, str]) -> Response:
+    if not values:
+        return response
+    search = searcher(values)
+    lines = fragments.replace(
+        [f"{name}: {value}\n".encode() for name, value in response.headers], search
+    )
+    headers = tuple(
+        (name, line.decode().partition(": ")[2][:-1])
+        for (name, _), line in zip(response.headers, lines, strict=True)
+    )
+    parts = fragments.replace([chunk.data for chunk in response.chunks], search)
+    return intake.rewritten(attrs.evolve(response, headers=headers), parts)

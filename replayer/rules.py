@@ -1,0 +1,79 @@
+"""Applies the rules in the settings, which name values that may differ between runs."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+import attrs
+
+from retape.cassettes import jsons
+from retape.cassettes.model import Json
+from retape.cassettes.settings import Rule, names
+
+if TYPE_CHECKING:
+    from jsonpath_rfc9535 import JSONPathQuery
+
+
+@attrs.frozen
+class Scope:
+    """What a rule's `tool` and `host` are compared with."""
+
+    tools: Collection[str]
+    host: str | None = None
+    """None when it is not known, as for a model step of a trace. Then any host's rules apply."""
+
+    def admits(self, rule: Rule) -> bool:
+        if rule.host and self.host is not None:
+            hosts = self.host, self.host.rpartition(":")[0]
+            if not any(names(rule.host.lower(), host) for host in hosts):
+                return False
+        return rule.tool is None or any(names(rule.tool, tool) for tool in self.tools)
+
+
+def host_of(endpoint: str) -> str | None:
+    """The host in the name of a plain HTTP step."""
+    return endpoint.partition(" ")[2].partition("/")[0] or None
+
+
+class Applicable:
+    """The rules for one call, given its arguments in each run."""
+
+    def __init__(self, rules: Sequence[Rule], scope: Scope, *args: Json) -> None:
+        self._rules = [rule for rule in rules if scope.admits(rule)]
+        self._args = args
+        self.any = bool(self._rules)
+
+    @cached_property
+    def _selected(self) -> dict[str, set[jsons.Path]]:
+        return {
+            rule.path: {
+                tuple(node.location) for args in self._args for node in _query(rule.path).find(args)
+            }
+            for rule in self._rules
+            if rule.path
+        }
+
+    def at(self, path: jsons.Path | str) -> Iterator[Rule]:
+        """Without arguments, as for a tool's output, a rule with a pattern applies anywhere."""
+        for rule in self._rules:
+            if rule.path is None or (rule.pattern and not self._args):
+                yield rule
+            elif isinstance(path, tuple):
+                selected = self._selected[rule.path]
+                if any(path[:length] in selected for length in range(len(path) + 1)):
+                    yield rule
+
+
+def spans(pattern: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where the pattern's groups are in `text`, or else where the whole pattern is."""
+    for match in re.finditer(pattern, text):
+        groups = range(1, match.re.groups + 1) or (0,)
+        yield from (match.span(group) for group in groups if match.start(group) >= 0)
+
+
+@cache
+def _query(path: str) -> "JSONPathQuery":
+    import jsonpath_rfc9535
+
+    return jsonpath_rfc9535.compile(path)

@@ -1,0 +1,111 @@
+"""WebSocket framing for the replay server."""
+
+import time
+from collections.abc import Iterator
+
+import h11
+from wsproto import ConnectionType, events
+from wsproto.connection import Connection, ConnectionState
+from wsproto.utilities import ProtocolError, generate_accept_token
+
+from retape.cassettes.limits import BODY_BYTES
+from retape.cassettes.model import Exchange, Message, header
+from retape.replayer.conversation import Conversation
+from retape.replayer.player import Player
+from retape.replayer.wire import Wire
+
+_NO_CLOSE_FRAME = 1006
+_POLICY_VIOLATION = 1008
+
+
+def converse(wire: Wire, head: h11.Request, exchange: Exchange, player: Player, pace: bool) -> None:
+    conversation = Conversation(player, exchange)
+    try:
+        _accept(wire, head, exchange)
+        frames = Connection(ConnectionType.SERVER, trailing_data=wire.http.trailing_data[0])
+        _talk(wire, frames, conversation, pace)
+    except ProtocolError:
+        pass
+    finally:
+        conversation.end()
+
+
+def _accept(wire: Wire, head: h11.Request, exchange: Exchange) -> None:
+    token = generate_accept_token(dict(head.headers).get(b"sec-websocket-key", b""))
+    headers = [
+        (b"Upgrade", b"websocket"),
+        (b"Connection", b"Upgrade"),
+        (b"Sec-WebSocket-Accept", token),
+    ]
+    if protocol := exchange.response and header(
+        exchange.response.headers, "sec-websocket-protocol"
+    ):
+        headers.append((b"Sec-WebSocket-Protocol", protocol.encode()))
+    accepted = h11.InformationalResponse(
+        status_code=101, headers=headers, reason=b"Switching Protocols"
+    )
+    wire.socket.sendall(wire.http.send(accepted) or b"")
+
+
+def _talk(wire: Wire, frames: Connection, conversation: Conversation, pace: bool) -> None:
+    heard = _messages(wire, frames)
+    last_ms = None
+    while True:
+        while message := conversation.due():
+            if pace and last_ms is not None:
+                time.sleep(max(0, min(message.at_ms - last_ms, 10**9)) / 1000)
+            last_ms = message.at_ms
+            if message.kind == "close":
+                code, _, reason = message.data.decode(errors="replace").partition(" ")
+                if code.isdecimal() and int(code) != _NO_CLOSE_FRAME:
+                    _close(wire, frames, heard, int(code), reason)
+                return
+            text = message.kind == "text"
+            frame = (
+                events.TextMessage(message.data.decode(errors="replace"))
+                if text
+                else events.BytesMessage(message.data)
+            )
+            wire.socket.sendall(frames.send(frame))
+        last_ms = None
+        if (said := next(heard, None)) is None:
+            return
+        if miss := conversation.hear(said):
+            # A close frame holds 123 bytes, so the reason leaves out what the client knows.
+            _close(
+                wire,
+                frames,
+                heard,
+                _POLICY_VIOLATION,
+                f"retape: miss {miss.partition('differs ')[2]}",
+            )
+            return
+
+
+def _close(
+    wire: Wire, frames: Connection, heard: Iterator[Message], code: int, reason: str
+) -> None:
+    wire.socket.sendall(frames.send(events.CloseConnection(code % 65536, reason)))
+    wire.socket.settimeout(1)
+    for _ in heard:  # Closing with the client's reply unread would reset the connection.
+        pass
+
+
+def _messages(wire: Wire, frames: Connection) -> Iterator[Message]:
+    """What the client says, until it closes."""
+    data = bytearray()
+    while len(data) <= BODY_BYTES:
+        for event in frames.events():
+            if isinstance(event, events.Ping) and frames.state is ConnectionState.OPEN:
+                wire.socket.sendall(frames.send(event.response()))
+            elif isinstance(event, events.CloseConnection):
+                if frames.state is ConnectionState.REMOTE_CLOSING:
+                    wire.socket.sendall(frames.send(event.response()))
+                return
+            elif isinstance(event, events.Message):
+                text = isinstance(event.data, str)
+                data += event.data.encode() if text else event.data
+                if event.message_finished:
+                    yield Message("client", bytes(data), "text" if text else "binary")
+                    data.clear()
+        frames.receive_data(wire.socket.recv(256 * 1024) or None)

@@ -1,0 +1,49 @@
+"""Adds rules to the settings file, keeping its comments and layout."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array
+
+from retape import config
+from retape.cassettes.errors import file_errors
+from retape.cassettes.settings import Rule
+
+
+def add(rules: Sequence[Rule]) -> tuple[Path, str]:
+    """Returns the file, and the rules as TOML."""
+    path = config.find() or Path("retape.toml")
+    document = tomlkit.parse(config.read(path) if path.exists() else "")
+    table: Any = document.get("tool", {}).get("retape", document)
+    shown = tomlkit.aot()
+    for rule in rules:
+        shown.append(_fill(tomlkit.table(), rule))
+        existing = table.get("rules")
+        inline = isinstance(existing, Array)
+        entry = _fill(tomlkit.inline_table() if inline else tomlkit.table(), rule)
+        if existing is None:
+            table["rules"] = tomlkit.aot()
+        table["rules"].append(entry)
+    real = path.resolve()
+    draft = real.with_name(f".{real.name}.{os.getpid()}")
+    with file_errors("write", path):
+        try:
+            crlf = real.exists() and b"\r\n" in real.read_bytes()
+            draft.write_text(tomlkit.dumps(document), "utf-8", newline="\r\n" if crlf else "\n")
+            if real.exists():
+                shutil.copymode(real, draft)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    return path, tomlkit.dumps({"rules": shown})
+
+
+def _fill(table: Any, rule: Rule) -> Any:
+    for key in ("tool", "host", "path", "pattern"):
+        if (value := getattr(rule, key)) is not None:
+            table[key] = tomlkit.string(value, literal=value.isprintable() and "'" not in value)
+    return table
