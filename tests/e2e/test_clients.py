@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from websockets.sync.server import serve
 
 from retape.proxy import environment
 from retape.replayer.authority import Authority
@@ -90,7 +91,7 @@ def test_an_agent_on_python_39_replays(project, origins, python39):
 def test_aiohttp_urllib3_requests_and_httpx_replay_though_they_ignore_the_variables(
     project, origins
 ):
-    round_trip(project, python("libraries.py", *urls(origins)), origins, 16)
+    round_trip(project, python("libraries.py", *urls(origins)), origins, 18)
 
 
 def test_a_proxy_named_in_the_agents_code_is_replaced_by_ours(project, origins):
@@ -100,7 +101,31 @@ def test_a_proxy_named_in_the_agents_code_is_replaced_by_ours(project, origins):
         recording = project.record(command)
         assert project.replay(command).stdout == recording.stdout
         assert own_proxy.connections == 0
-    assert [len(server.calls) for server in origins] == [8, 8]
+    assert [len(server.calls) for server in origins] == [9, 9]
+
+
+def test_aiohttps_websocket_replays(project):
+    visits = []
+
+    def greet(connection):
+        visits.append(connection.recv())
+        connection.send(secrets.token_hex(4))
+
+    command = project.agent("""
+        import aiohttp, asyncio, sys
+
+        async def main():
+            async with aiohttp.ClientSession() as session, session.ws_connect(sys.argv[1]) as ws:
+                await ws.send_str("hello")
+                print(await ws.receive_str())
+
+        asyncio.run(main())
+    """)
+    with serve(greet, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        command.append(f"ws://localhost:{server.socket.getsockname()[1]}/chat")
+        assert project.record(command).stdout == project.replay(command).stdout
+    assert visits == ["hello"]
 
 
 def test_boto3_replays(project, origins):
@@ -210,7 +235,7 @@ def test_with_shims_off_even_those_of_an_enclosing_run_do_nothing(project, home,
 def greeter(context=None):
     """The port of a server that speaks first, as a database does and no HTTP server would."""
 
-    def serve():
+    def greet():
         with suppress(OSError):
             while True:
                 connection, _ = listener.accept()
@@ -220,7 +245,7 @@ def greeter(context=None):
                     connection.sendall(b"ready")
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
+        threading.Thread(target=greet, daemon=True).start()
         yield listener.getsockname()[1]
         with suppress(OSError):
             listener.shutdown(socket.SHUT_RDWR)

@@ -79,18 +79,23 @@ def _tunnel(sock: Any, host: str, port: int, error: Callable[[str], Exception]) 
 
 
 def _http_client(module: Any) -> None:
-    original = module.HTTPConnection.connect
+    original, put = module.HTTPConnection.connect, module.HTTPConnection.putrequest
+
+    def putrequest(self: Any, method: str, url: str, *args: Any, **options: Any) -> Any:
+        self._retape_for_a_proxy = self.default_port == 80 and str(url).startswith("http://")
+        return put(self, method, url, *args, **options)
 
     def connect(self: Any) -> Any:
         proxy = _proxy()
         if not proxy:
             return original(self)
         dial = self._create_connection
+        # Here and below: a client that has a proxy of its own gets ours in its place.
+        for_a_proxy = self._tunnel_host or getattr(self, "_retape_for_a_proxy", False)
 
         def dial_proxy(address: Address, *args: Any, **options: Any) -> Any:
             sock = dial(proxy, *args, **options)
-            # Here and below: a client that has a proxy of its own gets ours in its place.
-            if address != proxy and not self._tunnel_host:
+            if address != proxy and not for_a_proxy:
                 _tunnel(sock, *address, ConnectionError)
             return sock
 
@@ -102,6 +107,7 @@ def _http_client(module: Any) -> None:
             self._create_connection = dial
 
     module.HTTPConnection.connect = connect
+    module.HTTPConnection.putrequest = putrequest
 
 
 def _urllib3(module: Any) -> None:
@@ -136,6 +142,8 @@ def _aiohttp(module: Any) -> None:
     async def connect(self: Any, req: Any, *args: Any, **options: Any) -> Any:
         if _proxy():
             req.update_proxy(from_text(os.environ["RETAPE_SHIM_PROXY"]), None, None)
+            if req.url.scheme == "ws":  # It would go into the request line, where only http fits.
+                req.url = req.url.with_scheme("http")
         return await original(self, req, *args, **options)
 
     def get_ssl_context(self: Any, req: Any) -> Any:

@@ -7,6 +7,7 @@ import asyncio
 import os
 import ssl
 import sys
+import urllib.request
 
 import aiohttp
 import certifi
@@ -24,6 +25,9 @@ def distrustful():
 
 
 def blocking(base):
+    proxies = urllib.request.ProxyHandler({"http": PROXY, "https": PROXY} if PROXY else {})
+    print(urllib.request.build_opener(proxies).open(f"{base}/urllib", BODY).read().decode())
+
     options = {"ssl_context": distrustful()}
     pool = urllib3.ProxyManager(PROXY, **options) if PROXY else urllib3.PoolManager(**options)
     print(pool.request("POST", f"{base}/urllib3", body=BODY).data.decode())
