@@ -2,6 +2,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 CLIENTS := tests/e2e/clients
+MCP := tests/e2e/mcp_sdk
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test lint constraints
@@ -9,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
 
-test: lint $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
+test: lint $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
@@ -25,6 +26,12 @@ constraints: $(VENV)/.dev
 # Without npm, the tests that need these are skipped.
 $(CLIENTS)/node_modules/.installed: $(CLIENTS)/package.json
 	cd $(CLIENTS) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+# The tests run two generations of the MCP SDK, which cannot share an environment.
+$(MCP)/.sdk-1/.installed: $(MCP)/requirements-1.txt | $(VENV)/.dev
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(@D) -r $<
 	@touch $@
 
 $(VENV)/pyvenv.cfg:

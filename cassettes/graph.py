@@ -52,6 +52,9 @@ def _give(call: Node, running: list[Node], wanted: dict[Node, set[str]]) -> None
     claims = {tool: claim(tool) for tool in running}
     best = max(claims.values())
     leaders = [tool for tool in running if claims[tool] == best]
+    if namesakes := [tool for tool in leaders if tool.tool == call.tool]:
+        # A model may ask for one MCP tool twice over. Each of the two makes one call.
+        leaders = [min(namesakes, key=lambda tool: len(tool.children))]
     if len(leaders) == 1:
         call.parents, call.within = [leaders[0]], leaders[0]
     else:

@@ -8,20 +8,35 @@ def is_call(message: Json) -> bool:
     return type(message) is dict and message.get("jsonrpc") == "2.0" and "method" in message
 
 
+def is_reply(message: Json) -> bool:
+    """Whether `message` is a result or an error."""
+    if type(message) is not dict or message.get("jsonrpc") != "2.0" or "method" in message:
+        return False
+    return "result" in message or "error" in message
+
+
+def params(message: Json) -> dict[str, Json]:
+    found = message.get("params") if is_call(message) else None
+    return found if isinstance(found, dict) else {}
+
+
+def meta(message: Json) -> dict[str, Json]:
+    found = params(message).get("_meta")
+    return found if isinstance(found, dict) else {}
+
+
 def without_ids(message: Json) -> Json:
     if not is_call(message):
         return message
-    message = {key: value for key, value in message.items() if key != "id"}
-    params = message.get("params")
-    if isinstance(params, dict):
-        # MCP keeps progress tokens, trace context and the client's version here.
-        meta = params.get("_meta") if isinstance(params.get("_meta"), dict) else {}
-        own = {key: value for key, value in (meta or {}).items() if not _is_bookkeeping(key)}
-        params = {key: value for key, value in params.items() if key != "_meta"}
-        message["params"] = params | ({"_meta": own} if own else {})
-        if not message["params"]:
-            del message["params"]
-    return message
+    # MCP keeps progress tokens, trace context and the client's version in `_meta`.
+    own = {key: value for key, value in meta(message).items() if not _is_bookkeeping(key)}
+    fields = {key: value for key, value in params(message).items() if key != "_meta"}
+    if message["method"] == "initialize" and isinstance(client := fields.get("clientInfo"), dict):
+        fields["clientInfo"] = {key: value for key, value in client.items() if key != "version"}
+    dropped = ("id", "params") if isinstance(message.get("params"), dict) else ("id",)
+    fields |= {"_meta": own} if own else {}
+    rest = {key: value for key, value in message.items() if key not in dropped}
+    return rest | ({"params": fields} if fields else {})
 
 
 def _is_bookkeeping(key: str) -> bool:
@@ -36,6 +51,4 @@ def ids(body: Json) -> list[Json]:
 
 
 def progress_token(body: Json) -> Json:
-    params = body.get("params") if is_call(body) else None
-    meta = params.get("_meta") if isinstance(params, dict) else None
-    return meta.get("progressToken") if isinstance(meta, dict) else None
+    return meta(body).get("progressToken")

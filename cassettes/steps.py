@@ -63,5 +63,17 @@ class Run:
     def numbered(self) -> dict[int, Step]:
         return {step.step: step for step in self.steps}
 
+    @cached_property
+    def counted(self) -> list[Step]:
+        """The steps, with a model's tool and its own MCP call as one."""
+        owners = self.numbered
+        return [
+            step
+            for step in self.steps
+            if step.within is None
+            or step.within not in owners
+            or (owners[step.within].tool, "tool") != (step.tool, step.kind)
+        ]
+
     def args(self, step: Step) -> Any:
         return self.whole_args.get(step.step, step.args)

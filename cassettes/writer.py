@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,6 +61,13 @@ class Writer:
         """A request that shares its history with this run's earlier ones. Raises LimitError."""
         with self._lock:
             return intake.request(self._parser, method, url, headers, body)
+
+    def learn(self, variables: Mapping[str, str]) -> None:
+        """Takes the secret variables of another process than the agent."""
+        with self._lock:
+            for name, value in sorted(variables.items()):
+                if len(value) >= 12:
+                    self._redactor.learn(value, name)
 
     def add(self, exchange: Exchange) -> Exchange:
         """Returns it redacted. If the disk is full, its line waits in memory for the next try."""

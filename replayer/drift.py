@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from retape.cassettes import jsons
 from retape.cassettes.convert import moment
+from retape.cassettes.mcp_steps import lists_tools
 from retape.cassettes.model import Json
 from retape.cassettes.outputs import kind_of
 from retape.cassettes.steps import Step
@@ -99,7 +100,11 @@ def drift(old: Step, new: Step, found: list[Change], distinct: int = 2) -> Findi
         if c.path
     )
     unseen = UNSET in (old.output, new.output) and old.schema and new.schema
-    if broken or added or version or (comparable and unseen and old.schema != new.schema):
+    if comparable and lists_tools(new):
+        finding.severity, finding.cause = "fatal" if broken else "suspicious", "tool"
+        finding.message += f"; {', '.join([*broken, *added][:5]) or 'a definition changed'}."
+        finding.fix = "Check the agent against the server's new tools, and record again."
+    elif broken or added or version or (comparable and unseen and old.schema != new.schema):
         finding.severity, finding.cause = "fatal" if broken else "suspicious", "tool"
         notes = [*broken, *added][:5] or ["its version changed" if version else "its shape changed"]
         finding.message += f"; {', '.join(notes)}."

@@ -13,10 +13,8 @@ def occurrences(run: Run, groups: Calls, rules: Invariants) -> Iterator[Occurren
     if rules == Invariants():
         return
     by_tool: dict[str, list[Step]] = defaultdict(list)
-    for step in run.steps:
-        owner = run.numbered.get(step.within) if step.within is not None else None
-        if owner is None or owner.tool != step.tool:  # A tool and its own MCP call are one call.
-            by_tool[step.tool].append(step)
+    for step in run.counted:
+        by_tool[step.tool].append(step)
     yield from _budgets(run, groups, by_tool, rules)
     yield from _rules(run, by_tool, rules)
 
@@ -41,7 +39,8 @@ def _budgets(
 
     tokens = sum(step.tokens for step in run.steps)
     yield from over("max_tokens", rules.max_tokens, tokens, "The run used {} tokens", None, [])
-    yield from over("max_steps", rules.max_steps, len(run.steps), "The run took {} steps", None, [])
+    taken = len(run.counted)
+    yield from over("max_steps", rules.max_steps, taken, "The run took {} steps", None, [])
     for pattern, limit in rules.max_calls.items():
         for tool, steps in by_tool.items():
             if names(pattern, tool):

@@ -1,4 +1,4 @@
-"""The replay server: an HTTP proxy with no code to dial out.
+"""The replay server: an HTTP proxy with no code to dial out. What may leave goes to `Detours`.
 
 It gives each connection a thread, and leaves parsing to h11. An asynchronous framework would
 take longer to import than a short replay takes to run.
@@ -8,23 +8,34 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
-from urllib.parse import urlsplit
+from functools import partial
 
 import h11
 
 from retape.cassettes.errors import LimitError
+from retape.cassettes.model import Exchange, Request
+from retape.replayer import protocols, telemetry
 from retape.replayer.authority import Authority, distrust_warning
+from retape.replayer.detours import Detours
+from retape.replayer.mcp import Stage
+from retape.replayer.mcp_http import Sessions
 from retape.replayer.player import Player
-from retape.replayer.wire import Wire
+from retape.replayer.routes import Address, address
+from retape.replayer.wire import ESTABLISHED, Wire
 
-_TLS_HANDSHAKE = b"\x16"
+_OPENING_BYTES = 16 * 1024
 
 
 class ReplayServer:
-    def __init__(self, player: Player, authority: Authority, pace: bool = False) -> None:
+    def __init__(
+        self, player: Player, authority: Authority, detours: Detours, pace: bool = False
+    ) -> None:
         self.player = player
         self.pace = pace
-        self.warnings: dict[str, None] = {}
+        self.stage = Stage(player)
+        self._mcp = Sessions(self.stage, pace)
+        self.warnings = detours.warnings
+        self._detours = detours
         self._authority = authority
         self._contexts: dict[str, ssl.SSLContext] = {}
         self._lock = threading.Lock()
@@ -58,8 +69,26 @@ class ReplayServer:
                 for name, value in head.headers.raw_items()
             )
             url = origin + target if target.startswith("/") else target
+            route = self._detours.routes.request(method, url, headers)
+            if route in ("own", "passthrough"):
+                if self._detours.forward(route, wire, head, url):
+                    continue
+                return
             try:
-                exchange = self.player.answer(method, url, headers, wire.body(head))
+                if route == "ignore":
+                    for _ in wire.parts():
+                        pass
+                    exchange = Exchange(Request(method, url), telemetry.receipt(url, headers))
+                else:
+                    body = wire.body(head)
+                    if request := self._mcp.recognise(method, url, headers, body):
+                        if self._mcp.play(wire, request, body):
+                            continue
+                        return
+                    answer = partial(self.player.answer, method, url, headers, body)
+                    if self._detours.hold(address(url), answer):
+                        return
+                    exchange = answer()
             except LimitError as error:
                 exchange = self.player.refuse(method, url, f"{error}.")
             if exchange.response and exchange.response.status == 101:
@@ -71,11 +100,19 @@ class ReplayServer:
                 return
 
     def _open_tunnel(self, connection: socket.socket, target: str) -> None:
-        host = urlsplit(f"//{target}").hostname or ""
-        connection.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        if connection.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+        place = address(f"//{target}")
+        route = self._detours.routes.tunnel(place)
+        if route in ("own", "passthrough"):
+            self._detours.carry(route, connection, place)
+            return
+        connection.sendall(ESTABLISHED)
+        opening = connection.recv(_OPENING_BYTES, socket.MSG_PEEK)
+        if self._refuses(opening, place):
+            return
+        if not opening.startswith(protocols.TLS_HANDSHAKE):
             self._converse(Wire(connection), f"http://{target.removesuffix(':80')}")
             return
+        host = place.host
         try:
             secure = self._context(host).wrap_socket(connection, server_side=True)
         except (ssl.SSLError, ConnectionError) as error:
@@ -84,7 +121,25 @@ class ReplayServer:
                 self.warnings[distrust_warning(host, self._authority)] = None
             return
         with secure:
-            self._converse(Wire(secure), f"https://{target.removesuffix(':443')}")
+            opening = secure.recv(_OPENING_BYTES)
+            if not self._refuses(opening, place):
+                self._converse(Wire(secure, opening), f"https://{target.removesuffix(':443')}")
+
+    def _refuses(self, opening: bytes, place: Address) -> bool:
+        """Whether a tunnel carries what no cassette can hold. That is one miss for each host."""
+        if not (protocol := protocols.foreign(opening)):
+            return False
+        text = protocols.warning(place, protocol, replaying=True)
+
+        def miss() -> None:
+            with self._lock:
+                if text not in self.warnings:
+                    self.warnings[text] = None
+                    self.player.refuse("CONNECT", f"tcp://{place}", text)
+
+        if self._detours.routes.tunnel(place) != "ignore" and not self._detours.hold(place, miss):
+            miss()
+        return True
 
     def _context(self, host: str) -> ssl.SSLContext:
         with self._lock:

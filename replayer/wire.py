@@ -4,6 +4,7 @@ import re
 import select
 import socket
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import quote
@@ -13,7 +14,9 @@ import h11
 from retape.cassettes import intake
 from retape.cassettes.errors import LimitError
 from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
-from retape.cassettes.model import Exchange, Response, without
+from retape.cassettes.model import Chunk, Exchange, Response, without
+
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -35,8 +38,7 @@ class Wire:
     def __init__(self, connection: socket.socket, received: bytes = b"") -> None:
         self.socket = connection
         self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=HEAD_BYTES)
-        if received:
-            self.http.receive_data(received)
+        self._received = received
 
     def head(self) -> h11.Request | None:
         """The next request, or None when the client has left."""
@@ -47,21 +49,29 @@ class Wire:
         return event if isinstance(event, h11.Request) else None
 
     def body(self, head: h11.Request) -> bytes:
-        if self.http.they_are_waiting_for_100_continue:
-            self._send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
         stated = int(dict(head.headers).get(b"content-length", 0))
         parts: list[bytes] = []
         size = 0
+        coming = self.parts()
         while max(size, stated) <= BODY_BYTES:
-            event = self._next()
-            if not isinstance(event, h11.Data):
+            if (part := next(coming, None)) is None:
                 return b"".join(parts)
-            parts.append(event.data)
-            size += len(event.data)
+            parts.append(part)
+            size += len(part)
         raise LimitError(f"the request's body is past the limit of {BODY_BYTES // MIB} MiB")
 
-    def play(self, exchange: Exchange, method: str, pace: bool) -> bool:
-        """Sends a response, or fails as the origin did. Returns whether the connection lives on."""
+    def parts(self) -> Iterator[bytes]:
+        """The request's body as it comes, of any size."""
+        if self.http.they_are_waiting_for_100_continue:
+            self.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
+        while isinstance(event := self._next(), h11.Data):
+            yield event.data
+
+    def play(self, exchange: Exchange, method: str, pace: bool, due: Iterable[Chunk] | None = None) -> bool:
+        """Sends a response, or fails as the origin did. Returns whether the connection lives on.
+
+        `due` gives a stream's chunks in place of the response, and may take its time.
+        """
         start = time.monotonic()
 
         def wait(at_ms: int) -> None:
@@ -70,14 +80,14 @@ class Wire:
 
         response, error = exchange.response, exchange.error
         if response and response.streamed:
-            self._send(_head(response, method, error is None))
-            for chunk in response.chunks if intake.has_body(method, response.status) else ():
+            self.send(_head(response, method, error is None))
+            for chunk in (due or response.chunks) if intake.has_body(method, response.status) else ():
                 wait(chunk.at_ms)
-                self._send(h11.Data(chunk.data))
+                self.send(h11.Data(chunk.data))
         elif response:
             wait(exchange.latency_ms)
             body = response.body if intake.has_body(method, response.status) else b""
-            self._send(_head(response, method, error is None), h11.Data(body))
+            self.send(_head(response, method, error is None), h11.Data(body))
         if error:
             if error.kind == "abandoned":
                 patience = min(exchange.latency_ms, 10**9) / 1000 + _PATIENCE_S
@@ -87,7 +97,7 @@ class Wire:
             else:
                 wait(exchange.latency_ms)
             return False
-        self._send(h11.EndOfMessage())
+        self.send(h11.EndOfMessage())
         return self.next_cycle()
 
     def next_cycle(self) -> bool:
@@ -98,7 +108,7 @@ class Wire:
 
     def _opening(self) -> bytes:
         """A request's first bytes. curl leaves a query's UTF-8 unescaped, which h11 refuses."""
-        data = b""
+        data, self._received = self._received, b""
         while b"\n" not in data and len(data) <= HEAD_BYTES:
             if not (more := self.socket.recv(_READ_BYTES)):
                 break
@@ -111,7 +121,7 @@ class Wire:
             self.http.receive_data(self.socket.recv(_READ_BYTES))
         return event
 
-    def _send(self, *events: h11.Event) -> None:
+    def send(self, *events: h11.Event) -> None:
         if data := b"".join(self.http.send(event) or b"" for event in events):
             self.socket.sendall(data)
 

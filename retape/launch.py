@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from retape import config, store
 from retape.cassettes import outline
 from retape.proxy import agent, environment
+from retape.proxy.mcp_link import Door
 from retape.replayer.authority import Authority, home
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ def replay(
     loose: bool = False,
     strict: bool = False,
     pace: bool = False,
+    isolate: bool = False,
     fail_on: str = "fatal",
     trace: Path | None = None,
 ) -> Replayed:
@@ -41,22 +44,42 @@ def replay(
     agent.check_command(command, os.environ)
     store.prepare()
     authority = Authority(home(os.environ))
-    listener = agent.listen()
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    changes = environment.overrides(os.environ, url, authority)
-    changes |= environment.as_recorded(
-        os.environ, cassette, settings.redact.env if settings else ()
-    )
+    if settings:
+        from retape.replayer.routes import Routes
 
-    with listener, agent.Agent(command, environment.applied(os.environ, changes)) as running:
+        Routes(settings.network)  # A bad entry is refused before the agent can act.
+
+    with ExitStack() as stack:
+        namespace = None
+        if isolate:
+            from retape.proxy.isolate import Namespace
+
+            namespace = stack.enter_context(Namespace())
+        listener = stack.enter_context(namespace.listen() if namespace else agent.listen())
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        shims = settings.network.shims if settings else True
+        changes = environment.overrides(os.environ, url, authority, shims)
+        changes |= environment.as_recorded(
+            os.environ, cassette, settings.redact.env if settings else ()
+        )
+        environ = environment.applied(os.environ, changes)
+        door = stack.enter_context(Door())
+        running = stack.enter_context(
+            agent.Agent(command, environ, namespace.enter if namespace else None)
+        )
         # The engine loads while the agent starts. Early connections wait in the backlog.
         from retape import sessions
+        from retape.proxy.mcp_host import Host
 
         session = sessions.Replay(path, settings or config.load(), os.environ, loose, strict)
         session.redactor.command(command)
-        server = session.serve(listener, authority, pace)
+        server = session.serve(listener, authority, pace, running.pid, namespace)
+        redact = session.player.settings.redact
+        Host(door, redact, os.environ, environ, server.warnings).replay(server.stage)
         status = running.wait()
         report = session.finish(status, fail_on, trace)
     old, new = report.runs
     silent = [sessions.NOTHING_CAPTURED] if old.steps and not new.steps else []
-    return Replayed(session, report, status, list(server.warnings) or silent)
+    return Replayed(
+        session, report, status, [*map(session.redactor.text, list(server.warnings))] or silent
+    )

@@ -24,7 +24,9 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
     from retape import config, sessions, store
     from retape.cassettes import outline
     from retape.proxy import agent, environment
+    from retape.proxy.ports import Ports
     from retape.replayer.authority import Authority, home
+    from retape.replayer.routes import Routes
     from retape.reports.text import plain
     from retape.reports.tree import totals
 
@@ -38,24 +40,35 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
     authority = Authority(home(os.environ))
     listener = agent.listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    environ = environment.applied(os.environ, environment.overrides(os.environ, url, authority))
+    ports = Ports(None, url)
+    routes = Routes(settings.network, ports.holder)
+    changes = environment.overrides(os.environ, url, authority, settings.network.shims)
+    environ = environment.applied(os.environ, changes)
     if environ.get("PYTHONHASHSEED", "random") in ("random", ""):
         environ["PYTHONHASHSEED"] = str(int.from_bytes(os.urandom(4)))
 
     # Unlike a replay, loaded before the agent starts: waiting for it could time a real call out.
     from retape.proxy.live import LiveProxy
+    from retape.proxy.mcp_host import Host
+    from retape.proxy.mcp_link import Door
 
     recording = sessions.Recording(path, settings, environ, command)
+    door = Door()
     try:
-        proxy = LiveProxy(listener, authority, os.environ, recording.writer)
+        proxy = LiveProxy(listener, authority, os.environ, recording.writer, routes)
         proxy.start()
+        servers = Host(door, settings.redact, os.environ, environ, proxy.warnings)
+        servers.record(recording.writer)
         running = agent.Agent(command, environ)
+        ports.root = running.pid
     except BaseException:
+        door.close()
         recording.writer.discard()
         raise
-    with running:
+    with running, door:
         status = running.wait()
         proxy.stop()
+        servers.stop()
         output.warn(map(recording.redactor.text, proxy.warnings))
         saved, run = recording.finish(status, force, trace)
         if not run.steps and not proxy.warnings:

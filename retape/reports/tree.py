@@ -13,10 +13,10 @@ _DEEPEST = 12
 
 
 def totals(run: Run) -> str:
-    kinds = Counter(step.kind for step in run.steps)
+    kinds = Counter(step.kind for step in run.counted)
     split = ", ".join(f"{kinds[kind]} {kind}" for kind in ("model", "tool", "http") if kinds[kind])
     tokens = count(sum(step.tokens for step in run.steps), "token")
-    return f"{count(len(run.steps), 'step')}{f' ({split})' if split else ''}, {tokens}"
+    return f"{count(len(run.counted), 'step')}{f' ({split})' if split else ''}, {tokens}"
 
 
 def lines(run: Run) -> Iterator[str]:

@@ -1,0 +1,169 @@
+"""The run's side of `retape mcp`: records each stdio server, or plays its part."""
+
+import json
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from queue import SimpleQueue
+
+import attrs
+
+from retape.cassettes import mcp
+from retape.cassettes.model import Chunk, Failure, Request
+from retape.cassettes.redaction import placeholders
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.settings import Redact
+from retape.cassettes.writer import Writer
+from retape.proxy import mcp_names
+from retape.proxy.mcp_link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Door, Link
+from retape.proxy.mcp_recorder import HEADERS, StdioRecorder, messages
+from retape.replayer.mcp import Client, Outlet, Stage
+
+_LISTS = ("PYTHONPATH", "NODE_OPTIONS")
+"""Variables to which a client may add its own part."""
+
+
+@attrs.frozen
+class Wrapper:
+    """One running `retape mcp`."""
+
+    url: str
+    link: Link
+    lines: Iterator[tuple[bytes, bytes]]
+    environ: dict[str, str]
+    """For the real server: the wrapper's own, less what retape put there."""
+    secrets: Mapping[str, str]
+
+    def start_server(self) -> None:
+        self.link.send(START, json.dumps(self.environ).encode())
+
+
+class Host:
+    """`outer` is the environment that retape was given, and `inner` the agent's."""
+
+    def __init__(
+        self,
+        door: Door,
+        redact: Redact,
+        outer: Mapping[str, str],
+        inner: Mapping[str, str],
+        warnings: dict[str, None],
+    ) -> None:
+        self._door = door
+        self._redact = redact
+        self._outer, self._inner = outer, inner
+        self._warnings = warnings
+        self._wrappers: set[int] = set()
+        self._recorders: list[StdioRecorder] = []
+        self._lock = threading.Lock()
+
+    def record(self, writer: Writer) -> None:
+        self._serve(lambda wrapper: self._record(wrapper, writer))
+
+    def replay(self, stage: Stage) -> None:
+        self._serve(lambda wrapper: _replay(wrapper, stage))
+
+    def stop(self) -> None:
+        """Writes down the calls that are still open."""
+        with self._lock:
+            for recorder in self._recorders:
+                recorder.close(Failure("abandoned", "still open when the run ended"))
+
+    def _serve(self, converse: Callable[[Wrapper], None]) -> None:
+        def accept(listener: socket.socket) -> None:
+            while listener.fileno() >= 0:
+                with suppress(OSError):
+                    connection, _ = listener.accept()
+                    threading.Thread(target=attend, args=(connection,), daemon=True).start()
+
+        def attend(connection: socket.socket) -> None:
+            with connection:
+                try:
+                    self._greet(Link(connection), converse)
+                except Exception as fault:
+                    self._warn(f"an MCP server was cut off: internal error {type(fault).__name__}.")
+                    with suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)
+
+        if self._door.listener:
+            threading.Thread(target=accept, args=(self._door.listener,), daemon=True).start()
+        else:
+            self._warn("/tmp cannot be written, so `retape mcp` runs its server live, unrecorded.")
+
+    def _greet(self, link: Link, converse: Callable[[Wrapper], None]) -> None:
+        lines = iter(link)
+        if (first := next(lines, None)) is None:
+            return
+        greeting = json.loads(first[1])
+        environ = self._restored(greeting["environ"])
+        if self._wrappers.intersection(greeting["between"]):
+            # A real server's own server: a replay starts neither.
+            link.send(LEAVE, json.dumps(environ).encode())
+            return
+        redactor = Redactor(self._redact, {**self._outer, **greeting["environ"]})
+        command, home = redactor.command(greeting["command"]), environ.get("HOME", "")
+        name = greeting["name"] or mcp_names.server_name(command, greeting["folder"], home)
+        url = f"{mcp.STDIO}{mcp_names.host(name)}/"
+        secrets = {k: v for k, v in redactor.variables.items() if not placeholders.ANY.search(v)}
+        self._wrappers.add(greeting["pid"])
+        try:
+            converse(Wrapper(url, link, lines, environ, secrets))
+        finally:
+            self._wrappers.discard(greeting["pid"])
+
+    def _restored(self, environ: dict[str, str]) -> dict[str, str]:
+        """A replay does not start the server, so its own calls must stay out of the cassette."""
+        restored = dict(environ)
+        for name, ours in self._inner.items():
+            original, value = self._outer.get(name), environ.get(name)
+            if value == ours and original is None:
+                del restored[name]
+            elif value is not None and (value == ours or (ours and name in _LISTS)):
+                restored[name] = value.replace(ours, original or "")
+        if any(restored.get(name) != environ[name] for name in environ):
+            restored = {k: v for k, v in self._outer.items() if k not in self._inner} | restored
+        return restored
+
+    def _record(self, wrapper: Wrapper, writer: Writer) -> None:
+        writer.learn(wrapper.secrets)
+        recorder = StdioRecorder(wrapper.url, writer)
+        with self._lock:
+            self._recorders.append(recorder)
+        wrapper.start_server()
+        ending = Failure("disconnect", "the server ended")
+        for kind, line in wrapper.lines:
+            try:
+                with self._lock:
+                    if kind == CLIENT:
+                        recorder.from_client(line)
+                    elif kind == SERVER:
+                        recorder.from_server(line)
+                    elif kind == CLOSE:
+                        ending = Failure("abandoned", "the agent stopped waiting")
+                    elif kind == EXIT:
+                        recorder.close(ending)
+            except Exception as fault:
+                self._warn(f"a message of {wrapper.url} was not recorded: {type(fault).__name__}.")
+            # Only now, so that no crash loses a call which the agent saw finish.
+            wrapper.link.send({CLIENT: SERVER, SERVER: CLIENT}.get(kind, kind), line)
+
+    def _warn(self, text: str) -> None:
+        self._warnings[text] = None
+
+
+def _replay(wrapper: Wrapper, stage: Stage) -> None:
+    outlet: Outlet = SimpleQueue()
+    client, link = Client(outlet), wrapper.link
+    link.send(CLIENT)  # Any first line tells the wrapper to start listening to its client.
+    for kind, line in wrapper.lines:
+        if kind == CLOSE:
+            link.send(EXIT, b"0")
+        for message, data in messages(line):
+            stage.hear(client, Request("POST", wrapper.url, HEADERS, message), data, outlet)
+        while not outlet.empty():
+            content = outlet.get()
+            if isinstance(content, Chunk):
+                link.send(CLIENT, b"".join(content.data.removeprefix(b"data: ").splitlines()))
+            elif content.error and content.error.kind == "disconnect":
+                link.send(EXIT, b"1")

@@ -1,0 +1,90 @@
+"""Turns the lines between a stdio server and its client into exchanges."""
+
+import time
+from datetime import UTC, datetime
+
+from retape.cassettes import jsonrpc, jsons, mcp, sse
+from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
+from retape.cassettes.writer import Writer
+
+HEADERS = (("Content-Type", "application/json"),)
+
+
+def messages(line: bytes) -> list[tuple[Json, bytes]]:
+    """The messages in a line, each with its spelling. A stray line of log has none."""
+    value = jsons.parsed(line.decode(errors="replace"))
+    batch = isinstance(value, list)
+    found = [(item, jsons.dumps(item)) for item in value] if batch else [(value, line.strip())]
+    return [pair for pair in found if jsonrpc.is_call(pair[0]) or jsonrpc.is_reply(pair[0])]
+
+
+class _Open:
+    def __init__(self, request: Request, writer: Writer) -> None:
+        self.request = request
+        self._writer = writer
+        self._order = writer.next_order()
+        self._started = datetime.now(UTC)
+        self._clock = time.monotonic()
+        self._chunks: list[Chunk] = []
+
+    def add(self, message: bytes) -> None:
+        self._chunks.append(mcp.event(message, self._elapsed_ms()))
+
+    def end(self, error: Failure | None = None) -> None:
+        stream = Response(200, "", mcp.EVENTS, tuple(self._chunks), streamed=True)
+        response = stream if self._chunks or error else mcp.ACCEPTED
+        self._writer.add(
+            Exchange(self.request, response, error, self._order, self._started, self._elapsed_ms())
+        )
+
+    def _elapsed_ms(self) -> int:
+        return round(1000 * (time.monotonic() - self._clock))
+
+
+class StdioRecorder:
+    """One connection. Not thread-safe."""
+
+    def __init__(self, url: str, writer: Writer) -> None:
+        self._url = url
+        self._writer = writer
+        self._open: dict[str, _Open] = {}
+
+    def from_client(self, line: bytes) -> None:
+        for message, data in messages(line):
+            call = _Open(self._writer.request("POST", self._url, HEADERS, data), self._writer)
+            if jsonrpc.ids(message):
+                self._abandon(message["id"])
+                self._open[jsons.spell(message["id"])] = call
+                continue
+            call.end()
+            if mcp.method(message) == "notifications/cancelled":
+                self._abandon(jsonrpc.params(message).get("requestId"))
+
+    def from_server(self, line: bytes) -> None:
+        for message, data in messages(line):
+            if jsonrpc.is_reply(message):
+                if call := self._open.pop(jsons.spell(message.get("id")), None):
+                    call.add(data)
+                    call.end()
+            elif call := self._owner(message):
+                call.add(data)
+            else:
+                call = _Open(Request("GET", self._url, (("Accept", sse.MEDIA_TYPE),)), self._writer)
+                call.add(data)
+                call.end()
+
+    def close(self, error: Failure) -> None:
+        while self._open:
+            self._open.popitem()[1].end(error)
+
+    def _abandon(self, number: Json) -> None:
+        if call := self._open.pop(jsons.spell(number), None):
+            call.end(Failure("abandoned", "the agent stopped waiting"))
+
+    def _owner(self, message: Json) -> _Open | None:
+        if (subscription := jsonrpc.meta(message).get(mcp.SUBSCRIPTION)) is not None:
+            return self._open.get(jsons.spell(subscription))
+        # Lists and pings are replayed any number of times, so nothing else may hang on them.
+        unfit = mcp.LISTINGS | {mcp.LISTEN, "ping"}
+        calls = [c for c in self._open.values() if mcp.method(c.request.body) not in unfit]
+        return calls[mcp.owner(message, [c.request.body for c in calls])] if calls else None

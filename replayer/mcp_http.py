@@ -1,0 +1,69 @@
+"""Replays MCP's Streamable HTTP transport."""
+
+import select
+from collections.abc import Iterator
+from queue import Empty, SimpleQueue
+
+import attrs
+
+from retape.cassettes import intake, mcp
+from retape.cassettes.model import Chunk, Exchange, Headers, Request, Response
+from retape.cassettes.pieces import Parser
+from retape.replayer.mcp import Client, Outlet, Stage
+from retape.replayer.routes import address
+from retape.replayer.wire import Wire
+
+_GLANCE_S = 0.2
+"""How often a waiting stream looks whether its client has left."""
+
+
+class Sessions:
+    def __init__(self, stage: Stage, pace: bool) -> None:
+        self._stage = stage
+        self._pace = pace
+        self._clients: dict[str, Client] = {}
+        self._places = {address(url) for url in stage.script.urls if url.startswith("http")}
+
+    def recognise(self, method: str, url: str, headers: Headers, body: bytes) -> Request | None:
+        """The request, if it is MCP and for a host that the cassette knows to speak it."""
+        if not self._places or address(url) not in self._places:
+            return None
+        request = Request(method, url, headers, Parser().parse(body))
+        return request if mcp.is_mcp(request) else None
+
+    def play(self, wire: Wire, request: Request, body: bytes) -> bool:
+        """Answers one request. Returns whether the connection lives on."""
+        method, session = request.method, mcp.session(request)
+        client = self._clients.setdefault(session, Client())
+        if refused := self._stage.script.refused.get((session, method)):
+            return wire.play(refused, method, self._pace)
+        if method == "DELETE":
+            return wire.play(Exchange(request, Response(200)), method, self._pace)
+        if method == "GET":
+            exchange = Exchange(request, Response(200, "", mcp.EVENTS, streamed=True))
+            outlet = self._stage.standing(client)
+        else:
+            exchange, outlet = self._stage.hear(client, request, body, SimpleQueue())
+        chunks, response = _due(outlet, wire), exchange.response
+        if response and not response.streamed:
+            # One document: the last message, which is an error if the call was cut short.
+            said = list(chunks)
+            if said and said[-1].data != mcp.event(response.body).data:
+                document = intake.whole(said[-1].data.removeprefix(b"data: "))
+                exchange = attrs.evolve(exchange, response=attrs.evolve(response, chunks=document))
+        return wire.play(exchange, method, self._pace, chunks)
+
+
+def _due(outlet: Outlet, wire: Wire) -> Iterator[Chunk]:
+    poll = select.poll()
+    poll.register(wire.socket, select.POLLIN)
+    while True:
+        try:
+            content = outlet.get(timeout=_GLANCE_S)
+        except Empty:
+            if poll.poll(0):
+                raise ConnectionResetError from None
+            continue
+        if isinstance(content, Exchange):
+            return
+        yield content

@@ -1,0 +1,31 @@
+"""The least that a stdio client can be."""
+
+import json
+import os
+import subprocess
+import sys
+
+
+class Server:
+    def __init__(self, *arguments, env=None):
+        self.process = subprocess.Popen(
+            ["retape", "mcp", "--", sys.executable, os.path.abspath("plain_server.py"), *arguments],
+            env={"PATH": os.environ["PATH"], **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def ask(self, method, **params):
+        """The result or the error; None if the server has gone."""
+        number = os.urandom(4).hex()
+        message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        print(json.dumps(message), file=self.process.stdin, flush=True)
+        for line in self.process.stdout:
+            if number in line:
+                return json.loads(line).get("result") or json.loads(line).get("error")
+        return None
+
+    def call(self, name, **arguments):
+        result = self.ask("tools/call", name=name, arguments=arguments)
+        return result and (result.get("message") or result["content"][0]["text"])
