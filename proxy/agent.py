@@ -10,7 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import NoReturn
@@ -45,7 +45,13 @@ class Agent:
     """Starts the agent. It is a context in which signals go to the agent
     and none interrupts our work after it ends."""
 
-    def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environ: Mapping[str, str],
+        prepare: Callable[[], None] | None = None,
+    ) -> None:
+        """`prepare` runs in the new process, before the command."""
         self._witness = _witness()
         # A signal that comes while the agent is being started waits here.
         early: list[int] = []
@@ -55,13 +61,19 @@ class Agent:
             if signal.getsignal(number) is not signal.SIG_IGN
         }
         try:
-            self._process = subprocess.Popen(command, env=environ, close_fds=False)
+            self._process = subprocess.Popen(
+                command, env=environ, close_fds=False, preexec_fn=prepare
+            )
         except OSError as error:
             self._release()
             raise RetapeError(
                 f"cannot run {command[0]}: {error.strerror}. Check that it is executable, "
                 "or put its interpreter first."
             ) from error
+        except subprocess.SubprocessError as error:
+            self._release()
+            raise RetapeError(f"cannot isolate {command[0]} here. Drop --isolate.") from error
+        self.pid = self._process.pid
         for number in self._handlers:
             signal.signal(number, self._forward)
         for waiting in early:

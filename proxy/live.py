@@ -14,16 +14,19 @@ from mitmproxy.proxy import mode_servers
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.writer import Writer
 from retape.proxy import environment
-from retape.proxy.recorder import Recorder
+from retape.proxy.chain import Chain
+from retape.proxy.routing import RoutingRecorder
+from retape.proxy.tunnel import Tunnel
 from retape.proxy.upstream import Upstream, skip_interim_responses
 from retape.replayer.authority import Authority, distrust_warning
+from retape.replayer.routes import Routes
 from retape.replayer.wire import hurry
 
 _DRAIN_S = 0.5
 
 
 class LiveProxy:
-    """Forwards to the real services, and records with `writer`."""
+    """Forwards to the real services, and records with `writer` what `routes` leave to it."""
 
     def __init__(
         self,
@@ -31,14 +34,16 @@ class LiveProxy:
         authority: Authority,
         environ: Mapping[str, str],
         writer: Writer,
+        routes: Routes,
     ) -> None:
         self.warnings: dict[str, None] = {}
         self._listener = listener
         self._authority = authority
-        self._recorder = Recorder(lambda _: writer, self._warn)
-        self._upstream = Upstream(environ, listener.getsockname()[1])
+        chain, tunnel = Chain(environ), Tunnel(environ, authority)
+        self._recorder = RoutingRecorder(writer, routes, tunnel, chain, self._detach, self._warn)
+        self._upstream = Upstream(chain, listener.getsockname()[1])
         self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
-        self._sockets: dict[object, socket.socket] = {}
+        self._clients: dict[object, asyncio.StreamWriter] = {}
         self._loop = asyncio.new_event_loop()
 
     def start(self) -> None:
@@ -63,7 +68,7 @@ class LiveProxy:
         engine = master.Master(options.Options(confdir=str(self._authority.folder)))
         engine._legacy_log_events.uninstall()
         manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
-        addons = next_layer.NextLayer(), tlsconfig.TlsConfig(), self._recorder, self._upstream
+        addons = self._recorder, next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream
         engine.addons.add(manager, *addons, self)  # type: ignore[no-untyped-call]
         engine.options.update(  # type: ignore[no-untyped-call]
             server=False,
@@ -81,11 +86,11 @@ class LiveProxy:
         async def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             peer, connection = writer.get_extra_info("peername"), writer.get_extra_info("socket")
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._sockets[peer] = connection
+            self._clients[peer] = writer
             try:
                 await instance.handle_stream(reader, writer)
             finally:
-                del self._sockets[peer]
+                del self._clients[peer]
 
         self._server = await asyncio.start_server(
             accepted, sock=self._listener, backlog=socket.SOMAXCONN
@@ -103,14 +108,21 @@ class LiveProxy:
         if tasks:
             await asyncio.wait(tasks, timeout=_DRAIN_S)
 
+    def _detach(self, flow: http.HTTPFlow) -> socket.socket:
+        client = self._clients[flow.client_conn.peername]
+        connection: socket.socket = client.get_extra_info("socket").dup()
+        client.transport.abort()
+        connection.setblocking(True)
+        return connection
+
     def _warn(self, text: str) -> None:
         self.warnings[text] = None
 
     # Hooks that mitmproxy calls.
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if connection := self._sockets.get(flow.client_conn.peername):
-            hurry(connection)
+        if client := self._clients.get(flow.client_conn.peername):
+            hurry(client.get_extra_info("socket"))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
         if "does not trust" in (data.conn.error or "") or "may indicate" in (data.conn.error or ""):

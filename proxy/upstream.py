@@ -1,12 +1,8 @@
 """The addon that decides how a request leaves: directly, or through the user's own proxy."""
 
 import asyncio
-import base64
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from mitmproxy import connection, http
 from mitmproxy.net.http.url import hostport
@@ -14,50 +10,42 @@ from mitmproxy.proxy import events, layer, server_hooks
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http._http1 import Http1Client
 
-from retape.cassettes.errors import RetapeError
+from retape.proxy.chain import Chain, credentials, location
 
 _OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "::ffff:127.0.0.1")
 _INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d\b.*?\n\r?\n", re.DOTALL)
 
 
 class Upstream:
-    def __init__(self, environ: Mapping[str, str], own_port: int) -> None:
-        def variable(name: str) -> str:
-            return environ.get(name) or environ.get(name.upper()) or ""
-
+    def __init__(self, chain: Chain, own_port: int) -> None:
+        self._chain = chain
         self._own_port = own_port
-        self._bypass = {"no": variable("no_proxy")}
-        self._proxies = {
-            scheme: _parse(value)
-            for scheme in ("http", "https")
-            if (value := variable(f"{scheme}_proxy") or variable("all_proxy"))
-        }
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
         # These were meant for us, and the origin would not have seen them.
         for name in ("proxy-connection", "proxy-authorization"):
             request.headers.pop(name, None)
-        proxy = self._proxies.get(request.scheme)
+        proxy = self._chain.proxy(request.scheme, request.host, request.port)
         via = None
-        if proxy and not proxy_bypass_environment(f"{request.host}:{request.port}", self._bypass):
+        if proxy and flow.metadata.get("route") != "own":
             if request.scheme == proxy.scheme == "http" and "upgrade" not in request.headers:
                 # Proxies commonly refuse a tunnel to port 80, so this goes as a request.
                 request.authority = request.host_header or hostport(
                     "http", request.host, request.port
                 )
-                request.data.host, request.data.port = _address(proxy)
-                _sign(request, proxy)
+                request.data.host, request.data.port = location(proxy)
+                request.headers.update(credentials(proxy))
             else:
-                via = (proxy.scheme, _address(proxy))
+                via = (proxy.scheme, location(proxy))
         if flow.server_conn.via != via:
             flow.server_conn = connection.Server(address=(request.host, request.port))
             flow.server_conn.via = via  # type: ignore[assignment]
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        for proxy in self._proxies.values():
-            if _address(proxy) == flow.server_conn.address:
-                _sign(flow.request, proxy)
+        for proxy in self._chain.proxies.values():
+            if location(proxy) == flow.server_conn.address:
+                flow.request.headers.update(credentials(proxy))
 
     async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         assert data.server.address
@@ -80,26 +68,3 @@ class _FinalResponses(Http1Client):
 def skip_interim_responses() -> None:
     """mitmproxy takes a 100, 102 or 103 for the answer, and the agent then waits for ever."""
     vars(http_layer)["Http1Client"] = _FinalResponses
-
-
-def _address(proxy: SplitResult) -> tuple[str, int]:
-    return proxy.hostname or "", proxy.port or (443 if proxy.scheme == "https" else 80)
-
-
-def _sign(request: http.Request, proxy: SplitResult) -> None:
-    if proxy.username:
-        pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-        request.headers["Proxy-Authorization"] = b"Basic " + base64.b64encode(pair)
-
-
-def _parse(value: str) -> SplitResult:
-    try:
-        proxy = urlsplit(value if "://" in value else f"http://{value}")
-        if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0:
-            return proxy
-    except ValueError:
-        pass
-    raise RetapeError(
-        "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an http:// or https:// URL, and retape can "
-        "chain to no other kind. Correct it or unset it."
-    )

@@ -80,6 +80,5 @@ def replay(
         report = session.finish(status, fail_on, trace)
     old, new = report.runs
     silent = [sessions.NOTHING_CAPTURED] if old.steps and not new.steps else []
-    return Replayed(
-        session, report, status, [*map(session.redactor.text, list(server.warnings))] or silent
-    )
+    warnings = [session.redactor.text(warning) for warning in list(server.warnings)]
+    return Replayed(session, report, status, warnings or silent)

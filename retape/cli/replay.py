@@ -19,6 +19,11 @@ from retape.cli import output
     is_flag=True,
     help="Match generated values, such as clocks and request ids, exactly.",
 )
+@click.option(
+    "--isolate",
+    is_flag=True,
+    help="Run the agent where nothing but the replayer is reachable (Linux).",
+)
 @output.trace_option
 @output.report_options(fail_on="fatal")
 def replay(
@@ -27,6 +32,7 @@ def replay(
     pace: bool,
     loose: bool,
     strict: bool,
+    isolate: bool,
     trace: Path | None,
     reports: tuple[Path, ...],
     fail_on: str,
@@ -50,6 +56,7 @@ def replay(
         loose=loose,
         strict=strict,
         pace=pace,
+        isolate=isolate,
         fail_on=fail_on,
         trace=trace,
     )

@@ -1,0 +1,113 @@
+"""Finds out whether a loopback port is one that the agent's own processes listen on."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from glob import glob
+from pathlib import Path
+
+from retape.replayer.routes import Holder
+
+_LISTENING = "0A"
+_FRESH_S = 0.5
+
+
+class Ports:
+    def __init__(self, root: int | None, proxy_url: str = "") -> None:
+        """`root` is the agent's process. With None, no port is the agent's.
+
+        A server whose parent has ended is out of the tree, and is known by `proxy_url` in its
+        environment.
+        """
+        self.root = root
+        self._mark = f"={proxy_url}\0".encode() if proxy_url else None
+        self._paths: dict[str, str] = {}
+        self._strangers: set[str] = set()
+        self._own: dict[int, set[str]] = {}
+        self._taken_until: dict[int, float] = {}
+
+    def holder(self, port: int) -> Holder:
+        """The agent only if every socket that listens on `port`, at any address, is the agent's."""
+        # Only this answer may be stale: a stale "agent" could send a replay's call to a stranger.
+        if self.root is None or time.monotonic() < self._taken_until.get(port, 0):
+            return "other"
+        try:
+            ask = self._by_proc if os.path.exists("/proc/net/tcp") else by_lsof
+            owned = ask(self.root, port)
+        except OSError:
+            return "other"
+        if all(owned):
+            return "agent" if owned else "nobody"
+        self._taken_until[port] = time.monotonic() + _FRESH_S
+        return "other"
+
+    def _by_proc(self, root: int, port: int) -> list[bool]:
+        # The kernel takes milliseconds to list its sockets, and microseconds to show one again.
+        if (known := self._own.get(port)) and all(_link(self._paths[s]) == s for s in known):
+            return [True]
+        sockets = _listening(root, port)
+        if sockets - self._strangers:
+            self._paths |= {
+                link: path
+                for pid in self._processes(root)
+                for path in glob(f"/proc/{pid}/fd/*")
+                if (link := _link(path)) in sockets
+            }
+            self._strangers |= sockets - self._paths.keys()
+        self._own[port] = set() if sockets & self._strangers else sockets
+        return [name not in self._strangers for name in sockets]
+
+    def _processes(self, root: int) -> set[int]:
+        parents, roots = {}, {root}
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            with suppress(OSError, IndexError):
+                stat = Path(f"/proc/{pid}/stat").read_bytes()
+                parents[pid] = int(stat.rpartition(b")")[2].split()[1])
+                if self._mark and self._mark in Path(f"/proc/{pid}/environ").read_bytes():
+                    roots.add(pid)
+        return _descendants(roots - {os.getpid()} | {root}, parents)
+
+
+def by_lsof(root: int, port: int) -> list[bool]:
+    """For each process that listens on `port`, whether it is in the tree of `root`."""
+
+    def numbers(*command: str) -> list[int]:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        return [int(word) for word in done.stdout.split() if word.isdigit()]
+
+    pids = numbers("lsof", "-nPt", f"-iTCP:{port}", "-sTCP:LISTEN")
+    pairs = numbers("ps", "-A", "-o", "pid=", "-o", "ppid=") if pids else []
+    tree = _descendants({root}, dict(zip(pairs[::2], pairs[1::2], strict=False)))
+    return [pid in tree for pid in pids]
+
+
+def _listening(root: int, port: int) -> set[str]:
+    """Read through `root`, which may have a network namespace of its own."""
+    sockets = set()
+    suffix = f":{port:04X}"
+    for table in ("tcp", "tcp6"):
+        with (
+            suppress(FileNotFoundError),
+            open(f"/proc/{root}/net/{table}", encoding="ascii") as rows,
+        ):
+            for row in rows:
+                if suffix in row:
+                    fields = row.split()
+                    if fields[3] == _LISTENING and fields[1].endswith(suffix):
+                        sockets.add(f"socket:[{fields[9]}]")
+    return sockets
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def _descendants(roots: set[int], parents: dict[int, int]) -> set[int]:
+    tree = set(roots)
+    while children := {pid for pid, parent in parents.items() if parent in tree} - tree:
+        tree |= children
+    return tree

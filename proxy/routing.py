@@ -1,0 +1,101 @@
+"""The addon that records only what belongs in a cassette, and lets the rest through."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from mitmproxy import http
+from mitmproxy.proxy import layer, layers
+from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
+
+from retape.cassettes.model import Exchange, Failure
+from retape.cassettes.writer import Writer
+from retape.proxy import chain
+from retape.proxy.recorder import Recorder
+from retape.proxy.tunnel import Tunnel
+from retape.replayer import protocols
+from retape.replayer.routes import Address, Routes, address
+
+
+class RoutingRecorder(Recorder):
+    def __init__(
+        self,
+        writer: Writer,
+        routes: Routes,
+        tunnel: Tunnel,
+        proxies: chain.Chain,
+        detach: Callable[[http.HTTPFlow], socket.socket],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`detach` takes a flow's client away from mitmproxy."""
+        super().__init__(lambda f: writer if f.metadata["route"] == "cassette" else None, warn)
+        self._routes = routes
+        self._tunnel = tunnel
+        self._proxies = proxies
+        self._detach = detach
+        self._held: list[tuple[Address, Exchange | None, str]] = []
+        self._writer = writer
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        target = address(f"//{Address(flow.request.host, flow.request.port)}")
+        route = self._routes.tunnel(target)
+        if route == "cassette":
+            return
+        # mitmproxy waits for the client's first bytes, and some servers speak first.
+        client = self._detach(flow)
+        flow.kill()  # type: ignore[no-untyped-call]
+
+        def carry() -> None:
+            with client, suppress(OSError):
+                self._tunnel.carry(client, target, route == "own")
+
+        threading.Thread(target=carry, daemon=True).start()
+
+    def next_layer(self, choice: layer.NextLayer) -> None:
+        """Forwards what cannot be recorded as it is. mitmproxy would break it, or say nothing."""
+        context = choice.context
+        protocol = protocols.foreign(choice.data_client())  # type: ignore[no-untyped-call]
+        if not (protocol and context.server.address):
+            return
+        target = Address(*context.server.address[:2])
+        self._hold(target, None, protocols.warning(target, protocol, replaying=False))
+        choice.layer = layers.TCPLayer(context, ignore=True)
+        if not context.client.tls and (proxy := self._proxies.proxy("https", *target)):
+            context.server.via = proxy.scheme, chain.location(proxy)  # type: ignore[assignment]
+            stack = HttpUpstreamProxy.make(context, send_connect=True)
+            stack /= choice.layer
+            choice.layer = stack[0]
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        super().requestheaders(flow)
+        head = flow.metadata["head"]
+        flow.metadata["route"] = self._routes.request(head.method, head.url, head.headers)
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        # The agent's server may have begun to listen since the request was routed.
+        if (call := self._open.get(flow.id)) and self._routes.owns(address(call.head.url)):
+            del self._open[flow.id]
+        super().responseheaders(flow)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        call = self._open.get(flow.id)
+        if call and flow.error and not flow.response and flow.client_conn.connected:
+            target = address(call.head.url)
+            if self._routes.may_come_to_own(target):
+                exchange = self._exchange(call, Failure("disconnect", flow.error.msg))
+                self._hold(target, exchange, f"{call.head.method} {target.host}: {flow.error.msg}")
+                del self._open[flow.id]
+        super().error(flow)
+
+    def _hold(self, target: Address, exchange: Exchange | None, warning: str) -> None:
+        """Keeps a failure back until the end shows whether it was a poll of the agent's server."""
+        self._held.append((target, exchange, warning))
+
+    def close(self) -> None:
+        super().close()
+        for target, exchange, warning in self._held:
+            if not self._routes.has_owned(target):
+                self._warn(warning)
+                if exchange:
+                    self._writer.add(exchange)

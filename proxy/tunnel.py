@@ -1,0 +1,179 @@
+"""Carries unrecorded traffic to where it was going. A replay has no other code that dials out."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from urllib.parse import SplitResult, urlsplit
+
+import h11
+
+from retape.cassettes.limits import HEAD_BYTES
+from retape.proxy import chain, environment
+from retape.replayer.authority import Authority
+from retape.replayer.routes import Address, address
+from retape.replayer.wire import ESTABLISHED, Wire
+
+_READ_BYTES = 256 * 1024
+_DIAL_S = 30
+_FOR_US = (b"proxy-connection", b"proxy-authorization")
+
+
+class Tunnel:
+    """Each method raises OSError if the far end cannot be reached."""
+
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        authority: Authority,
+        new_socket: Callable[[int], socket.socket] = socket.socket,
+    ) -> None:
+        """`new_socket` makes a socket of a family, in the network that the agent is in."""
+        self._environ = environ
+        self._authority = authority
+        self._new_socket = new_socket
+
+    def carry(self, client: socket.socket, target: Address, own: bool) -> None:
+        """Serves a CONNECT to its end."""
+        try:
+            server = self._dial(target, own, None if own else self._proxy("https", target))
+        except OSError:
+            client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+            raise
+        with server:
+            _splice(client, server, b"", ESTABLISHED)
+
+    def forward(self, wire: Wire, head: h11.Request, url: str, own: bool) -> bool:
+        """Serves one request. Returns whether the client's connection lives on."""
+        parts, target = urlsplit(url), address(url)
+        headers = [pair for pair in head.headers.raw_items() if pair[0].lower() not in _FOR_US]
+        if b"host" not in dict(head.headers):
+            headers.append((b"Host", str(target).encode()))
+        path = url.removeprefix(f"{parts.scheme}://{parts.netloc}") or "/"
+        proxy = None if own else self._proxy(parts.scheme, target)
+        with ExitStack() as stack:
+            if proxy and parts.scheme == "http" and b"upgrade" not in dict(head.headers):
+                # Proxies commonly refuse a tunnel to port 80, so this goes as a request.
+                server = stack.enter_context(self._dial_proxy(proxy))
+                path, headers = url, headers + chain.credentials(proxy)
+            else:
+                server = stack.enter_context(self._dial(target, own, proxy))
+            if parts.scheme == "https":
+                server = stack.enter_context(self._secure(server, target.host))
+            with suppress(OSError, h11.ProtocolError):
+                return _relay(
+                    wire, h11.Request(method=head.method, target=path, headers=headers), server
+                )
+        return False
+
+    def _proxy(self, scheme: str, target: Address) -> SplitResult | None:
+        return chain.Chain(self._environ).proxy(scheme, *target)
+
+    def _dial(self, target: Address, own: bool, proxy: SplitResult | None) -> socket.socket:
+        if own:
+            return self._dial_own(target)
+        if not proxy:
+            return _connect(target)
+        server = self._dial_proxy(proxy)
+        lines = [f"CONNECT {target} HTTP/1.1".encode(), f"Host: {target}".encode()]
+        lines += [b": ".join(header) for header in chain.credentials(proxy)]
+        with ExitStack() as failing:
+            failing.enter_context(server)
+            server.sendall(b"\r\n".join([*lines, b"", b""]))
+            # A byte at a time, because what follows the head belongs to the client.
+            reply = b""
+            while not reply.endswith(b"\r\n\r\n") and len(reply) < HEAD_BYTES:
+                if not (more := server.recv(1)):
+                    break
+                reply += more
+            if reply[9:10] != b"2":
+                raise OSError("your proxy refused the tunnel")
+            failing.pop_all()
+        return server
+
+    def _dial_own(self, target: Address) -> socket.socket:
+        # No name is looked up, so this cannot lead off the machine.
+        named = target.host.endswith("localhost")
+        for host in ("127.0.0.1", "::1") if named else (target.host,):
+            server = self._new_socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+            if not server.connect_ex((host, target.port)):
+                server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return server
+            server.close()
+        raise OSError("connection refused")
+
+    def _dial_proxy(self, proxy: SplitResult) -> socket.socket:
+        host, port = chain.location(proxy)
+        server = _connect((host, port))
+        return self._secure(server, host) if proxy.scheme == "https" else server
+
+    def _secure(self, server: socket.socket, host: str) -> socket.socket:
+        if isinstance(server, ssl.SSLSocket):
+            raise OSError("an entry with a path cannot go through an https:// proxy")
+        return self._context.wrap_socket(server, server_hostname=host)
+
+    @cached_property
+    def _context(self) -> ssl.SSLContext:
+        bundles = environment.upstream_bundles(self._environ)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(self._authority.bundle(bundles, with_ours=False))
+        return context
+
+
+def _connect(target: tuple[str, int]) -> socket.socket:
+    server = socket.create_connection(target, _DIAL_S)
+    server.settimeout(None)
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return server
+
+
+def _relay(wire: Wire, request: h11.Request, server: socket.socket) -> bool:
+    http = h11.Connection(h11.CLIENT, max_incomplete_event_size=HEAD_BYTES)
+    server.sendall(http.send(request))
+    for part in wire.parts():
+        server.sendall(http.send(h11.Data(part)))
+    server.sendall(http.send(h11.EndOfMessage()))
+    while True:
+        event = http.next_event()
+        if event is h11.NEED_DATA:
+            http.receive_data(server.recv(_READ_BYTES))
+        elif isinstance(event, h11.InformationalResponse):
+            if event.status_code == 101:
+                wire.send(event)
+                _splice(wire.socket, server, wire.http.trailing_data[0], http.trailing_data[0])
+                return False
+        elif isinstance(event, h11.Response):
+            # h11 speaks HTTP/1.1 only, whatever the server spoke.
+            headers = event.headers.raw_items()
+            wire.send(
+                h11.Response(status_code=event.status_code, headers=headers, reason=event.reason)
+            )
+        elif isinstance(event, h11.Data):
+            wire.send(event)
+        elif isinstance(event, h11.EndOfMessage):
+            wire.send(h11.EndOfMessage())
+            return wire.next_cycle()
+        else:
+            return False
+
+
+def _splice(client: socket.socket, server: socket.socket, up: bytes, down: bytes) -> None:
+    upward = threading.Thread(target=_pump, args=(client, server, up), daemon=True)
+    upward.start()
+    _pump(server, client, down)
+    upward.join()
+
+
+def _pump(source: socket.socket, sink: socket.socket, first: bytes) -> None:
+    how = socket.SHUT_RDWR
+    with suppress(OSError):
+        if first:
+            sink.sendall(first)
+        while data := source.recv(_READ_BYTES):
+            sink.sendall(data)
+        how = socket.SHUT_WR
+    with suppress(OSError):
+        # SSLSocket's own method would switch the other direction to plain text.
+        socket.socket.shutdown(sink, how)

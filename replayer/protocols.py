@@ -1,0 +1,59 @@
+"""Tells from a client's first bytes that it speaks something which cannot be recorded."""
+
+import re
+
+from retape.replayer.routes import Address
+
+TLS_HANDSHAKE = b"\x16"
+
+_HTTP2 = "gRPC or HTTP/2 alone"
+_OTHER = "a protocol other than HTTP"
+_REQUEST_LINE = re.compile(
+    rb"[\r\n]*[\w-]*( [^\r\n]*)?|[\r\n]*[\w-]+ [^\r\n]+ HTTP/1\.\d\r?(\n.*)?", re.S
+)
+_ALPN = b"\x00\x10"
+
+
+def foreign(opening: bytes) -> str | None:
+    """The protocol's name; None for what is, or may yet prove to be, HTTP/1 with or without TLS."""
+    if opening.startswith(TLS_HANDSHAKE):
+        offered = _offered(opening)
+        if not offered or any(name.startswith(b"http/1") for name in offered):
+            return None
+        return _HTTP2 if b"h2" in offered else _OTHER
+    if opening.startswith(b"PRI * HTTP/2"):
+        return _HTTP2
+    return None if _REQUEST_LINE.fullmatch(opening) else _OTHER
+
+
+def warning(target: Address, protocol: str, replaying: bool) -> str:
+    fate = "was refused" if replaying else "went through unrecorded, and a replay will refuse it"
+    return (
+        f"{target} was spoken to in {protocol}, which retape cannot record. The connection {fate}. "
+        f'Use the client\'s HTTP transport, or add "{target}" to passthrough under [network].'
+    )
+
+
+def _offered(hello: bytes) -> list[bytes]:
+    """The protocols that a ClientHello lists (RFC 8446, 4.1.2; RFC 7301, 3.1)."""
+    rest = hello[43:]  # After the record's and the message's heads, the version and the random.
+    for width in (1, 2, 1):  # The session id, the cipher suites, the compression methods.
+        _, rest = _vector(rest, width)
+    extensions, _ = _vector(rest, 2)
+    while extensions:
+        kind = extensions[:2]
+        body, extensions = _vector(extensions[2:], 2)
+        if kind == _ALPN:
+            listed, _ = _vector(body, 2)
+            names = []
+            while listed:
+                name, listed = _vector(listed, 1)
+                names.append(name)
+            return names
+    return []
+
+
+def _vector(data: bytes, width: int) -> tuple[bytes, bytes]:
+    """A value led by its length, and what follows it. Both are empty if it is cut off."""
+    end = width + int.from_bytes(data[:width])
+    return (data[width:end], data[end:]) if end <= len(data) else (b"", b"")
