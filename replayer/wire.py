@@ -67,7 +67,9 @@ class Wire:
         while isinstance(event := self._next(), h11.Data):
             yield event.data
 
-    def play(self, exchange: Exchange, method: str, pace: bool, due: Iterable[Chunk] | None = None) -> bool:
+    def play(
+        self, exchange: Exchange, method: str, pace: bool, due: Iterable[Chunk] | None = None
+    ) -> bool:
         """Sends a response, or fails as the origin did. Returns whether the connection lives on.
 
         `due` gives a stream's chunks in place of the response, and may take its time.
@@ -81,7 +83,9 @@ class Wire:
         response, error = exchange.response, exchange.error
         if response and response.streamed:
             self.send(_head(response, method, error is None))
-            for chunk in (due or response.chunks) if intake.has_body(method, response.status) else ():
+            for chunk in (
+                (due or response.chunks) if intake.has_body(method, response.status) else ()
+            ):
                 wait(chunk.at_ms)
                 self.send(h11.Data(chunk.data))
         elif response:
