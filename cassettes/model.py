@@ -101,6 +101,7 @@ class Header:
     """The names of the secret variables that were set."""
     utc_offset_minutes: int = 0
     """Of the local time, which the agent may have put into a request."""
+    refreshed_at: datetime | None = None
 
 
 @attrs.frozen

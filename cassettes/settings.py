@@ -1,6 +1,7 @@
 """What retape.toml can say. docs/settings.md is the reference."""
 
 import re
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -110,6 +111,21 @@ class SeverityRule:
 
 
 @attrs.frozen
+class Refresh:
+    credentials: dict[str, tuple[str, ...]] = attrs.Factory(dict)
+    """For each host, the variables that may be sent to it."""
+    concurrency: int = attrs.field(default=4, validator=attrs.validators.ge(1))
+    timeout_s: float = attrs.field(default=30, validator=attrs.validators.gt(0))
+
+
+def duration(text: str) -> timedelta:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*(s|h|d|w)(?:econds?|ours?|ays?|eeks?)?\s*", text.lower())
+    if match is None:
+        raise ValueError(f'{text!r} is not a length of time such as "12h", "30d" or "8w"')
+    return timedelta(seconds=int(match[1]) * {"s": 1, "h": 3600, "d": 86400, "w": 604800}[match[2]])
+
+
+@attrs.frozen
 class Explain:
     url: str | None = None
     model: str | None = None
@@ -129,6 +145,9 @@ class Settings:
     invariants: Invariants = Invariants()
     severity: tuple[SeverityRule, ...] = ()
     explain: Explain = Explain()
+    refresh: Refresh = Refresh()
+    max_age: str | None = attrs.field(default=None, validator=lambda _, __, v: v and duration(v))
+    on_max_age: Literal["warn", "fail"] = "warn"
 
 
 def names(pattern: str, name: str) -> bool:

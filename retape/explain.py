@@ -148,12 +148,11 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
         headers["Authorization"] = f"Bearer {key}"
     # No optional parameter: for each of them, some compatible endpoint refuses the request.
     messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": question}]
-    response = outgoing.send(
+    response = outgoing.Client(environ).send(
         "POST",
         url._replace(path=path).geturl(),
         tuple(headers.items()),
         jsons.dumps({"model": options.model, "messages": messages}),
-        environ,
         timeout_s=options.timeout_s,
         most_bytes=_MOST_ANSWER_BYTES,
     )

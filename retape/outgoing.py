@@ -3,12 +3,14 @@
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from http.client import HTTPException
 from urllib import request as stdlib
 from urllib.parse import unquote
 
+import attrs
 import certifi
 import urllib3
 from urllib3.util import Url, make_headers, parse_url
@@ -22,30 +24,28 @@ class OutgoingError(RetapeError):
     """No whole answer came. The message is a reason, for the caller to say where and what next."""
 
 
-def send(
-    method: str,
-    url: str,
-    headers: Headers,
-    body: bytes,
-    environ: Mapping[str, str],
-    *,
-    timeout_s: float,
-    most_bytes: int = BODY_BYTES,
-) -> Response:
-    """Sends one request, once, and follows no redirect.
+class Client:
+    """Sends each request once, follows no redirect, and keeps connections open. Thread-safe."""
 
-    The chunks are as they arrived, with their Content-Encoding still on. Raises OutgoingError on
-    a failure or after `timeout_s` in all, and LimitError for a body of more than `most_bytes`.
-    """
-    timeout_s = min(timeout_s, 86_400)  # Sockets and locks refuse an infinite wait.
-    started = time.monotonic()
-    late = OutgoingError(f"no whole answer within {timeout_s:g} s")
-    answer: Future[Response] = Future()
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._managers: dict[tuple[str | None, Url | None], urllib3.PoolManager] = {}
 
-    def exchange() -> Response:
-        with (
-            _manager(url, environ) as manager,
-            manager.urlopen(
+    @contextmanager
+    def stream(
+        self, method: str, url: str, headers: Headers, body: bytes, timeout_s: float | None = None
+    ) -> Iterator[tuple[Response, Iterator[Chunk]]]:
+        """The response without its body, and its chunks as they arrive, still encoded.
+
+        `timeout_s` bounds each read. Any failure of the exchange is an OutgoingError.
+        """
+        started = time.monotonic()
+        with _failures():
+            target = _parsed(url, "the URL")
+            route = target.scheme, _proxy(target, self._environ)
+            if route not in self._managers:
+                self._managers[route] = _manager(*route, self._environ)
+            response = self._managers[route].urlopen(
                 method,
                 url,
                 body=body or None,
@@ -55,46 +55,81 @@ def send(
                 redirect=False,
                 preload_content=False,
                 decode_content=False,
-            ) as response,
-        ):
-            chunks, size = [], 0
-            while data := response.read1(65_536, decode_content=False):
-                elapsed, size = time.monotonic() - started, size + len(data)
-                if elapsed > timeout_s:
-                    raise late
-                if size > most_bytes:
-                    raise LimitError(f"the answer is longer than {most_bytes:,} bytes")
-                chunks.append(Chunk(data, round(elapsed * 1000)))
+            )
+
+        def chunks() -> Iterator[Chunk]:
+            with _failures():
+                while data := response.read1(65_536, decode_content=False):
+                    yield Chunk(data, round((time.monotonic() - started) * 1000))
+                response.release_conn()
+
+        with response:
             received = tuple(response.headers.items())
-            return Response(response.status, response.reason or "", received, tuple(chunks))
+            yield Response(response.status, response.reason or "", received), chunks()
 
-    def work() -> None:
+    def send(
+        self,
+        method: str,
+        url: str,
+        headers: Headers,
+        body: bytes,
+        *,
+        timeout_s: float,
+        most_bytes: int = BODY_BYTES,
+    ) -> Response:
+        """The whole response, its chunks still encoded.
+
+        Raises OutgoingError on a failure or after `timeout_s` in all, and LimitError for a body of
+        more than `most_bytes`.
+        """
+        timeout_s = min(timeout_s, 86_400)  # Sockets and locks refuse an infinite wait.
+        late = OutgoingError(f"no whole answer within {timeout_s:g} s")
+        answer: Future[Response] = Future()
+
+        def work() -> None:
+            try:
+                # A moment longer, so that the deadline below is what reports a silent server.
+                with self.stream(method, url, headers, body, timeout_s + 1) as (head, arriving):
+                    chunks, size = [], 0
+                    for chunk in arriving:
+                        size += len(chunk.data)
+                        if chunk.at_ms > timeout_s * 1000:
+                            raise late
+                        if size > most_bytes:
+                            raise LimitError(f"the answer is longer than {most_bytes:,} bytes")
+                        chunks.append(chunk)
+                answer.set_result(attrs.evolve(head, chunks=tuple(chunks)))
+            except Exception as error:
+                answer.set_exception(error)
+
+        # A socket's timeout bounds each read, but not a name lookup or headers that trickle in.
+        threading.Thread(target=work, daemon=True).start()
         try:
-            answer.set_result(exchange())
-        except Exception as error:
-            answer.set_exception(error)
+            return answer.result(timeout_s)
+        except TimeoutError:
+            raise late from None
 
-    # A socket's timeout bounds each read, but not a name lookup or headers that trickle in.
-    threading.Thread(target=work, daemon=True).start()
+
+@contextmanager
+def _failures() -> Iterator[None]:
     try:
-        return answer.result(timeout_s)
-    except (TimeoutError, urllib3.exceptions.ReadTimeoutError):
-        raise late from None
+        yield
     except (urllib3.exceptions.HTTPError, HTTPException, OSError) as error:
         raise OutgoingError(_reason(error)) from None
     except ValueError:  # Its text would quote the value, which may be a key.
         raise OutgoingError("the URL or a header holds a character that HTTP forbids") from None
 
 
-def _manager(url: str, environ: Mapping[str, str]) -> urllib3.PoolManager:
-    target = _parsed(url, "the URL")
-    proxy = _proxy(target, environ)
-    trust = _trust(environ) if "https" in (target.scheme, proxy and proxy.scheme) else None
+def _manager(
+    scheme: str | None, proxy: Url | None, environ: Mapping[str, str]
+) -> urllib3.PoolManager:
+    trust = _trust(environ) if "https" in (scheme, proxy and proxy.scheme) else None
     if proxy is None:
-        return urllib3.PoolManager(ssl_context=trust)
+        return urllib3.PoolManager(maxsize=16, ssl_context=trust)
     return urllib3.ProxyManager(
         proxy._replace(auth=None).url,
         proxy_headers=make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth)),
+        maxsize=16,
         proxy_ssl_context=trust,
         ssl_context=trust,
     )

@@ -151,7 +151,7 @@ def test_requests_follow_the_proxy_variables_and_bodies_come_back_raw(plain_orig
     url = f"{plain_origin.url}/a"
     proxied = {"HTTP_PROXY": plain_origin.url.replace("//", "//u:p@")}
     for environ in (proxied, proxied | {"NO_PROXY": "other.test, localhost"}):
-        response = outgoing.send("GET", url, (), b"", environ, timeout_s=30)
+        response = outgoing.Client(environ).send("GET", url, (), b"", timeout_s=30)
         assert (response.status, response.reason, response.body) == (201, "Created", packed)
     assert [path for _, path, _ in plain_origin.calls] == [url, "/a"]
     assert signed == ["Basic dTpw", None]

@@ -34,7 +34,7 @@ def server(request, certificate):
         ws.send(first)
         ws.send(first.split('"')[3].upper())
         ws.send(ws.recv() * 2)
-        ws.close(4000, "bye")
+        ws.close(1001, "bye")
 
     tls, connections = None, []
     if request.param == "wss":
@@ -49,7 +49,7 @@ def test_conversations_replay_by_content_and_a_changed_message_is_a_miss(project
     url, connections = server
     agent = [*project.agent(AGENT), url]
     recorded = project.record([*agent, "one", "two"], env={"MY_KEY": SECRET})
-    assert "'ONE', b'\\xffone\\xffone', 4000, 'bye'" in recorded.stdout
+    assert "'ONE', b'\\xffone\\xffone', 1001, 'bye'" in recorded.stdout
     assert project.files_holding(SECRET) == []
 
     replayed = project.replay([*agent, "two", "one"])
