@@ -6,6 +6,7 @@ id taken from the request alone, so a line stays valid when responses change or 
 
 import base64
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 
 import attrs
 import msgspec
@@ -29,25 +30,25 @@ class _Written:
 
 
 class Encoder:
-    def __init__(self) -> None:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        """No request is given one of the ids in `taken`."""
+        self._taken = frozenset(taken)
         self._ids: Counter[str] = Counter()
         self._by_last_item: dict[int, _Written] = {}
         self._by_endpoint: dict[str, deque[_Written]] = defaultdict(lambda: deque(maxlen=4))
 
-    def line(self, exchange: Exchange) -> bytes:
+    def line(
+        self, exchange: Exchange, name: str | None = None, written: stored.Request | None = None
+    ) -> bytes:
+        """`name` and `written` are the id and the stored request to keep from an earlier file."""
         request = exchange.request
         value = _editable(request.body)
-        body = self._as_edits(request, value) or _as_is(request, value)
-        written = stored.Request(method=request.method, url=request.url, **body)
-        name = jsons.sha([request.method, request.url, {**body, "headers": None}])[:10]
-        self._ids[name] += 1
-        if self._ids[name] > 1:
-            name = f"{name}-{self._ids[name]}"
-        if value is not None:
-            entry = _Written(name, request, value)
-            self._by_endpoint[_endpoint(request)].appendleft(entry)
-            if history := _history(value):
-                self._by_last_item[id(history[-1])] = entry
+        if written is None:
+            body = self._as_edits(request, value) or _as_is(request, value)
+            written = stored.Request(method=request.method, url=request.url, **body)
+            name = name or self._new_id([request.method, request.url, {**body, "headers": None}])
+        assert name is not None
+        self._remember(name, request, value)
         line = stored.Exchange(
             id=name,
             order=exchange.order,
@@ -64,6 +65,25 @@ class Encoder:
             ],
         )
         return msgspec.json.encode(converter.unstructure(line)) + b"\n"
+
+    def holds(self, name: str, request: Request) -> None:
+        """Lets later lines build on a line that is in the file already."""
+        self._remember(name, request, _editable(request.body))
+
+    def _new_id(self, content: Json) -> str:
+        stem = jsons.sha(content)[:10]
+        while True:
+            self._ids[stem] += 1
+            name = stem if self._ids[stem] == 1 else f"{stem}-{self._ids[stem]}"
+            if name not in self._taken:
+                return name
+
+    def _remember(self, name: str, request: Request, value: Json) -> None:
+        if value is not None:
+            entry = _Written(name, request, value)
+            self._by_endpoint[_endpoint(request)].appendleft(entry)
+            if history := _history(value):
+                self._by_last_item[id(history[-1])] = entry
 
     def _as_edits(self, request: Request, value: Json) -> dict[str, Json] | None:
         if value is None:
