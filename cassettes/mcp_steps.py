@@ -7,7 +7,7 @@ from retape.cassettes.steps import Effect, Step
 
 API = "mcp"
 
-_HOUSEKEEPING = mcp.LISTINGS | {"initialize", "server/discover", mcp.LISTEN}
+_HOUSEKEEPING = mcp.LISTINGS | {"initialize", "server/discover", "roots/list", mcp.LISTEN}
 # By a field of the reply, since the request may have come on a stream that is no step.
 _REPLIES = {"role": "sampling/createMessage", "action": "elicitation/create", "roots": "roots/list"}
 _BOOKKEEPING = frozenset({"_meta", "requestState", "resultType", "ttlMs", "cacheScope", "isError"})
@@ -16,6 +16,11 @@ _BOOKKEEPING = frozenset({"_meta", "requestState", "resultType", "ttlMs", "cache
 def is_housekeeping(step: Node | Step) -> bool:
     """Whether an SDK makes this call by itself, at a moment of its own choosing."""
     return step.api == API and step.kind == "http" and step.tool.split(" ")[0] in _HOUSEKEEPING
+
+
+def is_optional(step: Step) -> bool:
+    """Servers ask for roots in the background, and a quick agent ends before it has replied."""
+    return step.api == API and step.tool.startswith("roots/list ")
 
 
 def lists_tools(step: Step) -> bool:
@@ -36,12 +41,12 @@ class McpSteps:
         server = node.tool.partition(" ")[2].removesuffix("/")
         node.api, node.effect = API, "read"
         if jsonrpc.is_reply(request.body):
-            wanted = self._reply(node, server)
+            self._reply(node, server)
         else:
             self._call(node, server)
-            wanted = True
         node.whole_args = node.args
         node.args_sha = jsons.sha({"args": node.args, "tool": node.tool})
+        wanted = True
         if is_housekeeping(node):
             # Parallel calls each list the tools until the first list is in.
             wanted = self._known.get(node.args_sha) != (node.status, node.output)
@@ -53,14 +58,12 @@ class McpSteps:
         for server, node in self._calls:
             node.effect = self._effects.get((server, node.tool), "unknown")
 
-    def _reply(self, node: Node, server: str) -> bool:
+    def _reply(self, node: Node, server: str) -> None:
         result = node.args.get("result")
         node.args = result if isinstance(result, dict) else {"error": node.args.get("error")}
         asked = next((method for field, method in _REPLIES.items() if field in node.args), "reply")
         node.tool = f"{asked} {server}"
         node.output, node.status = None, "error" if node.source == "miss" else "ok"
-        # Servers ask for roots in the background, and a quick agent ends before it has replied.
-        return "roots" not in node.args
 
     def _call(self, node: Node, server: str) -> None:
         method, params = mcp.method(node.args), jsonrpc.params(node.args)

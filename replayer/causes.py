@@ -6,6 +6,7 @@ A root cause reaches a step through a parent, in either run, whose result differ
 import re
 from collections.abc import Hashable, Iterator
 
+from retape.cassettes.mcp_steps import is_optional
 from retape.cassettes.steps import Step
 from retape.replayer.alignment import Alignment
 from retape.replayer.differences import Differences
@@ -35,6 +36,7 @@ class Causes:
             place: self._differences.at(step) if place[0] else [self._differences.missing(step)]
             for place, step in self._places()
         }
+        self._found |= {p: [] for p, step in self._places() if not p[0] and is_optional(step)}
         for place, step in self._places():
             self._lift(place, step)
         first_miss = None

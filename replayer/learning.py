@@ -35,7 +35,8 @@ def learn(first: Player, second: Player) -> Lesson:
     noise = first.matcher.noise.between(second.matcher.noise)
     sent = [dict(_sent(player)) for player in (first, second)]
     seen: set[tuple[str, str]] = set()
-    for place in sorted(sent[0].keys() | sent[1].keys()):
+    traced = set(first.baseline.exchanges.values())  # An MCP list that is fetched again is no step.
+    for place in sorted(p for p in sent[0].keys() | sent[1].keys() if p[0] in traced):
         step = first.step_of(place[0])
         if place not in sent[0] or place not in sent[1]:
             lesson.unexplained.append(

@@ -37,6 +37,21 @@ class _Scene:
     lines: deque[_Line]
 
 
+@attrs.frozen
+class _Debt:
+    """A reply that the server awaits, with the recording's times."""
+
+    scene: _Scene
+    asked_at: float
+    replied_at: float
+
+    def holds_up(self, scene: _Scene, line: _Line) -> bool:
+        # Any call that was running may have been the one that asked. One that began later was
+        # not, and the client may need its answer in order to reply.
+        may_have_asked = scene is self.scene or scene.part.start < self.asked_at - SLACK_S
+        return may_have_asked and self.replied_at <= line.at + SLACK_S
+
+
 class Client:
     """One session. Over stdio, `only` is the outlet that all its streams share."""
 
@@ -45,8 +60,8 @@ class Client:
         """For each subscription, and under None for the GET stream."""
         self.subscriptions: dict[Part, Json] = {}
         self.scenes: list[_Scene] = []
-        self.owes: dict[str, tuple[float, _Scene]] = {}
-        """By id, the replies that are awaited: when each came in the recording, and who asked."""
+        self.owes: dict[str, _Debt] = {}
+        """By the id of the server's request."""
 
 
 class Stage:
@@ -54,7 +69,7 @@ class Stage:
 
     def __init__(self, player: Player) -> None:
         self.script = Script(player.cassette.exchanges)
-        self._player = player
+        self.player = player
         self._listed: dict[str, Part] = {}
         self._lock = player.lock
 
@@ -73,12 +88,13 @@ class Stage:
             if jsonrpc.is_reply(message):
                 owed = client.owes.pop(jsons.spell(message.get("id")), None)
                 if owed and part is None and not mcp.is_plumbing(request):
-                    _cut_short(owed[1], exchange)
+                    _cut_short(owed.scene, exchange)
                 # A client has no use for an error here, and some crash on one.
                 exchange = Exchange(request, mcp.ACCEPTED)
             if part is None:
-                for chunk in exchange.response.chunks if exchange.response else ():
-                    outlet.put(chunk if exchange.response.streamed else mcp.event(chunk.data))
+                response = exchange.response or mcp.ACCEPTED
+                for chunk in response.chunks:
+                    outlet.put(chunk if response.streamed else mcp.event(chunk.data))
                 outlet.put(exchange)
             else:
                 part.played = True
@@ -110,8 +126,8 @@ class Stage:
             )
             return attrs.evolve(recorded, response=again), last
         for _ in range(1 + (skipped or 0)):
-            exchange = self._player.answer(request.method, request.url, request.headers, body)
-        hit = self._player.played[-1].hit
+            exchange = self.player.answer(request.method, request.url, request.headers, body)
+        hit = self.player.played[-1].hit
         part = self.script.part(hit.recording.exchange) if hit else None
         if key and part and part.relisted:
             self._listed[key] = part
@@ -121,14 +137,13 @@ class Stage:
         """Says what is due. Returns whether anything is left."""
         while scene.lines:
             line = scene.lines[0]
-            start = scene.part.start - SLACK_S
-            if any(start <= at <= line.at + SLACK_S for at, _ in client.owes.values()):
+            if any(debt.holds_up(scene, line) for debt in client.owes.values()):
                 return True
             scene.lines.popleft()
             if isinstance(line.content, Chunk):
                 message = mcp.carried(line.content)
                 if (at := self.script.replied(scene.part, message, line.at)) is not None:
-                    client.owes[jsons.spell(message["id"])] = at, scene
+                    client.owes[jsons.spell(message["id"])] = _Debt(scene, line.at, at)
             (line.outlet or scene.outlet).put(line.content)
         return False
 

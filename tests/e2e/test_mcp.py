@@ -98,7 +98,7 @@ def test_the_sdk_replays_in_another_order_without_its_server(project, generation
     assert ({"item": "tea"}, {"tea": 3}) in [(s["args"], s["output"]) for s in tools]
     others = [(s["tool"].split()[0], s["effect"]) for s in recorded if s["kind"] != "tool"]
     methods = (
-        ["elicitation/create", "initialize", "sampling/createMessage", "tools/list"]
+        ["elicitation/create", "initialize", "roots/list", "sampling/createMessage", "tools/list"]
         if generation == "1.x"
         else ["server/discover", "subscriptions/listen", "tools/list"]
     )
@@ -216,6 +216,28 @@ print(before, server.ask("tools/list"))
     for times in "14":
         replay = project.replay([*agent, times])
         assert (replay.stdout, findings(replay.report)) == (live.stdout, [])
+
+
+def test_roots_asked_for_in_the_background_are_matched_but_may_go_unanswered(project):
+    project.write("tools.json", "[]")
+    source = """
+import json
+server = Server()
+server.tell(method="notifications/initialized")
+if sys.argv[1:]:
+    asked = next(json.loads(line) for line in server.process.stdout if "roots/list" in line)
+    root = sys.argv[1].replace("ID", os.urandom(16).hex())
+    server.tell(id=asked["id"], result=dict(roots=[dict(uri="file:///" + root)]))
+server.ask("tools/list")
+server.ask("tools/list")
+"""
+    agent = plain(project, source)
+    project.record([*agent, "shop/ID"])
+    assert findings(project.replay(agent).report) == []
+    project.retape("learn", "run", "--", *agent, "shop/ID")
+    project.replay([*agent, "shop/ID"])
+    moved = project.replay([*agent, "bank/ID"], "--loose", status=1)
+    assert ("changed", "roots/list plain_server.py") in findings(moved.report)
 
 
 def test_a_changed_tool_list_is_drift_and_a_shuffled_one_is_not(project):

@@ -16,11 +16,13 @@ class Server:
             text=True,
         )
 
+    def tell(self, **message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
+
     def ask(self, method, **params):
         """The result or the error; None if the server has gone."""
         number = os.urandom(4).hex()
-        message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
-        print(json.dumps(message), file=self.process.stdin, flush=True)
+        self.tell(id=number, method=method, params=params)
         for line in self.process.stdout:
             if number in line:
                 return json.loads(line).get("result") or json.loads(line).get("error")

@@ -10,7 +10,9 @@ Path("server-started").touch()
 for line in sys.stdin:
     message = json.loads(line)
     arguments = message.get("params", {}).get("arguments", {})
-    if "id" not in message:
+    if message.get("method") == "notifications/initialized":
+        print(json.dumps({"jsonrpc": "2.0", "id": 0, "method": "roots/list"}), flush=True)
+    if "id" not in message or "method" not in message:
         continue
     if message["method"] == "tools/list":
         result = {"tools": json.loads(Path("tools.json").read_text())}
