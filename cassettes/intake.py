@@ -1,5 +1,6 @@
 """Turns HTTP as it was on the wire into requests and responses as they are stored."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -22,6 +23,9 @@ _CHECKSUMS = frozenset(
     | {"x-amz-content-sha256"}
 )
 
+_LAST_EVENT = re.compile(
+    rb'(data: ?\[DONE\]|"type": ?"(message_stop|response\.(completed|incomplete|failed))".*)\s*\Z'
+)
 _PAUSE_MS = 10
 """A body with no stated length is a stream when it pauses this long."""
 
@@ -61,6 +65,11 @@ def response(
         for start, end in pairwise([0, *ends])
     )
     return Response(status, reason, headers, events, streamed=True)
+
+
+def is_whole(response: Response) -> bool:
+    """SDKs hang up at a stream's last event, without waiting for the end of the body."""
+    return response.streamed and any(_LAST_EVENT.search(c.data) for c in response.chunks[-1:])
 
 
 def has_body(method: str, status: int) -> bool:

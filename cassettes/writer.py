@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 import attrs
 import msgspec
@@ -19,6 +20,18 @@ from retape.cassettes.model import Cassette, Exchange, Header, Headers, Outcome,
 from retape.cassettes.outline import FORMAT, VERSION
 from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
+
+
+class Tape(Protocol):
+    """What takes the exchanges of a live run."""
+
+    def learn(self, variables: Mapping[str, str]) -> None: ...
+
+    def next_order(self) -> int: ...
+
+    def request(self, method: str, url: str, headers: Headers, body: bytes) -> Request: ...
+
+    def add(self, exchange: Exchange) -> Exchange: ...
 
 
 @attrs.frozen

@@ -14,9 +14,10 @@ from retape.cassettes.model import Chunk, Failure, Request
 from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
-from retape.cassettes.writer import Writer
+from retape.cassettes.writer import Tape
 from retape.proxy import mcp_names
 from retape.proxy.mcp_link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Door, Link
+from retape.proxy.mcp_live import LiveTape
 from retape.proxy.mcp_recorder import HEADERS, StdioRecorder, messages
 from retape.replayer.mcp import Client, Outlet, Stage
 
@@ -58,11 +59,14 @@ class Host:
         self._recorders: list[StdioRecorder] = []
         self._lock = threading.Lock()
 
-    def record(self, writer: Writer) -> None:
+    def record(self, writer: Tape) -> None:
         self._serve(lambda wrapper: self._record(wrapper, writer))
 
     def replay(self, stage: Stage) -> None:
-        self._serve(lambda wrapper: _replay(wrapper, stage))
+        if stage.player.tools_are_live:
+            self._serve(lambda wrapper: self._record(wrapper, LiveTape(wrapper.url, stage.player)))
+        else:
+            self._serve(lambda wrapper: _replay(wrapper, stage))
 
     def stop(self) -> None:
         """Writes down the calls that are still open."""
@@ -125,7 +129,7 @@ class Host:
             restored = {k: v for k, v in self._outer.items() if k not in self._inner} | restored
         return restored
 
-    def _record(self, wrapper: Wrapper, writer: Writer) -> None:
+    def _record(self, wrapper: Wrapper, writer: Tape) -> None:
         writer.learn(wrapper.secrets)
         recorder = StdioRecorder(wrapper.url, writer)
         with self._lock:
@@ -133,6 +137,13 @@ class Host:
         wrapper.start_server()
         ending = Failure("disconnect", "the server ended")
         for kind, line in wrapper.lines:
+            held = (
+                writer.intercept(line) if kind == CLIENT and isinstance(writer, LiveTape) else None
+            )
+            if held is not None:
+                for answer in held:
+                    wrapper.link.send(CLIENT, answer)
+                continue
             try:
                 with self._lock:
                     if kind == CLIENT:

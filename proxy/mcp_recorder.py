@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from retape.cassettes import jsonrpc, jsons, mcp, sse
 from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
-from retape.cassettes.writer import Writer
+from retape.cassettes.writer import Tape
 
 HEADERS = (("Content-Type", "application/json"),)
 
@@ -19,7 +19,7 @@ def messages(line: bytes) -> list[tuple[Json, bytes]]:
 
 
 class _Open:
-    def __init__(self, request: Request, writer: Writer) -> None:
+    def __init__(self, request: Request, writer: Tape) -> None:
         self.request = request
         self._writer = writer
         self._order = writer.next_order()
@@ -44,7 +44,7 @@ class _Open:
 class StdioRecorder:
     """One connection. Not thread-safe."""
 
-    def __init__(self, url: str, writer: Writer) -> None:
+    def __init__(self, url: str, writer: Tape) -> None:
         self._url = url
         self._writer = writer
         self._open: dict[str, _Open] = {}

@@ -1,6 +1,5 @@
 """The mitmproxy addon: watches each flow, and hands it on as an exchange when it ends."""
 
-import re
 import string
 import time
 from collections.abc import Callable
@@ -21,15 +20,11 @@ from retape.cassettes.model import (
     Headers,
     Message,
     Request,
-    Response,
     Sender,
 )
 from retape.cassettes.writer import Writer
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
-_LAST_EVENT = re.compile(
-    rb'(data: ?\[DONE\]|"type": ?"(message_stop|response\.(completed|incomplete|failed))".*)\s*\Z'
-)
 
 
 class _Open:
@@ -160,7 +155,7 @@ class Recorder:
                 )
         except LimitError as limit:
             error = Failure("omitted", f"{limit}.")
-        if error and error.kind == "abandoned" and response and _is_whole(response):
+        if error and error.kind == "abandoned" and response and intake.is_whole(response):
             error = None
         return Exchange(
             request,
@@ -171,11 +166,6 @@ class Recorder:
             call.elapsed_ms(),
             tuple(call.messages),
         )
-
-
-def _is_whole(response: Response) -> bool:
-    """SDKs hang up at a stream's last event, without waiting for the end of the body."""
-    return response.streamed and any(_LAST_EVENT.search(c.data) for c in response.chunks[-1:])
 
 
 def _url(request: http.Request) -> str:

@@ -106,6 +106,7 @@ class Causes:
             first = self._found[place][0]
             if (
                 is_call
+                and step.source != "injected"
                 and first.pattern == "drift"
                 and RANK[own[0].severity] > RANK[first.severity]
             ):
@@ -144,6 +145,9 @@ class Causes:
                 finding.caused_by = None if finding is root else root
             self.findings += found
 
+        if place[0] and step.source == "miss" and root:
+            # A miss fails the replay, whichever finding has come to stand for it.
+            (found[0] if found else root).severity = "fatal"
         before = self._alignment.pairs.get(step.step) if place[0] else None
         answered_alike = before is not None and same_hash(before.output_sha, step.output_sha)
         if step.kind == "model" and (cause := root or carried):

@@ -21,7 +21,7 @@ class Conversation:
             self._played = player.played[int(handshake.order) - 1]
             assert self._played.hit
             self._hit: Hit = self._played.hit
-            player.conversations += 1
+            player.open += 1
             # Connections to one URL differ only by what is said on them, so while the client is to
             # speak first, any of their recordings may yet be the one.
             script = handshake.messages
@@ -81,7 +81,7 @@ class Conversation:
             self._played.exchange = attrs.evolve(
                 self._played.exchange, messages=tuple(self._messages)
             )
-            self._player.conversations -= 1
+            self._player.open -= 1
             self._player.lock.notify_all()
 
     def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], Noted]:

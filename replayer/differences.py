@@ -38,7 +38,11 @@ class Differences:
         self._noise, self._rules, self._noted = noise, rules, noted
         self._pairs = alignment.pairs
         self._old, self._new = alignment.old, alignment.new
-        self._severity: Severity = "fatal" if self._new.replayed else "suspicious"
+        self._departed = any(step.source in ("live", "injected") for step in self._new.steps)
+        # In a what-if, differing is the point. Only a miss is then fatal for being different.
+        self._severity: Severity = (
+            "fatal" if self._new.replayed and not self._departed else "suspicious"
+        )
         self._played: dict[Hashable, Step] = {}
         self._explained = 0
         self._history: dict[int, list[Change]] = {}
@@ -67,6 +71,8 @@ class Differences:
         return Finding("missing", self._severity, step.tool, [step], message, _UNDO)
 
     def _added(self, step: Step) -> list[Finding]:
+        if step.source == "injected":
+            return []  # A fault, whose recording went to the retry.
         message = f"Step {step.step} is a call that the baseline does not have."
         finding = Finding("added", self._severity, step.tool, [step], message, _UNDO)
         if step.source != "miss":
@@ -108,7 +114,7 @@ class Differences:
         )
         if found and not fresh:
             self.inherited.add(finding)
-        if self._new.replayed and looks_like_noise(finding.changes):
+        if self._is_replayed(step) and looks_like_noise(finding.changes):
             finding.fix = f"{LEARN} If not, undo the change or record again."
         self._note_repeat(finding, step)
         elsewhere = before.effect != "write" or (
@@ -120,7 +126,7 @@ class Differences:
         """All of them, and those that the conversation's previous turn did not have already."""
         if step.args_sha and (step.tool, step.args_sha) == (before.tool, before.args_sha):
             return [], []
-        if step.kind == "model" and not self._new.replayed:
+        if step.kind == "model" and not self._is_replayed(step):
             found = differences((before.tool, before.args), (step.tool, step.args))
             found = [change for change in found if not self._is_the_providers(step, change)]
             found = self._real(step, found, before.args, step.args)
@@ -135,6 +141,9 @@ class Differences:
         self._history[step.step] = found
         seen = self._history.get(step.parents[0], []) if step.parents else []
         return found, [change for change in found if change not in seen]
+
+    def _is_replayed(self, step: Step) -> bool:
+        return self._new.replayed and step.source != "live"
 
     def _real(self, step: Step, found: list[Change], *args: Json) -> list[Change]:
         """`found` without its noise. With no `args`, these are changes to an output."""
@@ -163,14 +172,14 @@ class Differences:
 
     def _is_the_tools(self, step: Step, found: list[Change]) -> bool:
         """Whether a model call differs only inside results, which their own steps report."""
-        whole = self._new.replayed and self._old.whole_args
+        whole = self._is_replayed(step) and self._old.whole_args
         args = self._new.args(step) if whole else step.args
         if not all(isinstance(c.path, tuple) and dialects.in_result(args, c.path) for c in found):
             return False
         parents = (self._new.numbered.get(number) for number in step.parents)
         tools = [tool for tool in parents if tool and tool.call_id is not None]
         # A live model may ask for its tools in another order, which only moves their results.
-        if tools and not self._new.replayed:
+        if tools and not self._is_replayed(step):
             return True
         return any(
             self._real(tool, list(changes(self._pairs[tool.step].output, tool.output)))
@@ -189,7 +198,7 @@ class Differences:
             found = [c for c in found if not self._noise.only_echoes(c)]
         # The cassette has no answer for a model call that carries another result.
         breaks_replay = in_agent and self._new.replayed and before.output_sha != step.output_sha
-        if breaks_replay and step.source == "cassette":
+        if breaks_replay and (self._has_misses or not self._departed) and step.source == "cassette":
             found = self._real(step, list(changes(before.output, step.output)))
             if not found:
                 return []
@@ -199,6 +208,9 @@ class Differences:
             return [finding]
         if not found:
             return []
+        if step.source == "injected":
+            message = f"Step {step.step} got an injected answer."
+            return [Finding("drift", "expected", step.tool, [step, before], message, "", found)]
         write = next(self._writes.touching(step), None) if step.effect != "write" else None
         if write is None or step.kind == "model":
             return [drift.drift(before, step, found)]

@@ -23,9 +23,11 @@ class Judgement:
 
 def judge(player: Player, header: Header, outcome: Outcome) -> Judgement:
     with player.lock:
-        player.lock.wait_for(lambda: not player.conversations, _CLOSING_S)
+        player.lock.wait_for(lambda: not player.open, _CLOSING_S)
         played = list(player.played)
         sources = [one.source for one in played]
+        if "live" in sources:
+            player.redactor.settle(one.exchange for one in played)
         actual = [_redacted_again(player, one) for one in played]
         cassette = Cassette(header, tuple(actual), outcome)
         run = compared = trace(cassette, player.canon, player.settings, sources)
@@ -40,7 +42,7 @@ def judge(player: Player, header: Header, outcome: Outcome) -> Judgement:
             compared = trace(restored, player.canon, player.settings, sources)
         noise = NoiseFindings()
         for number, index in run.exchanges.items():
-            if (hit := played[index].hit) and hit.noise:
+            if (hit := played[index].hit) and hit.noise and sources[index] == "cassette":
                 noise.add(run, run.numbered[number], hit.noise)
         found = diff(player.baseline, compared, player.settings, player.matcher.noise, noise)
     return Judgement(cassette, run, found)
@@ -48,7 +50,8 @@ def judge(player: Player, header: Header, outcome: Outcome) -> Judgement:
 
 def _redacted_again(player: Player, one: Played) -> Exchange:
     """A value may have proved secret since the request was made."""
-    return one.exchange if one.hit and one.hit.exact else player.redactor.exchange(one.exchange)
+    as_stored = one.hit and one.hit.exact and one.source == "cassette"
+    return one.exchange if as_stored else player.redactor.exchange(one.exchange)
 
 
 def _as_recorded(one: Played) -> Exchange | None:

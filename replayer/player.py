@@ -4,13 +4,14 @@ import threading
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import attrs
 
 from retape.cassettes import intake
-from retape.cassettes.canonical import Canon
+from retape.cassettes.canonical import Call, Canon
 from retape.cassettes.errors import LimitError
-from retape.cassettes.model import Cassette, Exchange, Headers, Request, Response
+from retape.cassettes.model import Cassette, Exchange, Failure, Headers, Request, Response
 from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
@@ -21,6 +22,9 @@ from retape.replayer.clocks import Span
 from retape.replayer.evidence import Live, Served, local_offset
 from retape.replayer.matcher import Hit, Matcher, Miss
 from retape.replayer.noise import ID_FIELD, Noise, Noted
+
+if TYPE_CHECKING:
+    from retape.replayer.what_if import Plan
 
 
 @attrs.define(eq=False)
@@ -43,6 +47,7 @@ class Player:
         now: Callable[[], datetime],
         loose: bool = False,
         strict: bool = False,
+        plan: "Plan | None" = None,
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
@@ -50,8 +55,8 @@ class Player:
         self.parser = Parser()
         self.lock = threading.Condition()
         self.played: list[Played] = []
-        self.conversations = 0
-        """How many WebSocket conversations are still open."""
+        self.open = 0
+        """How many conversations and live calls have not ended."""
         self._now = now
         self._served = Served()
         started, offset, recorded = now(), local_offset(), _span(cassette)
@@ -63,6 +68,15 @@ class Player:
         self.matcher = Matcher(
             cassette.exchanges, self.canon, noise, settings.rules, self._tools_of, loose
         )
+        self.director = None
+        if plan:
+            from retape.replayer.what_if import Director
+
+            self.director = Director(plan, self.baseline, settings)
+
+    @property
+    def tools_are_live(self) -> bool:
+        return self.director is not None and "tools" in self.director.plan.live
 
     @cached_property
     def baseline(self) -> Run:
@@ -83,10 +97,18 @@ class Player:
 
     def answer(self, method: str, url: str, headers: Headers, body: bytes) -> Exchange:
         """What to send, and when. Any failure of ours is a miss."""
+        answer = self.decide(method, url, headers, body, may_dial=False)
+        assert isinstance(answer, Exchange)
+        return answer
+
+    def decide(
+        self, method: str, url: str, headers: Headers, body: bytes, may_dial: bool = True
+    ) -> Exchange | Played:
+        """Like `answer`, but gives a call that is to go live, for the caller to `complete`."""
         with self.lock:
             try:
                 request = intake.request(self.parser, method, url, headers, body)
-                return self._answer(self.redactor.request(request))
+                return self._answer(self.redactor.request(request), may_dial)
             except LimitError as error:
                 return self.refuse(method, url, f"{error}.")
             except Exception as error:
@@ -96,6 +118,25 @@ class Player:
         with self.lock:
             request = Request(method, self.redactor.text(url))
             return self._miss(request, self.redactor.text(f"retape: {reason}"))
+
+    def begin(self, request: Request, hit: Hit | None = None) -> Played:
+        with self.lock:
+            self.open += 1
+            unanswered = Failure("abandoned", "still open when the run ended")
+            self._keep(Exchange(request, error=unanswered), "live", hit)
+            return self.played[-1]
+
+    def complete(
+        self, played: Played, response: Response | None, error: Failure | None, latency_ms: int
+    ) -> None:
+        with self.lock:
+            ended = attrs.evolve(
+                played.exchange, response=response, error=error, latency_ms=latency_ms
+            )
+            played.exchange = self.redactor.exchange(ended)
+            self._served.add(played.exchange.response)
+            self.open -= 1
+            self.lock.notify_all()
 
     def fitted(self, response: Response, noted: Noted) -> Response:
         """`response` with this run's generated values, given the noise in its request."""
@@ -108,9 +149,11 @@ class Player:
         self._served.add(response)
         return rewriting.rewritten(response, self.matcher.noise.bound | own)
 
-    def _answer(self, request: Request) -> Exchange:
+    def _answer(self, request: Request, may_dial: bool) -> Exchange | Played:
         call = self.canon.call(request)
         match = self.matcher.match(call)
+        if self.director and (departure := self._depart(request, call, match, may_dial)):
+            return departure
         if isinstance(match, Miss):
             return self._miss(request, answers.explain(match, call.tool, self.name))
         recorded = match.recording.exchange
@@ -128,6 +171,20 @@ class Player:
         )
         response = response and answers.fitted(response, recorded.request, request)
         return attrs.evolve(kept, response=response)
+
+    def _depart(
+        self, request: Request, call: Call, match: Hit | Miss, may_dial: bool
+    ) -> Exchange | Played | None:
+        assert self.director
+        hit = match if isinstance(match, Hit) else None
+        live = may_dial and self.director.goes_live(request, call, match)
+        if injection := self.director.injection(match, call, live):
+            if hit and injection.fault:
+                self.matcher.release(hit.recording)  # A retry gets it.
+            exchange = injection.exchange(request)
+            self._keep(self.redactor.exchange(attrs.evolve(exchange, latency_ms=0)), "injected")
+            return exchange
+        return self.begin(request, hit) if live else None
 
     def _bind_header_ids(self, old: Request, new: Request, response: Response) -> None:
         """Such a header does not count in matching, but a response may echo it."""

@@ -7,31 +7,41 @@ take longer to import than a short replay takes to run.
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import h11
 
 from retape.cassettes.errors import LimitError
-from retape.cassettes.model import Exchange, Request
+from retape.cassettes.model import Exchange, Request, header
 from retape.replayer import protocols, telemetry
 from retape.replayer.authority import Authority, distrust_warning
 from retape.replayer.detours import Detours
 from retape.replayer.mcp import Stage
 from retape.replayer.mcp_http import Sessions
-from retape.replayer.player import Player
+from retape.replayer.player import Played, Player
 from retape.replayer.routes import Address, address
 from retape.replayer.wire import ESTABLISHED, Wire
 
 _OPENING_BYTES = 16 * 1024
 
+type Relay = Callable[[Wire, Played, Request], bool]
+"""Carries out a call that a what-if sends live. Returns whether the connection lives on."""
+
 
 class ReplayServer:
     def __init__(
-        self, player: Player, authority: Authority, detours: Detours, pace: bool = False
+        self,
+        player: Player,
+        authority: Authority,
+        detours: Detours,
+        pace: bool = False,
+        relay: Relay | None = None,
     ) -> None:
         self.player = player
         self.pace = pace
+        self._relay = relay
         self.stage = Stage(player)
         self._mcp = Sessions(self.stage, pace)
         self.warnings = detours.warnings
@@ -81,14 +91,23 @@ class ReplayServer:
                     exchange = Exchange(Request(method, url), telemetry.receipt(url, headers))
                 else:
                     body = wire.body(head)
-                    if request := self._mcp.recognise(method, url, headers, body):
+                    scripted = not self.player.tools_are_live
+                    request = self._mcp.recognise(method, url, headers, body) if scripted else None
+                    if request:
                         if self._mcp.play(wire, request, body):
                             continue
                         return
                     answer = partial(self.player.answer, method, url, headers, body)
                     if self._detours.hold(address(url), answer):
                         return
-                    exchange = answer()
+                    may_dial = bool(self._relay) and not header(headers, "upgrade")
+                    decision = self.player.decide(method, url, headers, body, may_dial)
+                    if isinstance(decision, Played):
+                        assert self._relay
+                        if self._relay(wire, decision, Request(method, url, headers, body)):
+                            continue
+                        return
+                    exchange = decision
             except LimitError as error:
                 exchange = self.player.refuse(method, url, f"{error}.")
             if exchange.response and exchange.response.status == 101:

@@ -15,6 +15,7 @@ from retape.replayer.authority import Authority, home
 if TYPE_CHECKING:
     from retape.cassettes.settings import Settings
     from retape.replayer.findings import Report
+    from retape.replayer.what_if import Plan
     from retape.sessions import Replay
 
 
@@ -37,8 +38,12 @@ def replay(
     isolate: bool = False,
     fail_on: str = "fatal",
     trace: Path | None = None,
+    plan: "Plan | None" = None,
 ) -> Replayed:
-    """Runs `command` to its end, offline. `settings` replace those of the project."""
+    """Runs `command` to its end, offline unless `plan` says otherwise.
+
+    `settings` replace those of the project.
+    """
     cassette = outline.outline(path)
     settings = settings or (config.load() if config.find() else None)
     agent.check_command(command, os.environ)
@@ -48,6 +53,15 @@ def replay(
         from retape.replayer.routes import Routes
 
         Routes(settings.network)  # A bad entry is refused before the agent can act.
+
+    def load() -> "Replay":
+        from retape.sessions import Replay
+
+        return Replay(path, settings or config.load(), os.environ, loose, strict, plan)
+
+    if plan and plan.dials:
+        cassette.placeholders.clear()  # The agent keeps the keys that it has.
+    session = load() if plan else None  # A plan is checked against the recording first.
 
     with ExitStack() as stack:
         namespace = None
@@ -71,12 +85,14 @@ def replay(
         from retape import sessions
         from retape.proxy.mcp_host import Host
 
-        session = sessions.Replay(path, settings or config.load(), os.environ, loose, strict)
+        session = session or load()
         session.redactor.command(command)
         server = session.serve(listener, authority, pace, running.pid, namespace)
         redact = session.player.settings.redact
-        Host(door, redact, os.environ, environ, server.warnings).replay(server.stage)
+        host = Host(door, redact, os.environ, environ, server.warnings)
+        host.replay(server.stage)
         status = running.wait()
+        host.stop()
         report = session.finish(status, fail_on, trace)
     old, new = report.runs
     silent = [sessions.NOTHING_CAPTURED] if old.steps and not new.steps else []

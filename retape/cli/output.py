@@ -46,6 +46,10 @@ def recover(*folders: Path) -> None:
 
 
 def writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    return check_writable(path)
+
+
+def check_writable(path: Path | None) -> Path | None:
     """Refuses an output file before the agent runs, not after."""
     if path:
         with file_errors("write", path):

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import click
 
-from retape.cli import output
+from retape.cassettes.errors import RetapeError
+from retape.cli import output, what_if
+from retape.reports.text import count
 
 
 @click.command(cls=output.AgentCommand)
@@ -24,6 +26,7 @@ from retape.cli import output
     is_flag=True,
     help="Run the agent where nothing but the replayer is reachable (Linux).",
 )
+@what_if.options
 @output.trace_option
 @output.report_options(fail_on="fatal")
 def replay(
@@ -33,6 +36,12 @@ def replay(
     loose: bool,
     strict: bool,
     isolate: bool,
+    live: tuple[str, ...],
+    live_from: int | None,
+    writes: bool,
+    faults: tuple[str, ...],
+    answers: tuple[str, ...],
+    save: str | None,
     trace: Path | None,
     reports: tuple[Path, ...],
     fail_on: str,
@@ -50,8 +59,13 @@ def replay(
     from retape.cassettes import outline
 
     output.recover(outline.locate(name).parent)
+    path, target = outline.existing(name), None if save is None else outline.locate(save)
+    if target and target.exists():
+        raise RetapeError(f"--save {save}: {target} exists. Choose a new name, or remove it.")
+    if target:
+        output.check_writable(target)
     replayed = launch.replay(
-        outline.existing(name),
+        path,
         command,
         loose=loose,
         strict=strict,
@@ -59,6 +73,10 @@ def replay(
         isolate=isolate,
         fail_on=fail_on,
         trace=trace,
+        plan=what_if.plan(live, live_from, writes, faults, answers),
     )
+    if target:
+        saved = count(replayed.session.save(target, command), "call")
+        replayed.report.notes.append(f"saved {saved} -> {target}")
     output.warn(replayed.warnings)
     output.conclude(replayed.report, reports, explain, err=True)

@@ -80,6 +80,7 @@ def summary(report: Report) -> str:
         through = sum(row["count"] for row in passed) if passed else 0
         live = f"{sources['live'] + through} live"
         parts += [f"{live} ({through} passed through)" if through else live]
+        parts += [f"{sources['injected']} injected"] * bool(sources["injected"])
     outcomes = [run.outcome.exit_code for run in report.runs if run.outcome]
     if len(outcomes) == 2 and outcomes[0] and outcomes[0] == outcomes[1]:
         parts.append(f"reproduced the recorded failure (exit status {outcomes[0]})")

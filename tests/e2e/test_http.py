@@ -278,6 +278,7 @@ def test_a_client_that_distrusts_the_ca_is_named_on_both_sides(project, origin, 
         except httpx.ConnectError:
             print("refused")
     """)
+    project.write("retape.toml", "network.shims = false")  # The shim would add our CA.
     for run in project.record, project.replay:
         result = run([*agent, client])
         assert result.stdout == "refused\n"

@@ -1,0 +1,53 @@
+"""Lets a replay that sends tools live use a real stdio server, as a recording does."""
+
+from collections.abc import Mapping
+
+from retape.cassettes import intake, mcp
+from retape.cassettes.model import Exchange, Headers, Request
+from retape.proxy.mcp_recorder import HEADERS, messages
+from retape.replayer.player import Played, Player
+
+
+class LiveTape:
+    """Stands where the recorder expects a cassette's writer, and fills in the player's run."""
+
+    def __init__(self, url: str, player: Player) -> None:
+        self._url, self._player = url, player
+        self._due: dict[bytes, Played] = {}
+        self._open: dict[int, Played] = {}
+
+    def intercept(self, line: bytes) -> list[bytes] | None:
+        """What to tell the client in the server's place: for a write held back, or a fault."""
+        found = messages(line)
+        if len(found) != 1:
+            return None
+        data = found[0][1]
+        answer = self._player.decide("POST", self._url, HEADERS, data)
+        if isinstance(answer, Played):
+            self._due[data] = answer
+            return None
+        if answer.response is None:
+            return []
+        parts = (chunk.data.removeprefix(b"data: ") for chunk in answer.response.chunks)
+        return [b"".join(part.splitlines()) for part in parts]
+
+    def learn(self, variables: Mapping[str, str]) -> None:
+        with self._player.lock:
+            for name, value in variables.items():
+                self._player.redactor.learn(value, name)
+
+    def next_order(self) -> int:
+        return 0
+
+    def request(self, method: str, url: str, headers: Headers, body: bytes) -> Request:
+        with self._player.lock:
+            request = intake.request(self._player.parser, method, url, headers, body)
+        if played := self._due.pop(body, None):
+            self._open[id(request)] = played
+        return request
+
+    def add(self, exchange: Exchange) -> Exchange:
+        played = self._open.pop(id(exchange.request), None) or self._player.begin(exchange.request)
+        response = exchange.response or mcp.ACCEPTED
+        self._player.complete(played, response, exchange.error, exchange.latency_ms)
+        return exchange

@@ -1,0 +1,209 @@
+"""Departures from a pure replay: which calls go live, and which get an injected answer."""
+
+from contextlib import suppress
+from difflib import get_close_matches
+from http import HTTPStatus
+from urllib.parse import unquote
+
+import attrs
+
+from retape.cassettes import intake, jsonrpc, jsons, mcp, sse
+from retape.cassettes.canonical import Call
+from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
+from retape.cassettes.settings import Settings, names
+from retape.cassettes.steps import Run, Step
+from retape.cassettes.tools import Tools, evident_effect
+from retape.replayer import answers
+from retape.replayer.findings import Report
+from retape.replayer.matcher import Hit, Miss
+
+_TIMEOUT_MS = 600_000
+
+
+@attrs.frozen
+class Injection:
+    target: str
+    """A step's number, or a tool's name."""
+    fault: str | None = None
+    """A status, "timeout" or "disconnect"."""
+    answer: bytes = b""
+
+    def exchange(self, request: Request) -> Exchange:
+        return _injected(self, request)
+
+
+@attrs.frozen
+class Plan:
+    live: frozenset[str] = frozenset()
+    """Any of "model", "tools" and "misses"."""
+    live_from: int | None = None
+    writes: bool = False
+    only: tuple[str, ...] = ()
+    """The tools that "tools" means, when it does not mean all."""
+    injections: tuple[Injection, ...] = ()
+
+    @property
+    def dials(self) -> bool:
+        return bool(self.live) or self.live_from is not None
+
+
+class Director:
+    """Carries out a plan. Raises RetapeError for one that names what the recording lacks."""
+
+    def __init__(self, plan: Plan, baseline: Run, settings: Settings) -> None:
+        self.plan = plan
+        self.held_back: list[str] = []
+        """The writes that would have gone live."""
+        self._run, self._tools = baseline, Tools(settings.tools)
+        self._steps = {index: baseline.numbered[n] for n, index in baseline.exchanges.items()}
+        self._by_name: dict[str, list[Step]] = {}
+        for step in self._steps.values():
+            self._by_name.setdefault(step.tool, []).append(step)
+        if plan.live_from is not None and plan.live_from > len(baseline.steps) + 1:
+            raise RetapeError(f"--live-from {plan.live_from}: {self._extent()}")
+        self._before = {i for i, step in self._steps.items() if step.step < (plan.live_from or 0)}
+        self._reached = False
+        self.waiting = [(injection, self._targets(injection)) for injection in plan.injections]
+
+    def _extent(self) -> str:
+        return f"the recording has steps 1 to {len(self._run.steps)}. `retape show` lists them."
+
+    def _targets(self, injection: Injection) -> set[int]:
+        """The exchanges that an injection may stand in for."""
+        target = injection.target
+        flag = f"--{'fault' if injection.fault else 'answer'} {target}"
+        named = [s for s in self._run.steps if target == str(s.step) or names(target, s.tool)]
+        if not named:
+            close = get_close_matches(target, {step.tool for step in self._run.steps}, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "`retape show` lists them."
+            reason = self._extent() if target.isdecimal() else f"no step has that tool. {hint}"
+            raise RetapeError(f"{flag}: {reason}")
+        numbers = {step.step for step in named}
+        found = {i for i, step in self._steps.items() if numbers & {step.step, step.within}}
+        if not found:
+            raise RetapeError(
+                f"{flag}: {named[0].tool} runs inside the agent and makes no call, so retape "
+                "cannot answer for it. Choose a step that is a request."
+            )
+        return found
+
+    def injection(self, match: Hit | Miss, call: Call, live: bool) -> Injection | None:
+        """The one that is due for this request. Each is used once."""
+        if isinstance(match, Hit):
+            recording = match.recording
+        elif live and match.nearest and match.nearest.call.tool == call.tool:
+            recording = match.nearest
+        else:
+            return None
+        for place, (injection, targets) in enumerate(self.waiting):
+            if recording.index in targets:
+                del self.waiting[place]
+                return injection
+        return None
+
+    def goes_live(self, request: Request, call: Call, match: Hit | Miss) -> bool:
+        recording = match.recording if isinstance(match, Hit) else match.nearest
+        name = self._name(request, call)
+        known = self._by_name.get(name, [])
+        if isinstance(match, Hit) and match.recording.index in self._steps:
+            known = [self._steps[match.recording.index]]
+        own = {name, *(self._owner(step).tool for step in known)}
+
+        if mcp.is_mcp(request) and mcp.method(request.body) != "tools/call":
+            return "tools" in self.plan.live  # The session that any live call needs.
+        if _is_model(call):
+            wanted = "model" in self.plan.live
+        else:
+            chosen = any(names(only, tool) for only in self.plan.only for tool in own)
+            wanted = "tools" in self.plan.live and (chosen or not self.plan.only)
+        wanted |= "misses" in self.plan.live and not (isinstance(match, Hit) and not match.changes)
+        if self.plan.live_from is not None:
+            early = recording is not None and recording.index in self._before
+            if isinstance(match, Hit) and early:
+                self._before.discard(match.recording.index)
+            else:
+                self._reached |= isinstance(match, Hit) or not early
+                wanted |= self._reached or not self._before
+        if wanted and not self.plan.writes and self._is_write(call, name, own, known):
+            self.held_back.append(name)
+            return False
+        return wanted
+
+    def account(self, report: Report) -> None:
+        """Adds what the departures cost and saved."""
+        steps = report.runs[-1].steps
+        spent, saved = (sum(s.tokens for s in steps if s.source == w) for w in ("live", "cassette"))
+        report.extra.update(tokens_spent=spent, tokens_saved=saved, writes_held_back=self.held_back)
+        for name in dict.fromkeys(self.held_back):
+            report.notes.append(f"{name} is a write, and was not sent; --writes sends it")
+        for injection, _ in self.waiting:
+            report.notes.append(f"nothing was injected at {injection.target}: it was not called")
+        report.notes.append(f"{spent:,} tokens spent, {saved:,} saved")
+
+    def _name(self, request: Request, call: Call) -> str:
+        if named := self._tools.named(call):
+            return named[0]
+        if mcp.method(request.body) == "tools/call":
+            return str(jsonrpc.params(request.body).get("name"))
+        return call.tool
+
+    def _owner(self, step: Step) -> Step:
+        return self._run.numbered.get(step.within or 0, step)
+
+    def _is_write(self, call: Call, name: str, own: set[str], known: list[Step]) -> bool:
+        if _is_model(call):
+            return False
+        if stated := self._tools.stated_effect(name):
+            return stated == "write"
+        # The settings may speak of the tool that makes this call, or one like it at another path.
+        kin = [s for s in self._steps.values() if not known and _alike(s.tool, name)]
+        inherited = set(map(self._tools.stated_effect, own | {self._owner(s).tool for s in kin}))
+        evident = evident_effect(call)
+        hinted = any(step.effect == "write" and step.kind == "tool" for step in known)
+        return evident == "write" or hinted or ("write" in inherited and evident != "read")
+
+
+def _alike(old: str, new: str) -> bool:
+    left, right = old.split("/"), new.split("/")
+    return left[0] == right[0] and len(left) == len(right) and sum(map(str.__ne__, left, right)) < 2
+
+
+def _is_model(call: Call) -> bool:
+    path = "/" + unquote(call.tool.partition("/")[2])
+    for dialect in DIALECTS if call.tool.startswith("POST ") else ():
+        with suppress(Exception):
+            if dialect.recognises(path, call.args):
+                return True
+    return False
+
+
+def _injected(injection: Injection, request: Request) -> Exchange:
+    if injection.fault == "timeout":
+        return Exchange(request, error=Failure("abandoned", "injected"), latency_ms=_TIMEOUT_MS)
+    if injection.fault == "disconnect":
+        return Exchange(request, error=Failure("disconnect", "injected"))
+    if injection.fault is None:
+        return Exchange(request, _answer(injection.answer, request))
+    status = int(injection.fault)
+    phrase = HTTPStatus(status).phrase if status in HTTPStatus else ""
+    message = f"retape: injected {status} {phrase}".strip()
+    if request.url.startswith(mcp.STDIO):
+        return Exchange(request, answers.refusal(request, message))
+    body = {"type": "error", "message": message, "error": {"type": "injected", "message": message}}
+    headers = (("Content-Type", "application/json"),)
+    return Exchange(request, Response(status, phrase, headers, intake.whole(jsons.dumps(body))))
+
+
+def _answer(data: bytes, request: Request) -> Response:
+    kind = sse.MEDIA_TYPE if data.startswith((b"data:", b"event:")) else "application/json"
+    try:
+        value: Json = jsons.loads(data)
+    except ValueError:
+        kind = kind if kind == sse.MEDIA_TYPE else "text/plain; charset=utf-8"
+    else:
+        if (ids := jsonrpc.ids(request.body)) and isinstance(value, dict):
+            reply = value if "jsonrpc" in value else {"jsonrpc": "2.0", "result": value}
+            data = jsons.dumps(reply | {"id": ids[0]})
+    return intake.response("GET", 200, "OK", (("Content-Type", kind),), [Chunk(data)])

@@ -1,0 +1,1 @@
+"""Renews the answers in a cassette from real traffic."""

@@ -1,0 +1,104 @@
+"""Refreshes a cassette by rerunning the agent: tools live, and the model too once it has to."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+
+from retape import launch, sessions
+from retape.cassettes import outputs, revision
+from retape.cassettes.model import Exchange
+from retape.cassettes.steps import Step
+from retape.replayer import drift
+from retape.replayer.findings import Report
+from retape.replayer.judgement import Judgement
+from retape.replayer.player import Player
+from retape.replayer.what_if import Plan
+
+
+def rerun(
+    path: Path,
+    command: Sequence[str],
+    *,
+    writes: bool,
+    only: Sequence[str],
+    check: bool,
+    fail_on: str,
+) -> tuple[Report, int]:
+    """The report and the number of lines changed; -1, with a note, when none may be."""
+    plan = Plan(frozenset({"tools", "misses"}), writes=writes, only=tuple(only))
+    replayed = launch.replay(path, command, fail_on=fail_on, plan=plan)
+    report, player, judged = replayed.report, replayed.session.player, replayed.session.judgement
+    assert judged
+    report.notes.extend(f"warning: {warning}" for warning in replayed.warnings)
+    if reason := next(_objections(player, judged), None):
+        report.notes.append(f"{path} is left as it was: {reason}")
+        return report, -1
+    if check:
+        return report, 0
+    old = player.cassette
+    header = old.header
+    if player.settings.max_age:
+        header = attrs.evolve(header, refreshed_at=sessions.now())
+    outcome = attrs.evolve(old.outcome, exit_code=replayed.status, interrupted=False)
+    return report, revision.revise(path, _in_order(list(_merged(player, judged))), header, outcome)
+
+
+def _objections(player: Player, judged: Judgement) -> Iterator[str]:
+    for number, index in judged.run.exchanges.items():
+        step, played = judged.run.numbered[number], player.played[index]
+        if played.source == "miss":
+            yield f"{step.tool} is not in it, and was not sent live"
+        was_bad = played.hit and _is_bad(played.hit.recording.exchange)
+        if played.source == "live" and _is_bad(played.exchange) and not was_bad:
+            yield f"{step.tool} failed ({outputs.status(played.exchange)})"
+    if player.cassette.outcome.passed and not judged.cassette.outcome.passed:
+        yield "the agent failed"
+    if not judged.run.steps:
+        yield "the agent made no call"
+
+
+def _is_bad(exchange: Exchange) -> bool:
+    status = outputs.status(exchange)
+    return isinstance(status, str) or status in (401, 408, 429) or status >= 500
+
+
+def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Exchange | None]]:
+    """Each exchange to store, with the recording whose place it takes."""
+    steps = {index: judged.run.numbered[n] for n, index in judged.run.exchanges.items()}
+    # While every request still matches, the old lines agree with one another, noise and all.
+    intact = all(player.played[index].hit for index in steps)
+
+    def means_the_same(step: Step | None, index: int) -> bool:
+        if step is None:  # MCP's plumbing.
+            return True
+        before = player.step_of(index)
+        identical = (before.output_sha, before.status) == (step.output_sha, step.status)
+        return (identical or intact) and not drift.step_changes(before, step)
+
+    for index, new in enumerate(judged.cassette.exchanges):
+        hit = player.played[index].hit
+        old = hit.recording.exchange if hit else None
+        if hit and old and (hit.exact or intact):
+            if means_the_same(steps.get(index), hit.recording.index):
+                new = old
+            elif hit.exact:
+                new = attrs.evolve(new, request=old.request)
+        yield new, old
+
+
+def _in_order(pairs: list[tuple[Exchange, Exchange | None]]) -> list[Exchange]:
+    """Keeps each recording's `order` where it can, and puts new exchanges between them."""
+    exchanges: list[Exchange] = []
+    highest = floor = 0.0
+    taken = {old.order for _, old in pairs if old}
+    for exchange, old in pairs:
+        if old and old.order > floor:
+            order = old.order
+        else:
+            ceiling = min((order for order in taken if order > highest), default=highest + 65)
+            step = min(1, (ceiling - highest) / 8)
+            order = floor = int(highest + 1) if step == 1 else highest + step
+        highest = max(highest, order)
+        exchanges.append(attrs.evolve(exchange, order=order))
+    return exchanges

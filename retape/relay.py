@@ -1,0 +1,86 @@
+"""Sends a replay's live calls to the real service, and streams the answer back."""
+
+import time
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from retape.cassettes import intake
+from retape.cassettes.errors import LimitError
+from retape.cassettes.limits import BODY_BYTES, MIB
+from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, without
+from retape.outgoing import Client, OutgoingError
+from retape.replayer.player import Played, Player
+from retape.replayer.wire import Wire
+
+_OURS = frozenset(
+    {"connection", "content-length", "expect", "transfer-encoding"}
+    | {"proxy-authorization", "proxy-connection"}
+)
+
+
+class Relay:
+    def __init__(
+        self, player: Player, environ: Mapping[str, str], warnings: dict[str, None]
+    ) -> None:
+        self.warnings = warnings
+        self._player = player
+        self._client = Client(environ)
+
+    def __call__(self, wire: Wire, played: Played, request: Request) -> bool:
+        """`request` is as the agent sent it. Returns whether the connection lives on."""
+        assert isinstance(request.body, bytes)
+        method, headers = request.method, without(request.headers, _OURS)
+        call = _Call(self._player, played, method)
+        try:
+            with self._client.stream(method, request.url, headers, request.body) as (head, chunks):
+                call.head = head
+                if not intake.has_body(method, head.status):
+                    call.end()
+                exchange = Exchange(request, attrs.evolve(head, streamed=True))
+                return wire.play(exchange, method, False, call.passing(chunks))
+        except OutgoingError as error:
+            self.warnings[f"{method} {request.url.partition('?')[0]}: {error}"] = None
+            call.end(Failure("disconnect", str(error)))
+            return False
+        finally:
+            call.end(Failure("abandoned", "the agent stopped waiting"))
+
+
+class _Call:
+    def __init__(self, player: Player, played: Played, method: str) -> None:
+        self.head: Response | None = None
+        self._player, self._played, self._method = player, played, method
+        self._chunks: list[Chunk] = []
+        self._started = time.monotonic()
+        self._ended = False
+
+    def passing(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        size = 0
+        for chunk in chunks:
+            size += len(chunk.data)
+            if size > BODY_BYTES:
+                self.head, self._chunks = None, []
+                self.end(Failure("omitted", f"its body is past {BODY_BYTES // MIB} MiB."))
+            else:
+                self._chunks.append(chunk)
+            yield chunk
+        # Before the agent sees the end, so that a token in this answer is known in its next call.
+        self.end()
+
+    def end(self, error: Failure | None = None) -> None:
+        """Only the first counts."""
+        if self._ended:
+            return
+        self._ended, head, response = True, self.head, None
+        try:
+            if head:
+                response = intake.response(
+                    self._method, head.status, head.reason, head.headers, self._chunks
+                )
+        except LimitError as limit:
+            error = Failure("omitted", f"{limit}.")
+        if error and error.kind == "abandoned" and response and intake.is_whole(response):
+            error = None
+        latency_ms = round(1000 * (time.monotonic() - self._started))
+        self._player.complete(self._played, response, error, latency_ms)
