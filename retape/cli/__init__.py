@@ -14,6 +14,7 @@ from retape.cli.learn import learn
 from retape.cli.mcp import mcp
 from retape.cli.output import say
 from retape.cli.record import record
+from retape.cli.refresh import refresh
 from retape.cli.replay import replay
 from retape.reports.text import plain
 
@@ -34,7 +35,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[record, replay, learn, mcp, runs, show, diff, check, import_],
+    commands=[record, replay, learn, refresh, mcp, runs, show, diff, check, import_],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="retape", message="%(prog)s %(version)s")

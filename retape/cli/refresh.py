@@ -1,0 +1,141 @@
+import os
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from retape.cassettes.errors import RetapeError
+from retape.cli import output
+from retape.reports.text import count, plain
+
+if TYPE_CHECKING:
+    from retape.refresh.fetching import Job
+    from retape.refresh.renewal import Results
+    from retape.replayer.findings import Report
+
+
+class _NamesThenAgent(click.Command):
+    """click cannot split two lists of arguments, so what follows `--` goes to `command`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        if cut == len(args) - 1:
+            raise RetapeError(f"COMMAND is missing. Write: {ctx.command_path} NAME -- COMMAND")
+        ctx.params["command"] = tuple(args[cut + 1 :])
+        return rest
+
+
+@click.command(cls=_NamesThenAgent)
+@click.argument("names", nargs=-1, required=True, metavar="NAME... [-- COMMAND...]")
+@click.option(
+    "--from",
+    "file",
+    type=output.FILE,
+    help="Take the answers from a cassette, or a file that `import` reads. Uses no network.",
+)
+@click.option("--check", is_flag=True, help="Write nothing, and exit with status 1 on fatal drift.")
+@click.option(
+    "--only", multiple=True, metavar="TOOL", help="Renew only this tool; * is any text. Repeatable."
+)
+@click.option("--writes", is_flag=True, help="Also send writes, and calls of unknown effect.")
+@click.option(
+    "--credential",
+    "credentials",
+    multiple=True,
+    metavar="VARIABLE=HOST",
+    help="Let this variable's value go to this host. Repeatable.",
+)
+@output.report_options(fail_on="fatal")
+def refresh(
+    names: tuple[str, ...],
+    command: tuple[str, ...],
+    file: Path | None,
+    check: bool,
+    only: tuple[str, ...],
+    writes: bool,
+    credentials: tuple[str, ...],
+    reports: tuple[Path, ...],
+    fail_on: str,
+    explain: bool,
+) -> None:
+    """Renew a cassette's answers from real traffic, and report how they drifted.
+
+    By default the recorded reads are sent again, without the agent. With a COMMAND, the agent
+    runs with live tools. Drift fails the command only with --check or --fail-on.
+
+    \b
+    Examples:
+      retape refresh triage --credential GITHUB_TOKEN=api.github.com
+      retape refresh triage --from newer.yaml
+      retape refresh triage -- python agent.py
+    """
+    from retape.cassettes import outline
+
+    stated = click.get_current_context().get_parameter_source("fail_on")
+    if not check and stated is ParameterSource.DEFAULT:
+        fail_on = "never"
+    if command and (len(names) > 1 or file or credentials):
+        raise RetapeError("with a COMMAND, give one NAME, and neither --from nor --credential.")
+    output.recover(*(outline.locate(name).parent for name in names))
+    paths = {outline.existing(name): name for name in names}
+    if command:
+        from retape.refresh.rerun import rerun
+
+        (path,) = paths
+        report, lines = rerun(path, command, writes=writes, only=only, check=check, fail_on=fail_on)
+        result = "nothing written" if check or lines < 0 else f"{count(lines, 'line')} changed"
+        report.notes.append(f"{path}: {result}")
+        output.conclude(report, reports, explain, err=True, failed=lines < 0)
+    job = _job(file, credentials, writes, only)
+    output.conclude(_renew(paths, job, check, fail_on), reports, explain, err=True)
+
+
+def _job(file: Path | None, flags: tuple[str, ...], writes: bool, only: tuple[str, ...]) -> "Job":
+    from retape import config
+    from retape.refresh.credentials import Credentials
+    from retape.refresh.fetching import Job
+    from retape.refresh.sources import Services, Traffic
+
+    settings, environ = config.load(), os.environ
+    credentials = Credentials(settings.refresh.credentials, flags, environ)
+    source = (
+        Traffic(file, settings, environ) if file else Services(environ, settings.refresh.timeout_s)
+    )
+    return Job(settings, environ, credentials, source, writes, only)
+
+
+def _renew(paths: dict[Path, str], job: "Job", check: bool, fail_on: str) -> "Report":
+    import attrs
+
+    from retape.refresh.renewal import Renewal
+    from retape.replayer.findings import report
+
+    renewals = [Renewal(path, job) for path in paths]
+    calls = [call for renewal in renewals for call in renewal.plan.calls]
+    if job.only and not any(call.wanted for call in calls):
+        raise RetapeError(
+            f"--only {job.only[0]} names no recorded call. `retape show NAME` lists the tools."
+        )
+    for renewal in renewals:
+        renewal.fetch(partial(_progress, renewal.path))
+    for renewal in () if check else renewals:
+        renewal.write()
+    if fail_on == "never" and any(renewal.dead for renewal in renewals):
+        fail_on = "fatal"
+    findings = [finding for renewal in renewals for finding in renewal.findings]
+    runs = [attrs.evolve(renewal.plan.run, outcome=None) for renewal in renewals]
+    result = report(findings, runs, fail_on, job.settings.severity)
+    result.notes.extend(note for each in renewals for note in each.notes(paths[each.path], check))
+    result.extra["refresh"] = [renewal.to_json() for renewal in renewals]
+    return result
+
+
+def _progress(path: Path, results: "Results", length: int) -> AbstractContextManager["Results"]:
+    if not sys.stderr.isatty():
+        return nullcontext(results)
+    return click.progressbar(results, length, plain(str(path)), show_pos=True, file=sys.stderr)

@@ -1,0 +1,173 @@
+"""Puts secrets back into a request, for the host that the user paired them with and no other.
+
+A cassette may be anyone's, so nothing in it grants anything: it only says which secret it wants.
+"""
+
+import base64
+import ipaddress
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from urllib.parse import quote
+
+import attrs
+
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.model import Request
+from retape.cassettes.redaction import placeholders
+from retape.refresh import values
+from retape.refresh.plan import Skipped
+
+# Narrower than what URL parsers take, so that none of them can read another host into it.
+_HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?"
+_URL = re.compile(rf"(https?)://{_HOST}(?=[/?]|\Z)", re.IGNORECASE | re.ASCII)
+_PORTS = {"http": 80, "https": 443}
+
+
+@attrs.frozen
+class Host:
+    scheme: str
+    name: str
+    port: int
+
+    @classmethod
+    def of(cls, url: str) -> "Host":
+        """Raises Skipped unless the URL names its host plainly."""
+        match = _URL.match(url)
+        if match is None or placeholders.MARK in match[0]:
+            raise Skipped("its URL is not http(s):// and a plain host, without a user name")
+        scheme = match[1].lower()
+        return cls(scheme, match[2].lower(), int(match[3] or _PORTS[scheme]))
+
+    def __str__(self) -> str:
+        return self.name if self.port == _PORTS[self.scheme] else f"{self.name}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        with suppress(ValueError):
+            return ipaddress.ip_address(self.name.strip("[]")).is_loopback
+        return self.name == "localhost"
+
+
+class Credentials:
+    def __init__(
+        self,
+        settings: Mapping[str, Iterable[str]],
+        flags: Iterable[str],
+        environ: Mapping[str, str],
+    ) -> None:
+        self._environ = environ
+        self._paired: dict[str, set[str]] = {}
+        for host, variables in settings.items():
+            self._pair(host, variables, f"[refresh.credentials] names {host!r}")
+        for flag in flags:
+            variable, _, host = flag.partition("=")
+            if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+                host = ""
+            # Not quoted: someone may have put the secret itself here.
+            self._pair(host, [variable], "--credential is not VARIABLE=HOST")
+
+    def _pair(self, host: str, variables: Iterable[str], problem: str) -> None:
+        if not re.fullmatch(_HOST, host.lower()):
+            raise RetapeError(f"{problem}. Give a host as api.example.com or localhost:8080.")
+        self._paired.setdefault(host.lower(), set()).update(variables)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The paired variables that are set."""
+        paired = set().union(*self._paired.values())
+        return {name: self._environ[name] for name in sorted(paired) if self._environ.get(name)}
+
+    def allow(self, issuer: Host, host: Host, name: str) -> None:
+        """Raises Skipped unless a value that `issuer` just gave may go to `host`."""
+        if issuer != host and not self._spellings(host):
+            raise Skipped(f"it would send {host} a value from {issuer}; {_advice(name, host)}")
+
+    def filled(
+        self, request: Request, issued: Mapping[str, tuple[str, Host]], recorded: Collection[str]
+    ) -> Request:
+        """`request` with no placeholder left. Raises Skipped.
+
+        `issued` has what this refresh's answers gave for placeholders, and who gave it.
+        `recorded` names the secret variables of the recording.
+        """
+        host = Host.of(request.url)
+        wanted: set[str] = set()
+
+        def collect(_: str, text: str) -> str:
+            wanted.update(placeholders.ANY.findall(text))
+            return text
+
+        values.with_text(request, collect)
+        if wanted and host.scheme == "http" and not host.is_loopback:
+            raise Skipped("it needs a credential, and none is sent over plain HTTP")
+        secrets = {}
+        for placeholder in sorted(wanted & issued.keys()):
+            secrets[placeholder], issuer = issued[placeholder]
+            self.allow(issuer, host, label(placeholder))
+        variables = self._chosen(wanted - issued.keys(), host, recorded)
+        secrets |= {placeholder: self._environ[name] for placeholder, name in variables.items()}
+
+        def fill(place: str, text: str) -> str:
+            basic = re.fullmatch(r"(?i)(basic +)(\w+)", text) if place == "header" else None
+            if basic and basic[2] in variables:
+                return basic[1] + _basic(variables[basic[2]], secrets[basic[2]])
+            return placeholders.ANY.sub(lambda match: _spelled(secrets[match[0]], place), text)
+
+        return values.with_text(request, fill)
+
+    def _spellings(self, host: Host) -> set[str]:
+        return {str(host), f"{host.name}:{host.port}"} & self._paired.keys()
+
+    def _chosen(self, wanted: set[str], host: Host, recorded: Collection[str]) -> dict[str, str]:
+        """The variable for each placeholder."""
+        paired = sorted({name for key in self._spellings(host) for name in self._paired[key]})
+        known = {placeholders.supplied(name): name for name in (*recorded, *paired)}
+        named = {p: known.get(placeholders.supplied(label(p))) for p in sorted(wanted)}
+        spare = [n for n in paired if self._environ.get(n) and n not in named.values()]
+        unnamed = [placeholder for placeholder, name in named.items() if name is None]
+        if len(unnamed) == len(spare) == 1 and placeholders.SUPPLIED.fullmatch(unnamed[0]):
+            named[unnamed[0]] = spare[0]
+        chosen = {}
+        for placeholder, name in named.items():
+            if name is None:
+                name = label(placeholder)
+                if not placeholders.SUPPLIED.fullmatch(placeholder):
+                    raise Skipped(
+                        f"it needs the {name} of a call that was not renewed; renew that too, or "
+                        f"set {name} and, {_advice(name, host)}"
+                    )
+                raise Skipped(f"it needs a credential; set {name} and, {_advice(name, host)}")
+            if name not in paired:
+                raise Skipped(f"it needs {name}; {_advice(name, host)}")
+            if not self._environ.get(name):
+                raise Skipped(f"it needs {name}, which is not set")
+            chosen[placeholder] = name
+        return chosen
+
+
+def label(placeholder: str) -> str:
+    """The name of the variable or field that a placeholder stands for."""
+    return re.sub(rf"^{placeholders.MARK}(_\d+)?", "", placeholder).strip("_") or "SECRET"
+
+
+def _advice(name: str, host: Host) -> str:
+    return f"if you trust {host} with it, add --credential {shlex.quote(f'{name}={host}')}"
+
+
+def _spelled(secret: str, place: str) -> str:
+    return quote(secret.encode(errors="surrogateescape"), safe=":") if place == "url" else secret
+
+
+def encoded(secret: str) -> str:
+    return base64.b64encode(secret.encode(errors="surrogateescape")).decode()
+
+
+def _basic(variable: str, secret: str) -> str:
+    if ":" in secret:
+        return encoded(secret)
+    with suppress(ValueError):
+        if ":" in base64.b64decode(secret, validate=True).decode():
+            return secret
+    raise Skipped(f"a cassette keeps no user name for Basic auth; set {variable} to USER:PASSWORD")

@@ -1,0 +1,109 @@
+"""Which calls of a cassette a refresh is about, and what each does to the world."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import attrs
+from msgspec.structs import replace
+
+from retape.cassettes import mcp, outputs
+from retape.cassettes.canonical import Canon
+from retape.cassettes.model import Cassette, Exchange, Response, header
+from retape.cassettes.settings import Settings, names
+from retape.cassettes.steps import Effect, Step
+from retape.cassettes.tools import Tools
+from retape.cassettes.trace import trace
+from retape.replayer.drift import step_changes
+
+
+class Skipped(Exception):
+    """A call was not made. The message says why, and what would change that."""
+
+
+class Failed(Exception):
+    """A call got no answer that may replace the recorded one."""
+
+
+def is_passing_trouble(response: Response) -> bool:
+    """Whether the status speaks of the moment or of the caller, and not of what was asked for."""
+    return response.status in (401, 403, 407, 408, 429) or response.status >= 500
+
+
+@attrs.define(eq=False)
+class Planned:
+    index: int
+    exchange: Exchange
+    step: Step
+    owners: list[Step]
+    """The tools that made the call, innermost first."""
+    effect: Effect
+    wanted: bool
+    """`--only` names it, or was not given."""
+    later: "Planned | None" = None
+    """The last time that the run made this call, when the answer then was another."""
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no source can renew it."""
+        response = self.exchange.response
+        if self.step.kind == "model":
+            return "a model call"
+        if self.exchange.messages or header(self.exchange.request.headers, "upgrade"):
+            return "a WebSocket conversation"
+        listens = mcp.method(self.exchange.request.body) == mcp.LISTEN
+        if listens or (response and self.exchange.error and not mcp.is_mcp(self.exchange.request)):
+            return "a stream that was not recorded to its end"
+        return None
+
+
+class Plan:
+    def __init__(self, cassette: Cassette, settings: Settings, only: Sequence[str]) -> None:
+        self.cassette, self._settings, self._canon = cassette, settings, Canon(settings.match)
+        self.run = trace(cassette, self._canon, settings)
+        self.calls = list(self._calls(only))
+        last: dict[tuple[str, str], Planned] = {}
+        for call in reversed(self.calls):
+            final = last.setdefault(self._canon.kept(call.exchange.request).key, call)
+            if final is not call and step_changes(call.step, final.step):
+                call.later = final
+
+    def step(self, call: Planned, exchange: Exchange) -> Step:
+        """The call's step, had it gone as `exchange` did. Its output is whole, however large."""
+        if exchange.response:
+            # A renewed line keeps its start, so only this tells which of its values are clocks.
+            with suppress(ValueError, OverflowError):
+                dated = parsedate_to_datetime(header(exchange.response.headers, "date"))
+                exchange = attrs.evolve(exchange, started=dated.astimezone())
+        step = self._alone(exchange)
+        output = step.output if step.api else outputs.output(exchange)
+        return replace(step, step=call.step.step, tool=call.step.tool, output=output)
+
+    def _alone(self, exchange: Exchange) -> Step:
+        alone = attrs.evolve(self.cassette, exchanges=(exchange,))
+        return trace(alone, self._canon, self._settings).steps[0]
+
+    def _calls(self, only: Sequence[str]) -> Iterator[Planned]:
+        stated = Tools(self._settings.tools).stated_effect
+        steps = {index: self.run.numbered[number] for number, index in self.run.exchanges.items()}
+        by_sha = {step.args_sha: step for step in steps.values()}
+        for index, exchange in enumerate(self.cassette.exchanges):
+            request, step = exchange.request, steps.get(index)
+            method = mcp.method(request.body) if mcp.is_mcp(request) else None
+            if method in mcp.LISTINGS and not mcp.is_plumbing(request):
+                # A listing that repeats an earlier one is no step, but must go on agreeing with it.
+                step = step or by_sha.get(self._alone(exchange).args_sha)
+            if step is None or method in ("", "initialize"):
+                continue
+            owners = list(self._owners(step))
+            tools = [each.tool for each in (step, *owners)]
+            overridden = any("method-override" in name.lower() for name, _ in request.headers)
+            evident: Effect = "unknown" if overridden else step.effect
+            effect = next(filter(None, map(stated, tools)), evident)
+            wanted = not only or any(names(pattern, tool) for pattern in only for tool in tools)
+            yield Planned(index, exchange, step, owners, effect, wanted)
+
+    def _owners(self, step: Step) -> Iterator[Step]:
+        while step.within is not None:
+            step = self.run.numbered[step.within]
+            yield step

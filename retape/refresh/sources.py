@@ -1,0 +1,189 @@
+"""Where new answers come from: the real services, or a file of newer traffic."""
+
+import math
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+import attrs
+import msgspec
+
+from retape.cassettes import intake, jsonrpc, mcp
+from retape.cassettes.canonical import Canon
+from retape.cassettes.errors import LimitError
+from retape.cassettes.formats import readers
+from retape.cassettes.model import Exchange, Request, Response, header, without
+from retape.cassettes.redaction import placeholders
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.settings import Settings
+from retape.outgoing import Client, OutgoingError
+from retape.refresh import values
+from retape.refresh.credentials import Host
+from retape.refresh.plan import Failed, Skipped, is_passing_trouble
+
+SESSION = "mcp-session-id"
+
+_TRIES = 3
+_LONGEST_WAIT_S = 60
+# The first two could steer a request, and its credential, past the host that was checked.
+_NOT_SENT = frozenset(
+    {"host", "x-forwarded-host", "accept-encoding", "connection", "content-length", "expect"}
+    | {"proxy-authorization", "transfer-encoding"}
+)
+
+
+class Services:
+    """The real services. Thread-safe."""
+
+    def __init__(self, environ: Mapping[str, str], timeout_s: float) -> None:
+        self._client = Client(environ)
+        # Plain HTTP to this machine may hold a credential, which a proxy would carry off it.
+        self._direct = Client({k: v for k, v in environ.items() if "proxy" not in k.lower()})
+        self._timeout_s = timeout_s
+        self._not_before: dict[Host, float] = defaultdict(float)
+        self._silences: Counter[Host] = Counter()
+
+    def gave_up_on(self, host: Host) -> bool:
+        return self._silences[host] >= _TRIES
+
+    def send(self, request: Request, repeatable: bool = True) -> Response:
+        """Waits as long as Retry-After says, for every call to that host. Raises Failed."""
+        host = Host.of(request.url)
+        for _ in range(_TRIES):
+            while (wait := self._not_before[host] - time.monotonic()) > 0:
+                if wait > _LONGEST_WAIT_S:
+                    raise Failed(f"{host} asks for a wait of more than {_LONGEST_WAIT_S} s")
+                time.sleep(wait)
+            response = self._once(request, host)
+            wait = _retry_after(response)
+            if math.isnan(wait):
+                break
+            self._not_before[host] = max(self._not_before[host], time.monotonic() + wait)
+            if not (repeatable or response.status == 429):
+                break
+        return response
+
+    def _once(self, request: Request, host: Host) -> Response:
+        if self.gave_up_on(host):
+            raise Failed(f"{host} has stopped answering")
+        client = self._direct if host.scheme == "http" and host.is_loopback else self._client
+        body = request.body
+        try:
+            raw = client.send(
+                request.method,
+                request.url,
+                without(request.headers, _NOT_SENT),
+                body if isinstance(body, bytes) else msgspec.json.encode(body),
+                timeout_s=self._timeout_s,
+            )
+            self._silences[host] = 0
+            return intake.response(request.method, raw.status, raw.reason, raw.headers, raw.chunks)
+        except (OutgoingError, LimitError) as error:
+            self._silences[host] += isinstance(error, OutgoingError)
+            raise Failed(str(error)) from None
+
+
+def _retry_after(response: Response) -> float:
+    """Seconds, or NaN when the response asks for no wait."""
+    text = header(response.headers, "retry-after")
+    if response.status in (429, 503):
+        with suppress(ValueError):
+            return float(text)
+        with suppress(ValueError, OverflowError):
+            return parsedate_to_datetime(text).timestamp() - time.time()
+    return math.nan
+
+
+class McpSessions:
+    """Opens a fresh session for each recorded one, as the recording opened it. Thread-safe."""
+
+    def __init__(self, exchanges: Sequence[Exchange], send: Callable[[Request], Response]) -> None:
+        self._send = send
+        self._lock = threading.Lock()
+        self._fresh: dict[tuple[str, str], str] = {}
+        self._openings = {
+            (e.request.url, header(e.response.headers, SESSION)): e.request
+            for e in exchanges
+            if e.response and mcp.method(e.request.body) == "initialize"
+        }
+
+    def joined(self, request: Request) -> Request:
+        key = request.url, header(request.headers, SESSION)
+        if not key[1]:
+            return request
+        if key not in self._openings:
+            raise Skipped("the cassette does not hold the start of its MCP session")
+        with self._lock:
+            if key not in self._fresh:
+                opened = self._send(self._openings[key])
+                if opened.status >= 300:
+                    raise Failed(f"a new MCP session was refused with status {opened.status}")
+                session = header(opened.headers, SESSION)
+                ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+                self._send(attrs.evolve(_in_session(request, session), body=ready))
+                self._fresh[key] = session
+        return _in_session(request, self._fresh[key])
+
+
+def _in_session(request: Request, session: str) -> Request:
+    others = without(request.headers, frozenset({SESSION}))
+    return attrs.evolve(request, headers=(*others, *[(SESSION, session)] * bool(session)))
+
+
+class Traffic:
+    """The exchanges of a file, redacted, by canonical request."""
+
+    def __init__(self, path: Path, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.path = path
+        self._canon = Canon(settings.match)
+        redactor = Redactor(settings.redact, environ)
+        exchanges = [redactor.exchange(exchange) for exchange in readers.exchanges(path)]
+        if redactor.settle(exchanges):
+            exchanges = [redactor.exchange(exchange) for exchange in exchanges]
+        self._by_key: dict[tuple[str, str], list[Exchange]] = defaultdict(list)
+        for exchange in exchanges:
+            self._by_key[self.key(exchange.request)].append(exchange)
+
+    def key(self, request: Request) -> tuple[str, str]:
+        """Two recordings number their tokens differently, so tokens count only by their place."""
+        plain = placeholders.supplied("secret")
+        blind = values.with_text(request, lambda _, text: placeholders.ANY.sub(plain, text))
+        return self._canon.call(blind).key
+
+    def times(self, request: Request) -> int:
+        return len(self._by_key.get(self.key(request), ()))
+
+    def answer(self, request: Request, turn: int | None) -> Response:
+        """The answer at that turn among such requests, or for None the latest good one."""
+        found = self._by_key.get(self.key(request))
+        if not found:
+            raise Skipped(f"{self.path} holds no such request")
+        answered = [e for e in (found if turn is None else found[turn : turn + 1]) if not e.error]
+        good = [e for e in answered if e.response and not is_passing_trouble(e.response)]
+        if not answered:
+            raise Failed(f"it got no whole answer in {self.path}")
+        return _addressed((good or answered)[-1], request)
+
+
+def _addressed(exchange: Exchange, request: Request) -> Response:
+    """The response, with the JSON-RPC id of `request` if it has one."""
+    response = exchange.response
+    assert response
+    theirs, ours = exchange.request.body, request.body
+    if not (isinstance(theirs, dict) and isinstance(ours, dict) and jsonrpc.is_call(ours)):
+        return response
+    if theirs.get("id") == ours.get("id"):
+        return response
+    parts = []
+    for chunk in response.chunks:
+        message = mcp.carried(chunk) if response.streamed else mcp.messages(exchange)[0]
+        data = chunk.data
+        if jsonrpc.is_reply(message):
+            data = msgspec.json.encode(message | {"id": ours.get("id")})
+            data = mcp.event(data).data if response.streamed else data
+        parts.append(data)
+    return intake.rewritten(response, parts)
