@@ -111,6 +111,8 @@ class Outcome:
     ended_at: datetime | None = None
     interrupted: bool = False
     """retape itself was stopped before the run ended."""
+    cleanup_from: int | None = None
+    """The `order` from which exchanges belong to a test's teardown."""
 
     @property
     def passed(self) -> bool:

@@ -93,6 +93,11 @@ class Writer:
                     self._file.flush()
         return exchange
 
+    def so_far(self) -> Cassette:
+        with self._lock:
+            exchanges = sorted(self._exchanges, key=lambda exchange: exchange.order)
+        return Cassette(self._header, tuple(exchanges), Outcome())
+
     def finish(self, outcome: Outcome, force: bool = False) -> Saved:
         with self._lock:
             self._finished = True
@@ -114,8 +119,7 @@ class Writer:
                 f"cannot write {self.target}: {error.strerror}. It is unchanged.{kept} "
                 "Make room on the disk, and record again."
             ) from error
-        exchanges = sorted(self._exchanges, key=lambda exchange: exchange.order)
-        return Saved(path, Cassette(self._header, tuple(exchanges), outcome))
+        return Saved(path, attrs.evolve(self.so_far(), outcome=outcome))
 
     def discard(self) -> None:
         self._file.discard()

@@ -29,15 +29,25 @@ _STEERING = frozenset({"COMMAND", "CMD", "HELPER", "PATH", "FILE", "DIR", "SOCK"
 
 
 def overrides(
-    environ: Mapping[str, str], url: str, authority: Authority, shims: bool = True
+    environ: Mapping[str, str],
+    url: str,
+    authority: Authority,
+    shims: bool = True,
+    offline: bool = False,
 ) -> dict[str, str | None]:
-    """The variables to set so that clients use the proxy at `url`; None for those to remove."""
+    """The variables to set so that clients use the proxy at `url`; None for those to remove.
+
+    `offline` promises that no HTTP will reach a public host.
+    """
     changes: dict[str, str | None] = dict.fromkeys(_BYPASSES)
     changes |= dict.fromkeys(_PROXIES, url)
     # Each bundle keeps what it held, for the TLS that does not pass through us: a database's.
     usual = _usual_bundle(environ)
     for name in _BUNDLES:
-        changes[name] = str(authority.bundle([environ.get(name) or usual]))
+        own = environ.get(name) or usual
+        # Loading the public roots costs a client more than a whole replayed call.
+        needless = offline and name != "SSL_CERT_FILE" and _is_public_roots(own)
+        changes[name] = str(authority.certificate if needless else authority.bundle([own]))
     changes[_EXTRA_BUNDLE] = str(authority.bundle([environ.get(_EXTRA_BUNDLE, "")]))
     changes["NODE_USE_ENV_PROXY"] = "1"
     # Removed when shims are off, or those of an enclosing run would send calls past this one.
@@ -46,6 +56,17 @@ def overrides(
     if shims:
         changes |= _shim_loaders(environ)
     return changes
+
+
+def _is_public_roots(file: str) -> bool:
+    return os.path.isfile(file) and os.path.getsize(file) > 100_000
+
+
+def seeded(environ: Mapping[str, str]) -> dict[str, str]:
+    """A hash seed for a recording, unless the user has chosen one."""
+    if environ.get("PYTHONHASHSEED", "random") not in ("random", ""):
+        return {}
+    return {"PYTHONHASHSEED": str(int.from_bytes(os.urandom(4)))}
 
 
 def _shim_loaders(environ: Mapping[str, str]) -> dict[str, str]:

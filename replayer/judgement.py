@@ -21,16 +21,28 @@ class Judgement:
     findings: list[Finding]
 
 
-def judge(player: Player, header: Header, outcome: Outcome) -> Judgement:
+def so_far(player: Player, header: Header, outcome: Outcome) -> tuple[Cassette, Run]:
+    with player.lock:
+        sources = [one.source for one in player.played]
+        if "live" in sources:
+            player.redactor.settle(one.exchange for one in player.played)
+        actual = tuple(_redacted_again(player, one) for one in player.played)
+        cassette = Cassette(header, actual, outcome)
+        return cassette, trace(cassette, player.canon, player.settings, sources)
+
+
+def judge(
+    player: Player, header: Header, outcome: Outcome, before_cleanup: bool = False
+) -> Judgement:
     with player.lock:
         player.lock.wait_for(lambda: not player.open, _CLOSING_S)
-        played = list(player.played)
+        cassette, run = so_far(player, header, outcome)
+        played, actual, compared = player.played, cassette.exchanges, run
         sources = [one.source for one in played]
-        if "live" in sources:
-            player.redactor.settle(one.exchange for one in played)
-        actual = [_redacted_again(player, one) for one in played]
-        cassette = Cassette(header, tuple(actual), outcome)
-        run = compared = trace(cassette, player.canon, player.settings, sources)
+        baseline, recorded = player.baseline, player.cassette
+        if before_cleanup and (cleanup := recorded.outcome.cleanup_from):
+            early = tuple(exchange for exchange in recorded.exchanges if exchange.order < cleanup)
+            baseline = trace(attrs.evolve(recorded, exchanges=early), player.canon, player.settings)
 
         # The matcher had better evidence than a trace holds. So what it found to be noise is put
         # back as it was recorded, and the diff sees only what is left.
@@ -44,7 +56,7 @@ def judge(player: Player, header: Header, outcome: Outcome) -> Judgement:
         for number, index in run.exchanges.items():
             if (hit := played[index].hit) and hit.noise and sources[index] == "cassette":
                 noise.add(run, run.numbered[number], hit.noise)
-        found = diff(player.baseline, compared, player.settings, player.matcher.noise, noise)
+        found = diff(baseline, compared, player.settings, player.matcher.noise, noise)
     return Judgement(cassette, run, found)
 
 

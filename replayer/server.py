@@ -9,7 +9,8 @@ import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 
 import h11
 
@@ -47,7 +48,6 @@ class ReplayServer:
         self.warnings = detours.warnings
         self._detours = detours
         self._authority = authority
-        self._contexts: dict[str, ssl.SSLContext] = {}
         self._lock = threading.Lock()
 
     def start(self, listener: socket.socket) -> None:
@@ -57,9 +57,9 @@ class ReplayServer:
         while listener.fileno() >= 0:
             with suppress(OSError):
                 connection, _ = listener.accept()
-                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+                threading.Thread(target=self.attend, args=(connection,), daemon=True).start()
 
-    def _serve(self, connection: socket.socket) -> None:
+    def attend(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, h11.ProtocolError, ValueError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
@@ -133,7 +133,7 @@ class ReplayServer:
             return
         host = place.host
         try:
-            secure = self._context(host).wrap_socket(connection, server_side=True)
+            secure = _context(self._authority.leaf(host)).wrap_socket(connection, server_side=True)
         except (ssl.SSLError, ConnectionError) as error:
             # Node and asyncio hang up without the alert that would say why.
             if isinstance(error, ssl.SSLEOFError | ConnectionError) or "ALERT" in str(error):
@@ -160,12 +160,11 @@ class ReplayServer:
             miss()
         return True
 
-    def _context(self, host: str) -> ssl.SSLContext:
-        with self._lock:
-            if host not in self._contexts:
-                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-                context.load_cert_chain(self._authority.leaf(host))
-                context.set_alpn_protocols(["http/1.1"])
-                context.num_tickets = 0
-                self._contexts[host] = context
-            return self._contexts[host]
+
+@lru_cache(256)
+def _context(leaf: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(leaf)
+    context.set_alpn_protocols(["http/1.1"])
+    context.num_tickets = 0
+    return context

@@ -72,7 +72,8 @@ def replay(
         listener = stack.enter_context(namespace.listen() if namespace else agent.listen())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         shims = settings.network.shims if settings else True
-        changes = environment.overrides(os.environ, url, authority, shims)
+        offline = not (settings and settings.network.passthrough)
+        changes = environment.overrides(os.environ, url, authority, shims, offline)
         changes |= environment.as_recorded(
             os.environ, cassette, settings.redact.env if settings else ()
         )

@@ -1,5 +1,6 @@
 """A recording or a replay, from the moment its port is served to its result."""
 
+import os
 import socket
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ import attrs
 from retape import store
 from retape.cassettes import reader
 from retape.cassettes.canonical import Canon
-from retape.cassettes.model import Header, Outcome
+from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run
@@ -23,7 +24,8 @@ from retape.replayer.authority import Authority
 from retape.replayer.detours import Carrier, Detours
 from retape.replayer.evidence import local_offset
 from retape.replayer.findings import Report, report
-from retape.replayer.judgement import Judgement, judge
+from retape.replayer.gate import Gate
+from retape.replayer.judgement import Judgement, judge, so_far
 from retape.replayer.player import Player
 from retape.replayer.server import ReplayServer
 
@@ -53,11 +55,21 @@ class Recording:
         header = Header(store.new_id(), now(), tuple(command), seed, secrets, offset)
         self.writer = Writer(path, header, redactor)
 
+    def trace(self) -> Run:
+        """Of the run so far."""
+        return trace(self.writer.so_far(), Canon(self._settings.match), self._settings)
+
     def finish(
-        self, exit_code: int | None, force: bool = False, copy: Path | None = None
+        self,
+        exit_code: int | None,
+        force: bool = False,
+        copy: Path | None = None,
+        cleanup_from: int | None = None,
     ) -> tuple[Path, Run]:
         """Where the cassette went, and its trace."""
-        saved = self.writer.finish(Outcome(exit_code, now()), force)
+        if cleanup_from and all(e.order < cleanup_from for e in self.writer.so_far().exchanges):
+            cleanup_from = None
+        saved = self.writer.finish(Outcome(exit_code, now(), cleanup_from=cleanup_from), force)
         run = trace(saved.cassette, Canon(self._settings.match), self._settings)
         store.save(run, "record", saved.path, copy)
         return saved.path, run
@@ -66,22 +78,29 @@ class Recording:
 class Replay:
     def __init__(
         self,
-        path: Path,
+        path: Path | None,
         settings: Settings,
         environ: Mapping[str, str],
         loose: bool,
         strict: bool = False,
         plan: "Plan | None" = None,
     ) -> None:
-        self._path = path
+        """With no `path`, the cassette is empty."""
+        self._name = (
+            os.path.relpath(path)
+            if path and path.is_absolute()
+            else str(path or "a missing cassette")
+        )
         self._settings = settings
         self._environ = dict(environ)
         self._detours: Detours | None = None
         self._header = Header(store.new_id(), now())
-        self._cassette = reader.read(path, outlined=True)
+        self._cassette = (
+            reader.read(path, outlined=True) if path else Cassette(self._header, (), Outcome())
+        )
         self.redactor = Redactor(settings.redact, environ)
         self.player = Player(
-            self._cassette, str(path), settings, self.redactor, now, loose, strict, plan
+            self._cassette, self._name, settings, self.redactor, now, loose, strict, plan
         )
         self.judgement: Judgement | None = None
 
@@ -92,6 +111,21 @@ class Replay:
         pace: bool,
         root: int | None = None,
         namespace: "Namespace | None" = None,
+        gate: Gate | None = None,
+    ) -> ReplayServer:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = self.server(url, authority, pace, root, namespace)
+        server.start(listener)
+        return server
+
+    def server(
+        self,
+        url: str,
+        authority: Authority,
+        pace: bool = False,
+        root: int | None = None,
+        namespace: "Namespace | None" = None,
+        gate: Gate | None = None,
     ) -> ReplayServer:
         """Servers in the tree of the process `root` are the agent's own. With None, none is."""
 
@@ -101,33 +135,47 @@ class Replay:
             new_socket = namespace.new_socket if namespace else socket.socket
             return Tunnel(self._environ, authority, new_socket)
 
-        ports = Ports(root, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        holder = Ports(root, url).holder
         self._detours = Detours(
-            self._settings.network, self._cassette.exchanges, ports.holder, tunnel, bool(namespace)
+            self._settings.network, self._cassette.exchanges, holder, tunnel, bool(namespace)
         )
         relay = None
         if self.player.director and self.player.director.plan.dials:
             from retape.relay import Relay
 
             relay = Relay(self.player, self._environ, self._detours.warnings)
-        server = ReplayServer(self.player, authority, self._detours, pace, relay)
-        server.start(listener)
-        return server
+        return ReplayServer(self.player, authority, self._detours, pace, relay, gate)
 
-    def finish(self, exit_code: int | None, fail_on: str, copy: Path | None = None) -> Report:
+    def trace(self) -> Run:
+        """Of the run so far."""
+        return so_far(self.player, self._header, Outcome())[1]
+
+    def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> Report:
+        """`before_cleanup` excuses the calls that a test made only after it had run."""
         if self._detours:
             self._detours.settle()
-        judged = self.judgement = judge(self.player, self._header, Outcome(exit_code, now()))
-        store.save(judged.run, "replay", self._path, copy)
-        runs = [self.player.baseline, judged.run]
+        judged = self.judgement = judge(
+            self.player, self._header, Outcome(exit_code, now()), before_cleanup
+        )
         header = self._cassette.header
-        findings = judged.findings + age.findings(header, now(), str(self._path), self._settings)
+        findings = judged.findings + age.findings(header, now(), self._name, self._settings)
+        runs = [self.player.baseline, judged.run]
         result = report(findings, runs, fail_on, self._settings.severity)
-        result.notes.append(f"{self._path}, {age.describe(header, now())}")
+        result.notes.append(f"{self._name}, {age.describe(header, now())}")
         if self.player.director:
             self.player.director.account(result)
         if self._detours:
             self._detours.account(result, self.redactor.text)
+        return result
+
+    def keep(self, copy: Path | None = None) -> None:
+        """Stores the trace that was last reviewed."""
+        assert self.judgement
+        store.save(self.judgement.run, "replay", Path(self._name), copy)
+
+    def finish(self, exit_code: int | None, fail_on: str, copy: Path | None = None) -> Report:
+        result = self.review(exit_code, fail_on)
+        self.keep(copy)
         return result
 
     def save(self, target: Path, command: Sequence[str]) -> int:

@@ -9,6 +9,7 @@ import click
 from retape import __version__
 from retape.cassettes.errors import RetapeError
 from retape.cli.browse import check, diff, runs, show
+from retape.cli.completion import complete_names, completion
 from retape.cli.convert import import_
 from retape.cli.learn import learn
 from retape.cli.mcp import mcp
@@ -16,6 +17,7 @@ from retape.cli.output import say
 from retape.cli.record import record
 from retape.cli.refresh import refresh
 from retape.cli.replay import replay
+from retape.cli.serve import serve
 from retape.reports.text import plain
 
 GC_THRESHOLD = 200_000
@@ -35,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[record, replay, learn, refresh, mcp, runs, show, diff, check, import_],
+    commands=[record, replay, learn, refresh, serve, mcp, runs, show, diff, check, import_, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="retape", message="%(prog)s %(version)s")
@@ -47,6 +49,9 @@ def cli() -> None:
       retape record triage -- python agent.py
       retape replay triage -- python agent.py
     """
+
+
+complete_names(cli)
 
 
 def main() -> None:

@@ -43,9 +43,7 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
     ports = Ports(None, url)
     routes = Routes(settings.network, ports.holder)
     changes = environment.overrides(os.environ, url, authority, settings.network.shims)
-    environ = environment.applied(os.environ, changes)
-    if environ.get("PYTHONHASHSEED", "random") in ("random", ""):
-        environ["PYTHONHASHSEED"] = str(int.from_bytes(os.urandom(4)))
+    environ = environment.applied(os.environ, changes | environment.seeded(os.environ))
 
     # Unlike a replay, loaded before the agent starts: waiting for it could time a real call out.
     from retape.proxy.live import LiveProxy

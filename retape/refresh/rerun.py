@@ -66,11 +66,12 @@ def _is_bad(exchange: Exchange) -> bool:
 def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Exchange | None]]:
     """Each exchange to store, with the recording whose place it takes."""
     steps = {index: judged.run.numbered[n] for n, index in judged.run.exchanges.items()}
+    recorded = set(player.baseline.exchanges.values())
     # While every request still matches, the old lines agree with one another, noise and all.
     intact = all(player.played[index].hit for index in steps)
 
     def means_the_same(step: Step | None, index: int) -> bool:
-        if step is None:  # MCP's plumbing.
+        if step is None or index not in recorded:  # MCP's plumbing.
             return True
         before = player.step_of(index)
         identical = (before.output_sha, before.status) == (step.output_sha, step.status)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import os
 import sys
+from _weakrefset import WeakSet  # Already loaded, unlike `weakref`.
 
 TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     Address = tuple[str, int]
 
 _MARK = "_retape_shim"
+_connections: WeakSet[Any] = WeakSet()
 
 
 def install() -> None:
@@ -30,6 +32,19 @@ def install() -> None:
     for name in _PATCHES:
         if sys.modules.get(name):
             _patch(name, sys.modules[name])
+
+
+def disconnect() -> None:
+    """Ends the pooled connections, so that each client opens its next one by the current rules."""
+    for connection in list(_connections):
+        try:
+            if hasattr(connection, "get_extra_info"):  # httpcore's, which finds it closed.
+                connection.get_extra_info("socket").shutdown(2)
+            else:
+                connection.close()
+        except (AttributeError, OSError):
+            continue
+    _connections.clear()
 
 
 def _proxy() -> Address | None:
@@ -86,6 +101,7 @@ def _http_client(module: Any) -> None:
         return put(self, method, url, *args, **options)
 
     def connect(self: Any) -> Any:
+        _connections.add(self)
         proxy = _proxy()
         if not proxy:
             return original(self)
@@ -114,6 +130,7 @@ def _urllib3(module: Any) -> None:
     original, wrap = module.HTTPConnection._new_conn, module.ssl_wrap_socket
 
     def new_conn(self: Any) -> Any:
+        _connections.add(self)
         proxy = _proxy()
         if not proxy:
             return original(self)
@@ -216,7 +233,9 @@ def _httpcore(module: Any) -> None:
         if _proxy():
             self._network_backend = _Backend(backend, request, module.ConnectError)
         try:
-            return original(self, request)
+            stream = original(self, request)
+            _connections.add(stream)
+            return stream
         finally:
             self._network_backend = backend
 
@@ -231,7 +250,9 @@ def _async_httpcore(module: Any) -> None:
         if _proxy():
             self._network_backend = _AsyncBackend(backend, request, module.ConnectError)
         try:
-            return await original(self, request)
+            stream = await original(self, request)
+            _connections.add(stream)
+            return stream
         finally:
             self._network_backend = backend
 

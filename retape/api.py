@@ -1,0 +1,108 @@
+"""The functions of the Python API."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from retape import config, embedded, lookup, store
+from retape.cassettes import outline
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import Settings
+from retape.cassettes.steps import Run
+from retape.replayer import checks, findings
+from retape.replayer.diff import diff as compare
+from retape.reports.text import plain
+from retape.results import ReplayError, Report, Session, Trace
+
+type Name = str | os.PathLike[str]
+type FailOn = Literal["expected", "suspicious", "fatal", "never"]
+
+
+@contextmanager
+def record(name: Name, *, force: bool = False) -> Iterator[Session]:
+    """Records the calls that this process, and those it starts, make during the block.
+
+    A block that raises or makes no call replaces a good cassette only with `force`.
+    """
+    path, settings = outline.locate(os.fspath(name)).absolute(), config.load()
+    store.prepare()
+    recording, status = None, 1
+    try:
+        with embedded.recording(path, settings) as (recording, problems):
+            try:
+                yield Session(Trace(recording.trace))
+            except SystemExit as end:
+                status = int(bool(end.code))
+                raise
+            status = 0
+    finally:
+        if recording:
+            saved, _ = recording.finish(status, force)
+            kept = [f"kept {path}; this run is in {saved}"] * (saved != path)
+            _warn(map(recording.redactor.text, [*problems, *kept]))
+
+
+@contextmanager
+def replay(
+    name: Name, *, loose: bool = False, strict: bool = False, fail_on: FailOn = "fatal"
+) -> Iterator[Session]:
+    """Answers the block's calls from a cassette, offline.
+
+    Raises ReplayError at its end for a finding at or above `fail_on`, even when the block
+    swallowed the miss. An exception from the block passes through, with the report as a note.
+    """
+    _check_level(fail_on)
+    path = outline.existing(os.fspath(name))
+    with embedded.replaying(path, config.load(), loose, strict) as (playing, problems):
+        session = Session(Trace(playing.trace))
+        try:
+            yield session
+        except BaseException as error:
+            report = session._report = Report(playing.finish(None, fail_on))
+            if not report.passed:
+                error.add_note(str(report))
+            raise
+        report = session._report = Report(playing.finish(None, fail_on))
+    _warn(map(playing.redactor.text, problems))
+    if not report.passed:
+        raise ReplayError(report)
+
+
+def load(run: Name) -> Trace:
+    """A cassette's name, a cassette or trace file (its last run), a run id, or "last"."""
+    found = _runs(run, config.load())[-1]
+    return Trace(lambda: found)
+
+
+def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Report:
+    """Compares run `b` with its baseline `a`."""
+    _check_level(fail_on)
+    settings = config.load()
+    old, new = (_runs(run, settings)[-1] for run in (a, b))
+    found = compare(old, new, settings)
+    return Report(findings.report(found, [old, new], fail_on, settings.severity))
+
+
+def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
+    """Looks for bad patterns and broken invariants, within each run and across them."""
+    _check_level(fail_on)
+    settings = config.load()
+    loaded = [one for run in runs or ["last"] for one in _runs(run, settings)]
+    found = checks.check(loaded, settings)
+    return Report(findings.report(found, loaded, fail_on, settings.severity, gate_all=True))
+
+
+def _runs(run: Name | Trace, settings: Settings) -> list[Run]:
+    return [run._run()] if isinstance(run, Trace) else lookup.runs(os.fspath(run), settings)
+
+
+def _check_level(fail_on: str) -> None:
+    if fail_on not in findings.RANK:
+        raise RetapeError(f"fail_on is {fail_on!r}. Use one of {', '.join(findings.RANK)}.")
+
+
+def _warn(problems: Iterable[str]) -> None:
+    for text in problems:
+        warnings.warn(f"retape: {plain(text, 500)}", stacklevel=4)

@@ -1,0 +1,36 @@
+"""Shell completion."""
+
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a shell's completion script.
+
+    \b
+    Example:
+      eval "$(retape completion bash)"
+    """
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "retape", "_RETAPE_COMPLETE").source())
+
+
+def complete_names(group: click.Group) -> None:
+    """Lets every argument that takes a cassette's name offer those in cassettes/."""
+    for command in group.commands.values():
+        for parameter in command.params:
+            if isinstance(parameter, click.Argument) and parameter.name in ("name", "names"):
+                parameter._custom_shell_complete = _names
+
+
+def _names(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    folder = Path("cassettes")
+    names = (str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.jsonl"))
+    found = [name for name in names if name.startswith(typed) and not name.startswith(".")]
+    return [CompletionItem(name) for name in sorted(found)] or [CompletionItem(typed, "file")]

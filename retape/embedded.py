@@ -1,0 +1,70 @@
+"""Records and replays the calls of this very process, and of those that it starts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from retape import sessions, switchboard
+from retape.cassettes import outline
+from retape.cassettes.settings import Settings
+from retape.proxy import environment
+from retape.proxy.mcp_host import Host
+from retape.proxy.mcp_link import Door
+from retape.proxy.shims.python import _retape_shim
+from retape.replayer.routes import Routes
+
+
+def _variables(settings: Settings, offline: bool) -> dict[str, str | None]:
+    board = switchboard.shared()
+    if settings.network.shims:
+        _retape_shim.install()
+    offline = offline and not settings.network.passthrough
+    return environment.overrides(
+        os.environ, board.url, board.authority, settings.network.shims, offline
+    )
+
+
+@contextmanager
+def replaying(
+    path: Path | None, settings: Settings, loose: bool = False, strict: bool = False
+) -> Iterator[tuple[sessions.Replay, dict[str, None]]]:
+    """Gives the replay and its warnings. With no `path`, every call is a miss."""
+    board, outer = switchboard.shared(), dict(os.environ)
+    variables = _variables(settings, offline=True)
+    if path:
+        variables |= environment.as_recorded(outer, outline.outline(path), settings.redact.env)
+    replay = sessions.Replay(path, settings, outer, loose, strict)
+    server = replay.server(board.url, board.authority)
+    with board.connect(server.attend, variables), Door() as door:
+        inner = environment.applied(outer, variables)
+        Host(door, settings.redact, outer, inner, server.warnings).replay(server.stage)
+        yield replay, server.warnings
+
+
+@contextmanager
+def recording(
+    path: Path, settings: Settings
+) -> Iterator[tuple[sessions.Recording, dict[str, None]]]:
+    """Gives the recording and its warnings. The caller finishes or discards it afterwards."""
+    from retape.proxy.live import LiveProxy
+
+    board, outer = switchboard.shared(), dict(os.environ)
+    variables = _variables(settings, offline=False) | environment.seeded(outer)
+    inner = environment.applied(outer, variables)
+    with ExitStack() as stack:
+        stack.enter_context(board.connect(None, variables))
+        door = stack.enter_context(Door())
+        session = sessions.Recording(path, settings, inner, ())
+        try:
+            routes = Routes(settings.network)
+            proxy = LiveProxy(board.listener.dup(), board.authority, outer, session.writer, routes)
+            proxy.start()
+        except BaseException:
+            session.writer.discard()
+            raise
+        servers = Host(door, settings.redact, outer, inner, proxy.warnings)
+        stack.callback(servers.stop)
+        stack.callback(proxy.stop)
+        servers.record(session.writer)
+        yield session, proxy.warnings

@@ -1,0 +1,108 @@
+"""The proxy of a process that records and replays its own calls, one cassette after another.
+
+Its port stays the same for the life of the process, since a client may keep the address that it
+saw in the environment. Between cassettes it forwards everything untouched.
+"""
+
+import os
+import select
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from retape import sessions
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import Network, Settings
+from retape.proxy import agent
+from retape.proxy.shims.python import _retape_shim
+from retape.replayer.authority import Authority, home
+
+type Attendant = Callable[[socket.socket], None]
+
+
+class Switchboard:
+    def __init__(self) -> None:
+        self.authority = Authority(home(os.environ))
+        self.listener = agent.listen()
+        self.listener.setblocking(False)
+        self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
+        self._environ = dict(os.environ)
+        self._attendant: Attendant | None = None
+        self._idle: Attendant | None = None
+        self._busy = threading.Lock()
+        self._accepting = threading.Event()
+        self._accepting.set()
+        self._connections: set[socket.socket] = set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    @contextmanager
+    def connect(
+        self, attendant: Attendant | None, variables: Mapping[str, str | None]
+    ) -> Iterator[None]:
+        """Sends this process's calls to `attendant`; with None, to the listener's other user."""
+        if not self._busy.acquire(blocking=False):
+            raise RetapeError(
+                "a recording or replay is already open in this process. End it first."
+            )
+        saved = {name: os.environ.get(name) for name in variables}
+        try:
+            self._attendant = attendant
+            if attendant is None:
+                self._accepting.clear()
+            self._switch(variables)
+            yield
+        finally:
+            self._attendant = None
+            self._switch(saved)
+            self._accepting.set()
+            self._busy.release()
+
+    def _switch(self, variables: Mapping[str, str | None]) -> None:
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        # A pooled connection would go on leading where it led before.
+        _retape_shim.disconnect()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        poll = select.poll()
+        poll.register(self.listener, select.POLLIN)
+        while self._accepting.wait() and poll.poll():
+            if self._accepting.is_set():
+                with suppress(OSError):
+                    connection, _ = self.listener.accept()
+                    connection.setblocking(True)
+                    threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+
+    def _attend(self, connection: socket.socket) -> None:
+        # A copy, because starting TLS takes the original over.
+        with connection.dup() as handle:
+            self._connections.add(handle)
+            try:
+                (self._attendant or self._forwarder())(connection)
+            finally:
+                self._connections.discard(handle)
+
+    def _forwarder(self) -> Attendant:
+        if self._idle is None:
+            settings = Settings(network=Network(passthrough=("*",)))
+            replay = sessions.Replay(None, settings, self._environ, loose=False)
+            self._idle = replay.server(self.url, self.authority).attend
+        return self._idle
+
+
+@cache
+def _of(pid: int) -> Switchboard:
+    return Switchboard()
+
+
+def shared() -> Switchboard:
+    """This process's own. A forked child has none of its parent's threads, so it makes another."""
+    return _of(os.getpid())

@@ -1,0 +1,119 @@
+"""One marked test, from its first fixture to its last."""
+
+import os
+import shlex
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+
+import pytest
+
+from retape import config, embedded, sessions, store
+from retape.cassettes.errors import RetapeError
+from retape.replayer import findings
+from retape.reports.text import plain
+from retape.results import Report, Trace
+from retape.testing import names
+
+_OPTIONS = ("name", "loose", "strict", "fail_on")
+
+
+class MarkedTest:
+    def __init__(self, item: pytest.Item, marker: pytest.Mark, mode: str) -> None:
+        self._item, self._options = item, marker.kwargs
+        self._fail_on = marker.kwargs.get("fail_on", "fatal")
+        if set(marker.kwargs) - set(_OPTIONS) or self._fail_on not in findings.RANK:
+            levels = ", ".join(findings.RANK)
+            message = f"@pytest.mark.retape takes {', '.join(_OPTIONS)}; fail_on is one of {levels}"
+            pytest.fail(message, pytrace=False)
+        self._path = names.cassette(item, marker)
+        self._records = mode == "record" or (mode == "new" and not self._path.exists())
+        self._stack = ExitStack()
+        self._called = self._skipped = False
+        self._failed = True
+        self._cleanup_from = 0
+        self._interim: tuple[int, findings.Report] | None = None
+        self._session: sessions.Recording | sessions.Replay
+
+    def __enter__(self) -> "MarkedTest":
+        with self._at_home():
+            with chdir(self._item.path.parent):
+                settings = config.load()
+            store.prepare()
+            if self._records:
+                opening = embedded.recording(self._path, settings)
+                self._session, self._warnings = self._stack.enter_context(opening)
+            else:
+                loose, strict = (bool(self._options.get(name)) for name in ("loose", "strict"))
+                path = self._path if self._path.exists() else None
+                playing = embedded.replaying(path, settings, loose, strict)
+                self._session, self._warnings = self._stack.enter_context(playing)
+        self.trace = Trace(self._session.trace)
+        return self
+
+    @contextmanager
+    def _at_home(self) -> Iterator[None]:
+        """Runs are stored where pytest started, wherever a test has gone since."""
+        try:
+            with chdir(self._item.config.invocation_params.dir):
+                yield
+        except RetapeError as error:
+            raise pytest.fail.Exception(f"retape: {plain(str(error))}", pytrace=False) from None
+
+    def before_call(self) -> None:
+        if not (self._records or self._path.exists()):
+            test = shlex.quote(
+                f"{os.path.relpath(self._item.path)}::{names.within_module(self._item)}"
+            )
+            message = f"retape: {os.path.relpath(self._path)} not found. To record it, run:"
+            pytest.fail(f"{message}\n  pytest {test} --retape=record", pytrace=False)
+
+    def after_call(self, error: BaseException | None) -> None:
+        """A finding fails the test here; at teardown, pytest would call it an error."""
+        self._called, self._failed = True, error is not None
+        self._skipped = isinstance(error, pytest.skip.Exception | KeyboardInterrupt)
+        session = self._session
+        if isinstance(session, sessions.Recording):
+            self._cleanup_from = session.writer.next_order()
+            return
+        if self._skipped:
+            return
+        report = session.review(None, self._fail_on, before_cleanup=True)
+        self._interim = len(session.player.played), report
+        if report.passed:
+            return
+        self._failed = True
+        if error is None:
+            pytest.fail(str(Report(report)), pytrace=False)
+        error.add_note(str(Report(report)))
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+        session = self._session
+        for text in self._warnings:
+            warnings.warn(f"retape: {plain(session.redactor.text(text), 500)}", stacklevel=1)
+        with self._at_home():
+            if isinstance(session, sessions.Recording):
+                self._save(session)
+            elif self._path.exists() and not self._skipped:
+                self._conclude(session)
+
+    def _save(self, recording: sessions.Recording) -> None:
+        if self._skipped or not self._called:
+            recording.writer.discard()
+            return
+        saved, _ = recording.finish(int(self._failed), cleanup_from=self._cleanup_from)
+        if saved != self._path:
+            reason = "failed" if self._failed else "made no call"
+            text = f"retape: kept {self._path}, because the test {reason}; its run is in {saved}"
+            warnings.warn(text, stacklevel=1)
+
+    def _conclude(self, replay: sessions.Replay) -> None:
+        cleans_up = replay.player.cassette.outcome.cleanup_from is not None
+        if self._interim is None or self._interim[0] != len(replay.player.played) or cleans_up:
+            report = replay.review(None, self._fail_on)
+        else:
+            report = self._interim[1]
+        replay.keep()
+        if not (self._failed or report.passed):
+            pytest.fail(str(Report(report)), pytrace=False)

@@ -1,0 +1,169 @@
+import re
+import sys
+
+import pytest
+
+pytest_plugins = ["pytester"]
+
+SUITE = """
+    import asyncio, os, subprocess, httpx, openai, pytest, requests
+
+    URL = os.environ["URL"]
+    EARLY = httpx.Client()
+    MODEL = openai.OpenAI(base_url=URL + "/v1", max_retries=0)
+    PAGE = int(os.environ.get("PAGE", 1))
+
+    def test_unmarked_before():
+        assert EARLY.get(URL + "/live").status_code == 200
+
+    @pytest.mark.retape
+    def test_clients_made_at_import_time(retape_trace):
+        assert EARLY.get(URL + "/early").json() == {"path": "/early"}
+        MODEL.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}])
+        assert retape_trace.tools == ["weather"] and retape_trace.tokens > 0
+        assert retape_trace.calls("weather")[0].args == {"city": "Oslo"}
+
+    @pytest.mark.retape("named")
+    @pytest.mark.parametrize("word", ["a/b", "a_b"])
+    def test_parametrised(word):
+        assert requests.get(URL + "/word", params={"w": word}).ok
+
+    @pytest.mark.retape
+    @pytest.mark.asyncio
+    async def test_async():
+        async with httpx.AsyncClient() as client:
+            await asyncio.gather(*(client.get(f"{URL}/{n}") for n in range(3)))
+
+    @pytest.fixture
+    def account():
+        requests.post(URL + "/account")
+        yield
+        requests.delete(URL + "/account")
+
+    class TestGroup:
+        @pytest.mark.retape
+        def test_subprocess_and_fixture(self, account, monkeypatch, tmp_path):
+            monkeypatch.chdir(tmp_path)
+            assert b"/child" in subprocess.check_output(["curl", "-sS", URL + "/child"])
+
+    KEPT = []
+
+    @pytest.mark.retape
+    def test_swallows():
+        KEPT.append(httpx.Client())
+        KEPT[0].get(URL + "/search", params={"page": PAGE})
+
+    def test_unmarked_after():
+        assert "HTTPS_PROXY" not in os.environ
+        for client in (EARLY, *KEPT):
+            assert client.get(URL + "/live").json() == {"path": "/live"}
+"""
+
+
+@pytest.fixture
+def run(pytester, monkeypatch, project, origin):
+    from tests.support.models import routes, turns
+
+    origin.routes |= routes(turns([("weather", {"city": "Oslo"})]))
+    origin.routes["*"] = lambda call: {"path": call.path}
+    # A project's own modules of these names must not get in the way.
+    pytester.makepyfile(proxy="raise SystemExit('ours')", test_suite=SUITE)
+    pytester.mkpydir("cassettes")
+    pytester.makeini("[pytest]\nretape_keys = OPENAI_API_KEY")
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "OPENAI_API_KEY", "HTTPS_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in (project.env | {"URL": origin.url}).items():
+        monkeypatch.setenv(name, value)
+
+    def run(*arguments, **variables):
+        origin.calls.clear()
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            return pytester.runpytest_subprocess(*arguments)
+
+    return run
+
+
+def test_a_suite_records_replays_offline_and_fails_on_a_change(run, pytester, origin):
+    missing = run("-k", "swallows")
+    missing.assert_outcomes(failed=1)
+    missing.stdout.fnmatch_lines(["*pytest test_suite.py::test_swallows --retape=record"])
+    assert origin.calls == []
+
+    key = {"OPENAI_API_KEY": "sk-test-0123456789abcdefghijklmn"}
+    run("--retape=record", **key).assert_outcomes(passed=8)
+    names = sorted(p.name for p in (pytester.path / "cassettes").rglob("*.jsonl"))
+    assert len(names) == 6 and "named[a_b].jsonl" in names
+
+    run().assert_outcomes(passed=8)
+    assert [path for _, path, _ in origin.calls] == ["/live"] * 3
+
+    changed = run("-n", "2", "-k", "not unmarked", PAGE="2")
+    changed.assert_outcomes(passed=5, failed=1)
+    changed.stdout.fnmatch_lines(["fatal  changed  step 1*", '*$.page: "1" -> "2"'])
+    assert origin.calls == []
+
+    stale = pytester.path / "cassettes/test_suite/test_gone.jsonl"
+    (pytester.path / "cassettes/test_suite/test_swallows.jsonl").rename(stale)
+    listed = re.findall(r"\S+\.jsonl", run("--retape-unused", "-k", "async").stdout.str())
+    assert listed == ["cassettes/test_suite/test_gone.jsonl"]
+    run("--retape=new", "-k", "not unmarked", **key).assert_outcomes(passed=6)
+    assert [path for _, path, _ in origin.calls] == ["/search?page=1"]
+    run("--retape=off", "-k", "swallows or import", **key).assert_outcomes(passed=1, skipped=1)
+    assert len(origin.calls) == 1
+
+
+def test_an_unused_plugin_loads_nothing_of_the_engine(pytester):
+    pytester.makepyfile("""
+        import sys
+
+        def test_it():
+            ours = {name for name in sys.modules if name.startswith("retape")}
+            assert ours == {"retape", "retape.testing", "retape.testing.plugin"}
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_the_api_records_replays_and_compares(project, origin):
+    origin.routes["*"] = lambda call: call.query
+    project.run(
+        sys.executable,
+        project.write(
+            "use.py",
+            f"""
+        import pathlib, urllib.error, urllib.request
+        import retape
+
+        def fetch(*pages):
+            return [urllib.request.urlopen(f"{origin.url}/s?page={{n}}").read() for n in pages]
+
+        with retape.record("run") as recorded:
+            answers = fetch(1, 1)
+            assert len(recorded.trace.steps) == 2
+        with retape.replay(pathlib.Path("cassettes/run.jsonl")) as replayed:
+            assert fetch(1, 1) == answers
+        assert replayed.report.passed and retape.diff("run", replayed.trace).passed
+        assert [f.pattern for f in retape.check(retape.load("run")).findings] == ["repeat"]
+
+        try:
+            with retape.replay("run"):
+                fetch(1)
+        except retape.ReplayError as error:
+            assert error.report.findings[0].pattern == "missing" and "FAIL" in str(error)
+        else:
+            raise SystemExit("a missing call passed")
+        try:
+            with retape.replay("run"):
+                fetch(2)
+        except urllib.error.HTTPError as error:
+            assert '$.page: "1" -> "2"' in error.__notes__[0]
+        try:
+            retape.load("rum")
+        except retape.RetapeError as error:
+            assert "Did you mean run?" in str(error)
+        fetch(3)
+    """,
+        ),
+    )
+    assert [path for _, path, _ in origin.calls] == ["/s?page=1", "/s?page=1", "/s?page=3"]
