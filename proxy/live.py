@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 
 from mitmproxy import http, master, options, tls
@@ -14,11 +14,14 @@ from mitmproxy.proxy import mode_servers
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.writer import Writer
 from retape.proxy import environment
+from retape.proxy.admission import Admission
 from retape.proxy.chain import Chain
+from retape.proxy.recorder import OneRun, Runs
 from retape.proxy.routing import RoutingRecorder
 from retape.proxy.tunnel import Tunnel
 from retape.proxy.upstream import Upstream, skip_interim_responses
 from retape.replayer.authority import Authority, distrust_warning
+from retape.replayer.gate import Gate
 from retape.replayer.routes import Routes
 from retape.replayer.wire import hurry
 
@@ -33,14 +36,20 @@ class LiveProxy:
         listener: socket.socket,
         authority: Authority,
         environ: Mapping[str, str],
-        writer: Writer,
+        writer: Writer | Runs,
         routes: Routes,
+        gate: Gate | None = None,
+        warn: Callable[[str], None] | None = None,
     ) -> None:
+        """Warnings go to `warn`, or else gather in `warnings`."""
         self.warnings: dict[str, None] = {}
+        self._warn = warn or self._gather
+        self._admission = [Admission(gate, self._warn)] if gate else []
+        runs = OneRun(writer) if isinstance(writer, Writer) else writer
         self._listener = listener
         self._authority = authority
         chain, tunnel = Chain(environ), Tunnel(environ, authority)
-        self._recorder = RoutingRecorder(writer, routes, tunnel, chain, self._detach, self._warn)
+        self._recorder = RoutingRecorder(runs, routes, tunnel, chain, self._detach, self._warn)
         self._upstream = Upstream(chain, listener.getsockname()[1])
         self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
         self._clients: dict[object, asyncio.StreamWriter] = {}
@@ -69,7 +78,7 @@ class LiveProxy:
         engine._legacy_log_events.uninstall()
         manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
         addons = self._recorder, next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream
-        engine.addons.add(manager, *addons, self)  # type: ignore[no-untyped-call]
+        engine.addons.add(manager, *self._admission, *addons, self)  # type: ignore[no-untyped-call]
         engine.options.update(  # type: ignore[no-untyped-call]
             server=False,
             # Otherwise a refused connection fires no request hook, and is not recorded.
@@ -115,7 +124,7 @@ class LiveProxy:
         connection.setblocking(True)
         return connection
 
-    def _warn(self, text: str) -> None:
+    def _gather(self, text: str) -> None:
         self.warnings[text] = None
 
     # Hooks that mitmproxy calls.

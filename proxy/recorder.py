@@ -4,14 +4,14 @@ import string
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, Protocol
 from urllib.parse import quote, urlsplit
 
 from mitmproxy import http
 from mitmproxy.net.http.url import hostport
 
 from retape.cassettes import intake
-from retape.cassettes.errors import LimitError
+from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import (
     Chunk,
@@ -25,6 +25,25 @@ from retape.cassettes.model import (
 from retape.cassettes.writer import Writer
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
+
+
+class Runs(Protocol):
+    """Gives each call the writer of its run, and hears when the call is over."""
+
+    def take(self, label: str) -> Writer: ...
+
+    def release(self, writer: Writer) -> None: ...
+
+
+class OneRun:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+
+    def take(self, label: str) -> Writer:
+        return self._writer
+
+    def release(self, writer: Writer) -> None:
+        pass
 
 
 class _Open:
@@ -48,11 +67,9 @@ class _Open:
 class Recorder:
     """Nothing that goes wrong in here may reach the agent; it becomes a warning."""
 
-    def __init__(
-        self, route: Callable[[http.HTTPFlow], Writer | None], warn: Callable[[str], None]
-    ) -> None:
-        """`route` says where a flow is recorded, or gives None for one that is only forwarded."""
-        self._route = route
+    def __init__(self, runs: Runs, warn: Callable[[str], None]) -> None:
+        """Records the flows whose metadata has the route "cassette"."""
+        self._runs = runs
         self._warn = warn
         self._open: dict[str, _Open] = {}
 
@@ -63,11 +80,14 @@ class Recorder:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         # Taken now, since a later addon may readdress the request to the user's own proxy.
         sent = flow.request
-        flow.metadata["head"] = Request(sent.method, _url(sent), _headers(sent.headers))
+        flow.metadata["head"] = Request(sent.method, url_of(sent), headers_of(sent.headers))
 
     def request(self, flow: http.HTTPFlow) -> None:
-        if writer := self._route(flow):
-            self._open[flow.id] = _Open(flow, writer)
+        if flow.metadata.get("route") == "cassette":
+            try:
+                self._open[flow.id] = _Open(flow, self._runs.take(flow.metadata.get("label", "")))
+            except RetapeError as error:
+                self._warn(f"a call was not recorded: {error}")
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
@@ -126,8 +146,12 @@ class Recorder:
         for call in list(self._open.values()):
             self._end(call.flow, Failure("abandoned", "still open when the run ended"))
 
+    def _drop(self, call: _Open) -> None:
+        del self._open[call.flow.id]
+        self._runs.release(call.writer)
+
     def _end(self, flow: http.HTTPFlow, error: Failure | None = None) -> None:
-        call = self._open.pop(flow.id, None)
+        call = self._open.get(flow.id)
         if call is None:
             return
         target = f"{flow.request.method} {urlsplit(call.head.url).hostname}"
@@ -137,6 +161,8 @@ class Recorder:
         except Exception as fault:
             self._warn(f"{target} was not recorded, for an internal error: {type(fault).__name__}.")
             return
+        finally:
+            self._drop(call)
         if exchange.error and exchange.error.kind != "abandoned":
             self._warn(f"{target}: {exchange.error.message}")
 
@@ -151,7 +177,7 @@ class Recorder:
             if received and not (error and error.kind == "omitted"):
                 status, reason = received.status_code, received.reason
                 response = intake.response(
-                    sent.method, status, reason, _headers(received.headers), call.chunks
+                    sent.method, status, reason, headers_of(received.headers), call.chunks
                 )
         except LimitError as limit:
             error = Failure("omitted", f"{limit}.")
@@ -168,7 +194,7 @@ class Recorder:
         )
 
 
-def _url(request: http.Request) -> str:
+def url_of(request: http.Request) -> str:
     """In ASCII, as the replay server reads it; mitmproxy's own has an IDN host decoded."""
     host = request.host.encode("idna").decode()
     authority = hostport(request.scheme, f"[{host}]" if ":" in host else host, request.port)
@@ -176,7 +202,7 @@ def _url(request: http.Request) -> str:
     return f"{request.scheme}://{authority}{'' if path == '*' else path}"
 
 
-def _headers(headers: http.Headers) -> Headers:
+def headers_of(headers: http.Headers) -> Headers:
     return tuple(
         (k.decode(errors="replace"), v.decode(errors="replace")) for k, v in headers.fields
     )

@@ -10,9 +10,8 @@ from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
 from retape.cassettes.model import Exchange, Failure
-from retape.cassettes.writer import Writer
 from retape.proxy import chain
-from retape.proxy.recorder import Recorder
+from retape.proxy.recorder import Recorder, Runs
 from retape.proxy.tunnel import Tunnel
 from retape.replayer import protocols
 from retape.replayer.routes import Address, Routes, address
@@ -21,7 +20,7 @@ from retape.replayer.routes import Address, Routes, address
 class RoutingRecorder(Recorder):
     def __init__(
         self,
-        writer: Writer,
+        runs: Runs,
         routes: Routes,
         tunnel: Tunnel,
         proxies: chain.Chain,
@@ -29,15 +28,16 @@ class RoutingRecorder(Recorder):
         warn: Callable[[str], None],
     ) -> None:
         """`detach` takes a flow's client away from mitmproxy."""
-        super().__init__(lambda f: writer if f.metadata["route"] == "cassette" else None, warn)
+        super().__init__(runs, warn)
         self._routes = routes
         self._tunnel = tunnel
         self._proxies = proxies
         self._detach = detach
         self._held: list[tuple[Address, Exchange | None, str]] = []
-        self._writer = writer
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
+        if flow.response or flow.error:  # Refused at the gate.
+            return
         target = address(f"//{Address(flow.request.host, flow.request.port)}")
         route = self._routes.tunnel(target)
         if route == "cassette":
@@ -68,6 +68,8 @@ class RoutingRecorder(Recorder):
             choice.layer = stack[0]
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if flow.response or flow.error:
+            return
         super().requestheaders(flow)
         head = flow.metadata["head"]
         flow.metadata["route"] = self._routes.request(head.method, head.url, head.headers)
@@ -75,7 +77,7 @@ class RoutingRecorder(Recorder):
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         # The agent's server may have begun to listen since the request was routed.
         if (call := self._open.get(flow.id)) and self._routes.owns(address(call.head.url)):
-            del self._open[flow.id]
+            self._drop(call)
         super().responseheaders(flow)
 
     def error(self, flow: http.HTTPFlow) -> None:
@@ -85,12 +87,15 @@ class RoutingRecorder(Recorder):
             if self._routes.may_come_to_own(target):
                 exchange = self._exchange(call, Failure("disconnect", flow.error.msg))
                 self._hold(target, exchange, f"{call.head.method} {target.host}: {flow.error.msg}")
-                del self._open[flow.id]
+                self._drop(call)
         super().error(flow)
 
     def _hold(self, target: Address, exchange: Exchange | None, warning: str) -> None:
         """Keeps a failure back until the end shows whether it was a poll of the agent's server."""
-        self._held.append((target, exchange, warning))
+        if exchange or self._routes.may_come_to_own(target):
+            self._held.append((target, exchange, warning))
+        elif not self._routes.has_owned(target):
+            self._warn(warning)
 
     def close(self) -> None:
         super().close()
@@ -98,4 +103,6 @@ class RoutingRecorder(Recorder):
             if not self._routes.has_owned(target):
                 self._warn(warning)
                 if exchange:
-                    self._writer.add(exchange)
+                    writer = self._runs.take("")
+                    writer.add(exchange)
+                    self._runs.release(writer)

@@ -15,10 +15,11 @@ from pathlib import Path
 import h11
 
 from retape.cassettes.errors import LimitError
-from retape.cassettes.model import Exchange, Request, header
+from retape.cassettes.model import Exchange, Headers, Request, header
 from retape.replayer import protocols, telemetry
 from retape.replayer.authority import Authority, distrust_warning
 from retape.replayer.detours import Detours
+from retape.replayer.gate import Gate, RefusedError
 from retape.replayer.mcp import Stage
 from retape.replayer.mcp_http import Sessions
 from retape.replayer.player import Played, Player
@@ -31,6 +32,16 @@ type Relay = Callable[[Wire, Played, Request], bool]
 """Carries out a call that a what-if sends live. Returns whether the connection lives on."""
 
 
+def _readdressed(head: h11.Request, url: str, headers: Headers) -> h11.Request:
+    """`head` as a client of the real service would have sent it."""
+    return h11.Request(
+        method=head.method,
+        target="/" + url.partition("//")[2].partition("/")[2],
+        headers=[(name.encode(), value.encode()) for name, value in headers],
+        http_version=head.http_version,
+    )
+
+
 class ReplayServer:
     def __init__(
         self,
@@ -39,7 +50,9 @@ class ReplayServer:
         detours: Detours,
         pace: bool = False,
         relay: Relay | None = None,
+        gate: Gate | None = None,
     ) -> None:
+        self._gate = gate
         self.player = player
         self.pace = pace
         self._relay = relay
@@ -71,14 +84,24 @@ class ReplayServer:
     def _converse(self, wire: Wire, origin: str) -> None:
         while head := wire.head():
             method, target = head.method.decode(), head.target.decode(errors="replace")
-            if method == "CONNECT" and not origin:
-                self._open_tunnel(wire.socket, target)
-                return
             headers = tuple(
                 (name.decode(), value.decode(errors="replace"))
                 for name, value in head.headers.raw_items()
             )
             url = origin + target if target.startswith("/") else target
+            try:
+                if method == "CONNECT" and not origin:
+                    if self._gate:
+                        self._gate.connect(headers)
+                    self._open_tunnel(wire.socket, target)
+                    return
+                if self._gate:
+                    url, headers, _ = self._gate.admit(url, headers, "" if origin else None)
+                    head = _readdressed(head, url, headers)
+            except RefusedError as refusal:
+                if self._turn_away(wire, method, refusal):
+                    continue
+                return
             route = self._detours.routes.request(method, url, headers)
             if route in ("own", "passthrough"):
                 if self._detours.forward(route, wire, head, url):
@@ -117,6 +140,15 @@ class ReplayServer:
                 return
             if not wire.play(exchange, method, self.pace):
                 return
+
+    def _turn_away(self, wire: Wire, method: str, refusal: RefusedError) -> bool:
+        """Returns whether the connection lives on."""
+        for _ in wire.parts():
+            pass
+        self.warnings[str(refusal)] = None
+        if refusal.miss:
+            self.player.refuse(method, f"http://unknown.invalid{refusal.miss}", str(refusal))
+        return wire.play(Exchange(Request(method, ""), refusal.response), method, pace=False)
 
     def _open_tunnel(self, connection: socket.socket, target: str) -> None:
         place = address(f"//{target}")

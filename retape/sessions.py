@@ -114,7 +114,7 @@ class Replay:
         gate: Gate | None = None,
     ) -> ReplayServer:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server = self.server(url, authority, pace, root, namespace)
+        server = self.server(url, authority, pace, root, namespace, gate)
         server.start(listener)
         return server
 

@@ -1,0 +1,73 @@
+"""The addon that puts `retape serve`'s gate in front of all the others."""
+
+import string
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote, urlsplit
+
+from mitmproxy import connection, http
+from mitmproxy.proxy import layer
+from mitmproxy.proxy.layers import http as http_layer
+from mitmproxy.proxy.layers.http._events import RequestHeaders
+
+from retape.proxy.recorder import headers_of, url_of
+from retape.replayer.gate import Gate, RefusedError
+from retape.replayer.routes import address
+
+
+class Admission:
+    """A flow that it has answered or killed is refused, and later addons leave it alone."""
+
+    def __init__(self, gate: Gate, warn: Callable[[str], None]) -> None:
+        self._gate = gate
+        self._warn = warn
+        self._tunnels: dict[str, str] = {}
+        vars(http_layer)["HttpStream"] = _FormNoted
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        with self._refusing(flow):
+            if flow.client_conn.id not in self._tunnels:
+                label = self._gate.connect(headers_of(flow.request.headers))
+                self._tunnels[flow.client_conn.id] = label
+
+    def client_disconnected(self, client: connection.Client) -> None:
+        self._tunnels.pop(client.id, None)
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        with self._refusing(flow):
+            request, tunnel = flow.request, self._tunnels.get(flow.client_conn.id)
+            if tunnel is None and vars(request)["bare"]:
+                target = quote(request.data.path, safe=string.punctuation)
+            else:
+                target = url_of(request)
+            headers = headers_of(request.headers)
+            admitted = self._gate.admit(target, headers, tunnel)
+            flow.metadata["label"] = admitted.label
+            for name in {name for name, _ in headers} - {name for name, _ in admitted.headers}:
+                request.headers.pop(name, None)
+            if admitted.url != target:
+                parts = urlsplit(admitted.url)
+                request.scheme = parts.scheme
+                request.data.host, request.data.port = address(admitted.url)
+                request.path = admitted.url.removeprefix(f"{parts.scheme}://{parts.netloc}")
+                request.headers["Host"] = parts.netloc
+
+    @contextmanager
+    def _refusing(self, flow: http.HTTPFlow) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as refusal:
+            answer = refusal.response
+            flow.response = http.Response.make(answer.status, answer.body, dict(answer.headers))
+            self._warn(str(refusal))
+        except Exception as fault:  # mitmproxy would log it, and forward the request.
+            flow.kill()  # type: ignore[no-untyped-call]
+            self._warn(f"a request was refused, for an internal error: {type(fault).__name__}.")
+
+
+class _FormNoted(http_layer.HttpStream):
+    """Notes that a request named no host, before mitmproxy fills one in from the Host header."""
+
+    def state_wait_for_request_headers(self, event: RequestHeaders) -> layer.CommandGenerator[None]:
+        vars(event.request)["bare"] = not event.request.host
+        yield from super().state_wait_for_request_headers(event)

@@ -1,0 +1,114 @@
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from retape.cassettes.errors import RetapeError
+from retape.cli import output
+from retape.reports.text import plain
+
+if TYPE_CHECKING:
+    from retape.cassettes.steps import Run
+
+_SECONDS = click.FloatRange(0, min_open=True)
+_FOR_RECORDING = ("idle", "roll")
+_FOR_REPLAYING = ("pace", "loose", "strict", "reports", "fail_on", "explain")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--record", is_flag=True, help="Forward calls live and record them.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
+@click.option("--host", default="127.0.0.1", help="Where to listen. Beyond loopback, set a token.")
+@click.option("--token", envvar="RETAPE_TOKEN", default="", help="Admit only clients that have it.")
+@click.option("--upstream", metavar="URL", help="The service that a bare path goes to.")
+@click.option(
+    "--idle",
+    type=_SECONDS,
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="Close a labelled run after this long with no call open.",
+)
+@click.option(
+    "--roll",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="Start a new cassette when one is this old, for unlabelled calls too.",
+)
+@click.option("--pace", is_flag=True, help="Answer at the recorded speed, not at once.")
+@click.option("--loose", is_flag=True, help="Give a changed request its old answer.")
+@click.option("--strict", is_flag=True, help="Match generated values, such as clocks, exactly.")
+@output.trace_option
+@output.report_options(fail_on="fatal")
+def serve(
+    name: str,
+    record: bool,
+    port: int,
+    host: str,
+    token: str,
+    upstream: str | None,
+    idle: float,
+    roll: float | None,
+    pace: bool,
+    loose: bool,
+    strict: bool,
+    trace: Path | None,
+    reports: tuple[Path, ...],
+    fail_on: str,
+    explain: bool,
+) -> None:
+    """Replay or record for an agent started elsewhere: a notebook, a service, a container.
+
+    Prints the variables to export, and also answers at http://127.0.0.1:PORT/REAL-URL. Ctrl-C or
+    SIGTERM finishes the cassette, or prints the diff. The token may be in RETAPE_TOKEN.
+
+    \b
+    Example:
+      retape serve triage --record --port 8400 > retape.env
+    """
+    from retape.cassettes import outline
+    from retape.serving import Service
+
+    _check_mode(record)
+    path = outline.locate(name)
+    output.recover(path.parent, path.with_suffix(""))
+    if not record:
+        outline.existing(name)
+    elif trace and (roll or os.path.realpath(trace) == os.path.realpath(path)):
+        raise RetapeError(
+            f"--trace {trace} can neither go with --roll nor be the cassette. Leave it out: "
+            "every run's trace is kept in .retape/runs."
+        )
+
+    def ready(exports: str, base: str) -> None:
+        output.say(exports, err=False)
+        doing = f"recording {path}" if record else f"replaying {path}"
+        output.say(plain(f"{doing}; base URL {base}/https://HOST/PATH; Ctrl-C ends it"))
+
+    service = Service(host, port, token, upstream, ready, lambda text: output.warn([text]))
+    if record:
+        sys.exit(0 if service.record(path, _announce, idle, roll, trace) else 2)
+    report = service.replay(path, loose, strict, pace, fail_on, trace)
+    output.conclude(report, reports, explain, err=True)
+
+
+def _check_mode(record: bool) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = option.name or ""
+        given = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        if given and name in (_FOR_REPLAYING if record else _FOR_RECORDING):
+            mode = "a replay" if record else "--record"
+            raise RetapeError(f"{option.opts[0]} is only for {mode}. Leave it out.")
+
+
+def _announce(path: Path, run: "Run") -> None:
+    from retape.reports.tree import totals
+
+    with suppress(OSError):
+        output.say(plain(f"recorded {totals(run)} -> {path}"))

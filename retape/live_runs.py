@@ -1,0 +1,122 @@
+"""The runs that `retape serve --record` has open, each with a cassette of its own."""
+
+import gc
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from retape import store
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.steps import Run
+from retape.cassettes.writer import Writer
+from retape.sessions import Recording
+
+_LONGEST_STEM = 60
+
+
+@attrs.define(eq=False)
+class _Open:
+    label: str
+    recording: Recording
+    began: float
+    used: float
+    calls: int = 0
+
+
+class LiveRuns:
+    """Thread-safe. Runs end in the thread that calls `sweep`, so no call waits for one."""
+
+    def __init__(
+        self,
+        path: Path,
+        begin: Callable[[Path], Recording],
+        ended: Callable[[Path, Run], None],
+        warn: Callable[[str], None],
+        idle_s: float,
+        roll_s: float | None = None,
+        trace: Path | None = None,
+    ) -> None:
+        """Unlabelled calls go to `path`, unless they roll over; the rest to a folder beside it."""
+        self.begun = self.lost = 0
+        self._path = path
+        self._begin, self._ended, self._warn = begin, ended, warn
+        self._idle_s, self._roll_s = idle_s, roll_s
+        self._trace = trace
+        self._current: dict[str, _Open] = {}
+        self._unfinished: dict[Writer, _Open] = {}
+        self._lock = threading.Lock()
+
+    def take(self, label: str) -> Writer:
+        """Where to record a call that starts now. The run stays open until `release`."""
+        now = time.monotonic()
+        with self._lock:
+            run = self._current.get(label)
+            if run is None or self._is_old(run, now):
+                run = _Open(label, self._begin(self._place(label)), now, now)
+                self._current[label] = self._unfinished[run.recording.writer] = run
+                self.begun += 1
+            run.calls += 1
+            return run.recording.writer
+
+    def release(self, writer: Writer) -> None:
+        with self._lock:
+            run = self._unfinished[writer]
+            run.calls -= 1
+            run.used = time.monotonic()
+
+    def sweep(self, everything: bool = False) -> None:
+        """Ends the runs that are over."""
+        now = time.monotonic()
+        with self._lock:
+            over = [r for r in self._unfinished.values() if everything or self._is_over(r, now)]
+            for run in over:
+                if self._current.get(run.label) is run:
+                    del self._current[run.label]
+        if over:
+            while over:
+                self._end(over.pop(0))
+            gc.collect()  # Flows are cycles, and the command line makes collection rare.
+
+    def _end(self, run: _Open) -> None:
+        """The one place where a run ends."""
+        writer = run.recording.writer
+        copy = self._trace if writer.target == self._path else None
+        try:
+            self._ended(*run.recording.finish(None, copy=copy))
+        except Exception as fault:  # One run's failure must not stop the service's proxy.
+            self.lost += 1
+            reason = fault if isinstance(fault, RetapeError) else type(fault).__name__
+            self._warn(f"{writer.target} or its trace was not saved: {reason}")
+        with self._lock:
+            del self._unfinished[writer]
+
+    def _is_old(self, run: _Open, now: float) -> bool:
+        return self._roll_s is not None and now - run.began >= self._roll_s
+
+    def _is_over(self, run: _Open, now: float) -> bool:
+        if run.calls or run.recording.writer.target == self._path:
+            return False
+        return now - run.used >= self._idle_s or self._is_old(run, now)
+
+    def _place(self, label: str) -> Path:
+        if not label and self._roll_s is None:
+            return self._path
+        path = self._path.with_suffix("") / f"{_stem(label)}.jsonl"
+        # In one case, since some file systems know no other.
+        taken = (writer.target.name.lower() for writer in self._unfinished)
+        if not label or os.path.lexists(path) or path.name.lower() in taken:
+            return path.with_stem(f"{path.stem}.{store.new_id()}")
+        return path
+
+
+def _stem(label: str) -> str:
+    safe = re.sub(r"[^A-Za-z0-9_-]+", "-", label)[:_LONGEST_STEM].strip("-")
+    if safe == label:
+        return safe or "unlabelled"
+    return f"{safe or 'run'}-{hashlib.sha256(label.encode(errors='replace')).hexdigest()[:8]}"
