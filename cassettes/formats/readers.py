@@ -10,6 +10,20 @@ def exchanges(path: Path) -> list[Exchange]:
     """The file's exchanges in order, redacted only if it is a cassette. Raises RetapeError."""
     if path.suffix.lower() == ".jsonl" or (path.is_file() and outline.is_cassette(path)):
         return list(reader.read(path).exchanges)
-    from retape.cassettes.formats import vcr
+    return foreign(path)[0]
 
-    return vcr.read(path)
+
+def foreign(path: Path) -> tuple[list[Exchange], list[str]]:
+    """The unredacted exchanges of a vcrpy cassette or HAR file, and warnings about what it lacks.
+
+    The content decides which it is. Raises RetapeError.
+    """
+    from retape.cassettes.formats import documents, har, vcr
+    from retape.cassettes.formats.losses import Losses
+
+    document, losses = documents.load(path), Losses()
+    if (isinstance(document, dict) and "log" in document) or path.suffix.lower() == ".har":
+        found = har.exchanges_in(path, document, losses)
+    else:
+        found = vcr.exchanges_in(path, document)
+    return found, losses.warnings()

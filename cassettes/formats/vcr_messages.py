@@ -6,7 +6,7 @@ Each function raises ValueError, saying what is wrong, for a message that cannot
 import json
 import re
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from vcr.migration import PARTS, build_uri
 from vcr.request import Request as VcrRequest
@@ -23,6 +23,7 @@ SCRUBBED_URL = "https://scrubbed.invalid/"
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]+")
 _SCRUBBED = re.compile(r"\W*(redacted|scrubbed|filtered|x{3,})\W*", re.IGNORECASE)
+_SCRUBBED_PART = re.compile(r"(?<=[/=])[^\w/=&]*(REDACTED|SCRUBBED|FILTERED|X{3,})\W*?(?=[/?&.]|$)")
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 _MAGIC = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
 _SHAPES = {
@@ -54,6 +55,11 @@ def response(method: str, message: Message) -> Response:
     elif not header(headers, "content-length").isdecimal():
         headers = without(headers, frozenset({"content-length"}))
     return intake.response(method, code, reason, headers, intake.whole(body))
+
+
+def is_scrubbed(url: str) -> bool:
+    """Whether a recorder blanked the URL or a part of it."""
+    return url == SCRUBBED_URL or bool(_SCRUBBED_PART.search(unquote(url)))
 
 
 def _url(method: str, message: Message) -> str:

@@ -10,7 +10,7 @@ from retape import __version__
 from retape.cassettes.errors import RetapeError
 from retape.cli.browse import check, diff, runs, show
 from retape.cli.completion import complete_names, completion
-from retape.cli.convert import import_
+from retape.cli.convert import export, import_
 from retape.cli.learn import learn
 from retape.cli.mcp import mcp
 from retape.cli.output import say
@@ -37,7 +37,21 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[record, replay, learn, refresh, serve, mcp, runs, show, diff, check, import_, completion],
+    commands=[
+        record,
+        replay,
+        learn,
+        refresh,
+        serve,
+        mcp,
+        runs,
+        show,
+        diff,
+        check,
+        import_,
+        export,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="retape", message="%(prog)s %(version)s")

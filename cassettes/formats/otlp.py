@@ -1,0 +1,169 @@
+"""Turns runs into OTLP/JSON spans, with OpenTelemetry's GenAI names."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from retape.cassettes import jsons, mcp_steps
+from retape.cassettes.convert import moment
+from retape.cassettes.formats.losses import Losses
+from retape.cassettes.model import Json
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.steps import Run, Step
+
+type Span = dict[str, Json]
+
+_INTERNAL, _CLIENT, _ERROR = 1, 3, 2
+_LARGEST = 2**63 - 1
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PROVIDERS = {
+    "anthropic": "anthropic",
+    "bedrock-converse": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+}
+_USAGE = {
+    "input": "gen_ai.usage.input_tokens",
+    "output": "gen_ai.usage.output_tokens",
+    "cached": "gen_ai.usage.cache_read.input_tokens",
+    "reasoning": "gen_ai.usage.reasoning.output_tokens",
+}
+
+
+def encode(spans: Iterable[Span], service: str, version: str) -> bytes:
+    """One ExportTraceServiceRequest, on one line."""
+    scope = {"scope": {"name": "retape", "version": version}, "spans": list(spans)}
+    resource = {"attributes": _attributes({"service.name": service})}
+    request = {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
+    return msgspec.json.encode(request) + b"\n"
+
+
+def spans(
+    run: Run, redactor: Redactor, content: bool, now: datetime, losses: Losses
+) -> Iterator[Span]:
+    """A root span, then one for each step. `now` dates a run that has no times of its own."""
+    # Another program's trace is not redacted, and a late step may show an early value is secret.
+    for step in run.steps:
+        redactor.value(
+            [step.tool, step.args, None if step.output is msgspec.UNSET else step.output]
+        )
+    # Other programs number their runs from 1, so the id alone would join unrelated runs.
+    trace_id = jsons.sha([run.id, [[s.ts, s.output_sha] for s in run.steps[:1]]])[:32]
+
+    def span_id(number: int | None) -> str:
+        return jsons.sha([trace_id, number])[:16]
+
+    def span(number: int | None, name: str, kind: int, times: tuple[int, int], facts: Span) -> Span:
+        facts = {k: redactor.text(v) if isinstance(v, str) else v for k, v in facts.items()}
+        return {
+            "traceId": trace_id,
+            "spanId": span_id(number),
+            "name": redactor.text(name),
+            "kind": kind,
+            "startTimeUnixNano": str(times[0]),
+            "endTimeUnixNano": str(times[1]),
+            "attributes": _attributes(facts),
+            "status": {"code": _ERROR} if facts.get("error.type") else {},
+        }
+
+    times = list(_times(run, now, losses))
+    whole = times or [(_nanoseconds(now),) * 2]
+    facts: Span = {"gen_ai.operation.name": "invoke_agent", "retape.run_id": run.id}
+    if run.outcome:
+        facts["process.exit.code"] = run.outcome.exit_code
+        facts["error.type"] = None if run.outcome.passed else "agent_failed"
+    yield span(None, "invoke_agent", _INTERNAL, (min(whole)[0], max(t[1] for t in whole)), facts)
+
+    counted = {step.step for step in run.counted}
+    for step, period in zip(run.steps, times, strict=True):
+        name, kind, facts = _describe(step)
+        if step.step not in counted:
+            del facts["gen_ai.operation.name"]  # Its parent stands for the same tool call.
+        made = span(step.step, name, kind, period, facts)
+        if content:
+            made["attributes"] += _attributes(_content(step, redactor))
+        else:
+            losses.add("arguments and results are left out; --content includes them", "step")
+        asker = step.parents[0] if step.call_id is not None and step.parents else None
+        # Only an earlier step can be a parent, so that no trace can make a cycle.
+        earlier = (n for n in (asker, step.within) if n in run.numbered and (n or 0) < step.step)
+        parent = next(earlier, None)
+        links = [n for n in dict.fromkeys(step.parents) if n != parent and n in run.numbered]
+        yield made | {
+            "parentSpanId": span_id(parent),
+            "links": [{"traceId": trace_id, "spanId": span_id(number)} for number in links],
+        }
+
+
+def _describe(step: Step) -> tuple[str, int, Span]:
+    facts: Span = {
+        "retape.step": step.step,
+        "retape.effect": step.effect,
+        "retape.source": step.source,
+        "retape.args_sha": step.args_sha,
+        "retape.output_sha": step.output_sha,
+        "retape.schema": step.schema,
+        "retape.tokens": step.tokens or None,
+        "http.response.status_code": step.status if isinstance(step.status, int) else None,
+        "error.type": str(step.status) if step.failed else None,
+    }
+    usage = step.usage or {}
+    facts |= {name: usage[key] for key, name in _USAGE.items() if type(usage.get(key)) is int}
+    is_mcp = step.api == mcp_steps.API
+    if step.kind == "model":
+        operation = "generate_content" if step.api == "gemini" else "chat"
+        facts["gen_ai.operation.name"] = operation
+        facts["gen_ai.provider.name"] = _PROVIDERS.get(step.api or "", step.api)
+        facts["gen_ai.request.model"] = step.tool
+        return f"{operation} {step.tool}", _CLIENT, facts
+    if step.kind == "tool":
+        facts["gen_ai.operation.name"] = "execute_tool"
+        facts["gen_ai.tool.name"] = step.tool
+        facts["gen_ai.tool.call.id"] = step.call_id or None
+        facts["mcp.method.name"] = "tools/call" if is_mcp else None
+        return f"execute_tool {step.tool}", _CLIENT if is_mcp else _INTERNAL, facts
+    method, _, target = step.tool.partition(" ")
+    if target:
+        facts["mcp.method.name" if is_mcp else "http.request.method"] = method
+    return step.tool, _CLIENT, facts
+
+
+def _content(step: Step, redactor: Redactor) -> Span:
+    # `gen_ai.input.messages` has a schema of its own, which a provider's JSON does not follow.
+    prefix = "gen_ai.tool.call" if step.kind == "tool" else "retape"
+    values = {f"{prefix}.arguments": step.args, f"{prefix}.result": step.output}
+    return {k: jsons.spell(redactor.value(v)) for k, v in values.items() if v is not msgspec.UNSET}
+
+
+def _times(run: Run, now: datetime, losses: Losses) -> Iterator[tuple[int, int]]:
+    starts = [_start(step) for step in run.steps]
+    last = next(filter(None, starts), _nanoseconds(now))
+    for step, start in zip(run.steps, starts, strict=True):
+        if start is None:
+            losses.add(
+                "a span needs a time: where `ts` gives none, it has a neighbour's or now", "step"
+            )
+        last = start or last
+        yield last, last + round(min(max(0, (step.latency_ms or 0) * 1e6), 1e18))
+
+
+def _start(step: Step) -> int | None:
+    try:
+        start = _nanoseconds(moment(step.ts))
+    except (ValueError, OverflowError):
+        return None
+    return start if 0 < start <= _LARGEST else None
+
+
+def _nanoseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def _attributes(facts: Span) -> list[Json]:
+    def typed(value: Json) -> Json:
+        whole = isinstance(value, int) and abs(value) <= _LARGEST
+        return {"intValue" if whole else "stringValue": str(value)}
+
+    return [{"key": k, "value": typed(v)} for k, v in facts.items() if v is not None]
