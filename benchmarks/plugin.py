@@ -16,7 +16,8 @@ import os, pytest, requests
 def test_case(case):
     with requests.Session() as session:
         for call in range(3):
-            body = {{"model": "m", "messages": [{{"role": "user", "content": f"{{case}} {{call}} " * 99}}]}}
+            message = {{"role": "user", "content": f"{{case}} {{call}} " * 99}}
+            body = {{"model": "m", "messages": [message]}}
             assert session.post(os.environ["URL"] + "/v1/chat/completions", json=body).json()
 """
 PLUGINS = {

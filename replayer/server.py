@@ -24,7 +24,7 @@ from retape.replayer.mcp import Stage
 from retape.replayer.mcp_http import Sessions
 from retape.replayer.player import Played, Player
 from retape.replayer.routes import Address, address
-from retape.replayer.wire import ESTABLISHED, Wire
+from retape.replayer.wire import ESTABLISHED, Wire, hurry
 
 _OPENING_BYTES = 16 * 1024
 
@@ -172,6 +172,7 @@ class ReplayServer:
                 self.warnings[distrust_warning(host, self._authority)] = None
             return
         with secure:
+            hurry(secure)  # The request waits for an ack of the handshake's last message.
             opening = secure.recv(_OPENING_BYTES)
             if not self._refuses(opening, place):
                 self._converse(Wire(secure, opening), f"https://{target.removesuffix(':443')}")

@@ -1,6 +1,7 @@
 """Records and replays the calls of this very process, and of those that it starts."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -47,7 +48,9 @@ def recording(
     path: Path, settings: Settings
 ) -> Iterator[tuple[sessions.Recording, dict[str, None]]]:
     """Gives the recording and its warnings. The caller finishes or discards it afterwards."""
-    from retape.proxy.live import LiveProxy
+    # What mitmproxy's own imports warn of would fail a suite that treats warnings as errors.
+    with warnings.catch_warnings(action="ignore"):
+        from retape.proxy.live import LiveProxy
 
     board, outer = switchboard.shared(), dict(os.environ)
     variables = _variables(settings, offline=False) | environment.seeded(outer)
