@@ -88,7 +88,8 @@ def _request(parser: Parser, message: _Object, losses: Losses) -> Request:
     if (post.get("text") or post.get("params")) and post.get("mimeType") != "x-unknown":
         _default(headers, "Content-Type", [_text(post, "mimeType")])
     body = _content(post, headers) or _form(_objects(post, "params"), headers, losses)
-    if not body and _number(message, "bodySize") > 0:
+    stripped = post.get("mimeType") and post.get("text") is None
+    if not body and (stripped or _number(message, "bodySize") > 0):
         losses.add("a request was saved without its body, so it matches only an empty one")
     parts = {"method": _text(message, "method"), "uri": _text(message, "url")}
     return vcr_messages.request(parser, parts | _payload(headers, body))

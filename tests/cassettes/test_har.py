@@ -151,3 +151,9 @@ def test_the_corpus_survives_import_export_and_import(corpus, tmp_path):
             assert [*map(comparable, again.exchanges)] == [*map(comparable, first.exchanges)], file
         with (tmp_path / "out.har").open("rb") as source:
             assert len(list(FlowReader(source).stream())) == len(first.exchanges), file
+
+
+@pytest.mark.parametrize("sent", [{"bodySize": 9}, {"postData": {"mimeType": "text/plain"}}])
+def test_a_request_saved_without_its_body_gets_a_warning(read, sent):
+    (warning,) = read(entry(sent))[1]
+    assert "without its body" in warning
