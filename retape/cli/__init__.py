@@ -18,6 +18,7 @@ from retape.cli.record import record
 from retape.cli.refresh import refresh
 from retape.cli.replay import replay
 from retape.cli.serve import serve
+from retape.cli.ui import ui
 from retape.reports.text import plain
 
 GC_THRESHOLD = 200_000
@@ -48,6 +49,7 @@ class _Commands(click.Group):
         show,
         diff,
         check,
+        ui,
         import_,
         export,
         completion,

@@ -16,7 +16,7 @@ from retape.reports.text import count, plain
 if TYPE_CHECKING:
     from retape.replayer.findings import Report
 
-REPORT_SUFFIXES = (".json", ".md", ".xml")
+REPORT_SUFFIXES = (".json", ".html", ".md", ".xml")
 
 
 def say(text: str, err: bool = True) -> None:

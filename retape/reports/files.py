@@ -13,8 +13,17 @@ def as_json(report: Report) -> str:
     return json.dumps(report.to_json(), indent=2) + "\n"
 
 
+def _as_html(report: Report) -> str:
+    # Imported here, so that a run with no page to write does not wait for Jinja.
+    from retape import config
+    from retape.pages.rendering import report_page
+
+    return report_page(report, config.load().rules)
+
+
 _FORMATS: dict[str, Callable[[Report], str]] = {
     ".json": as_json,
+    ".html": _as_html,
     ".md": markdown.render,
     ".xml": junit.render,
 }

@@ -1,0 +1,1 @@
+"""Runs and reports as web pages, rendered on the server, with no script."""

@@ -1,0 +1,132 @@
+"""Fills the templates. Every value passes through `_printable`, and is then escaped."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from urllib.parse import quote, urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from retape.cassettes.settings import Rule
+from retape.pages import timeline, values
+from retape.pages.pairing import Pairing, is_comparison
+from retape.replayer.findings import RANK, Finding, Report
+from retape.reports import terminal, tree
+from retape.reports.text import count, plain
+
+_STYLE = (files("retape.pages") / "templates" / "style.css").read_text(encoding="utf-8")
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
+    "form-action 'self'; base-uri 'none'"
+)
+
+_MOST_ROOTS = 50
+_MOST_FOLLOWERS = 200
+"""On one page, shared among the root causes."""
+_CHOSEN_STEP = 300_000
+_LINE = re.compile(r"[^\n\t]+")
+
+
+def render(template: str, served: bool = True, **context: object) -> str:
+    """A page that is not `served` is a file, and links only to itself."""
+    defaults = {"pairing": None}
+    return _environment().get_template(f"{template}.html").render(defaults | context, served=served)
+
+
+def run_page(checked: Report, page: int, chosen: int | None) -> str:
+    """The one run in `checked`, with what a check found in it."""
+    line = timeline.lay_out(checked.runs[0], page, chosen)
+    return render(
+        "run",
+        run=checked.runs[0],
+        line=line,
+        chosen=chosen,
+        limit=values.allowance(2 * len(line.rows)),
+        chosen_limit=_CHOSEN_STEP,
+        **_findings(checked),
+    )
+
+
+def report_page(report: Report, rules: Sequence[Rule], served: bool = False) -> str:
+    pairing = Pairing(report, rules) if is_comparison(report) else None
+    return render(
+        "report",
+        served,
+        pairing=pairing,
+        limit=values.allowance(4 * len(pairing.kept) if pairing else 8 * len(report.findings)),
+        **_findings(report),
+    )
+
+
+def _findings(report: Report) -> dict[str, object]:
+    groups = list(report.groups().items())
+    shown = groups[:_MOST_ROOTS]
+    return {
+        "report": report,
+        "groups": shown,
+        "more_groups": len(groups) - len(shown),
+        "most_followers": _MOST_FOLLOWERS // max(1, sum(bool(rest) for _, rest in shown)),
+    }
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("retape.pages"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        plain=lambda value, width: plain(str(value), width),
+        counted=count,
+        number="{:,}".format,
+        duration=_duration,
+    )
+    environment.globals.update(
+        style=Markup(_STYLE),
+        policy=POLICY,
+        values=values,
+        latency=timeline.latency,
+        totals=tree.totals,
+        summary=terminal.summary,
+        worst=_worst,
+        run_url=_run_url,
+        diff_url=lambda a, b: f"/diff?{urlencode({'a': a, 'b': b}, errors='replace')}",
+    )
+    return environment
+
+
+def _printable(value: object) -> object:
+    """Shows control characters and those that reorder text as escapes, and keeps the layout."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return _LINE.sub(lambda line: plain(line[0]), value)
+    return value
+
+
+def _worst(findings: list[Finding]) -> str:
+    return max((finding.severity for finding in findings), key=RANK.__getitem__)
+
+
+def _run_url(run_id: str, step: int | None = None, page: int | None = None) -> str:
+    # A browser would resolve an id of dots as a path, even percent-encoded.
+    in_path = bool(run_id.strip("."))
+    asked = {"id": None if in_path else run_id, "step": step, "page": page}
+    query = urlencode({name: value for name, value in asked.items() if value is not None})
+    path = f"/runs/{quote(run_id, safe='', errors='replace') if in_path else ''}"
+    return path + (query and f"?{query}") + ("" if step is None else f"#step-{step}")
+
+
+def _duration(milliseconds: float) -> str:
+    for unit, size, least in (("h", 3_600_000, 2), ("min", 60_000, 2), ("s", 1000, 1)):
+        if milliseconds >= size * least:
+            return f"{milliseconds / size:,.1f} {unit}"
+    return f"{milliseconds:.0f} ms"
