@@ -74,6 +74,16 @@ def load(run_id: str) -> "Run":
     return attrs.evolve(runs[0], outcome=Outcome(about["exit_code"]), replayed=replayed)
 
 
+def has(run_id: str) -> bool:
+    return (FOLDER / f"{run_id}.jsonl").is_file()
+
+
+def label(run_id: str) -> str:
+    """How the run was made, in a few words."""
+    about = _about(FOLDER / f"{run_id}.json")
+    return f"{about['mode']} {about['cassette']}" if about else ""
+
+
 def find(prefix: str) -> str | None:
     """The id of the one run whose id starts or ends with `prefix`."""
     ids = [path.stem for path in FOLDER.glob("*.jsonl")]

@@ -9,6 +9,7 @@ import click
 from retape import __version__
 from retape.cassettes.errors import RetapeError
 from retape.cli.browse import check, diff, runs, show
+from retape.cli.collector import collector, push
 from retape.cli.completion import complete_names, completion
 from retape.cli.convert import export, import_
 from retape.cli.learn import learn
@@ -52,6 +53,8 @@ class _Commands(click.Group):
         ui,
         import_,
         export,
+        collector,
+        push,
         completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

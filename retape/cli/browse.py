@@ -7,6 +7,7 @@ import click
 
 from retape.cassettes.errors import RetapeError
 from retape.cli import output
+from retape.cli.collector import collector_options, connect
 from retape.reports.text import count, plain
 
 
@@ -67,10 +68,17 @@ def show(name: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("names", metavar="[A B]", nargs=-1)
+@collector_options("Compare runs stored there, named by whole id or `last`.")
 @output.json_option
 @output.report_options(fail_on="fatal")
 def diff(
-    names: tuple[str, ...], as_json: bool, reports: tuple[Path, ...], fail_on: str, explain: bool
+    names: tuple[str, ...],
+    collector: str | None,
+    collector_token: str,
+    as_json: bool,
+    reports: tuple[Path, ...],
+    fail_on: str,
+    explain: bool,
 ) -> None:
     """Compare run B with its baseline A; by default, the two latest runs.
 
@@ -86,7 +94,11 @@ def diff(
 
     output.recover()
     settings = config.load()
-    if len(names) == 2:
+    if collector:
+        remote = connect(collector, collector_token)
+        found = [remote.latest(1)[0] if name == "last" else remote.run(name) for name in names]
+        pair = [lookup.with_stated_effects(run, settings) for run in found or remote.latest(2)]
+    elif len(names) == 2:
         pair = [lookup.runs(name, settings)[-1] for name in names]
     else:
         pair = lookup.runs(names[0], settings)[-2:] if names else lookup.latest(2, settings)

@@ -5,14 +5,23 @@ import click
 
 from retape.cassettes.errors import RetapeError
 from retape.cli import output
+from retape.cli.collector import collector_options, shipping
 
 
 @click.command(cls=output.AgentCommand)
 @click.argument("name")
 @output.agent_command
 @output.trace_option
+@collector_options("Send the run's trace to this collector when it ends.")
 @click.option("--force", is_flag=True, help="Replace a good cassette even if this run fails.")
-def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool) -> None:
+def record(
+    name: str,
+    command: tuple[str, ...],
+    trace: Path | None,
+    collector: str | None,
+    collector_token: str,
+    force: bool,
+) -> None:
     """Run an agent live, and record its calls in a cassette.
 
     NAME means cassettes/NAME.jsonl; anything ending in .jsonl is a path. Exits as the agent did.
@@ -75,4 +84,6 @@ def record(name: str, command: tuple[str, ...], trace: Path | None, force: bool)
         if saved != path:
             reason = agent.ending(status) if status else "made no call"
             output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
+    with shipping(collector, collector_token) as ship:
+        ship(run.id)
     agent.exit_as(status)

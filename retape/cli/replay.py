@@ -4,6 +4,7 @@ import click
 
 from retape.cassettes.errors import RetapeError
 from retape.cli import output, what_if
+from retape.cli.collector import collector_options, shipping
 from retape.reports.text import count
 
 
@@ -28,6 +29,7 @@ from retape.reports.text import count
 )
 @what_if.options
 @output.trace_option
+@collector_options("Send the run's trace to this collector when it ends.")
 @output.report_options(fail_on="fatal")
 def replay(
     name: str,
@@ -43,6 +45,8 @@ def replay(
     answers: tuple[str, ...],
     save: str | None,
     trace: Path | None,
+    collector: str | None,
+    collector_token: str,
     reports: tuple[Path, ...],
     fail_on: str,
     explain: bool,
@@ -79,4 +83,6 @@ def replay(
         saved = count(replayed.session.save(target, command), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")
     output.warn(replayed.warnings)
-    output.conclude(replayed.report, reports, explain, err=True)
+    with shipping(collector, collector_token) as ship:
+        ship(replayed.report.runs[-1].id)
+        output.conclude(replayed.report, reports, explain, err=True)

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from retape.cassettes.errors import RetapeError
 from retape.cli import output
+from retape.cli.collector import collector_options, shipping
 from retape.reports.text import plain
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ _FOR_REPLAYING = ("pace", "loose", "strict", "reports", "fail_on", "explain")
 @click.option("--loose", is_flag=True, help="Give a changed request its old answer.")
 @click.option("--strict", is_flag=True, help="Match generated values, such as clocks, exactly.")
 @output.trace_option
+@collector_options("Send each run's trace to this collector when it ends.")
 @output.report_options(fail_on="fatal")
 def serve(
     name: str,
@@ -58,6 +60,8 @@ def serve(
     loose: bool,
     strict: bool,
     trace: Path | None,
+    collector: str | None,
+    collector_token: str,
     reports: tuple[Path, ...],
     fail_on: str,
     explain: bool,
@@ -91,10 +95,17 @@ def serve(
         output.say(plain(f"{doing}; base URL {base}/https://HOST/PATH; Ctrl-C ends it"))
 
     service = Service(host, port, token, upstream, ready, lambda text: output.warn([text]))
-    if record:
-        sys.exit(0 if service.record(path, _announce, idle, roll, trace) else 2)
-    report = service.replay(path, loose, strict, pace, fail_on, trace)
-    output.conclude(report, reports, explain, err=True)
+    with shipping(collector, collector_token) as ship:
+
+        def ended(cassette: Path, run: "Run") -> None:
+            _announce(cassette, run)
+            ship(run.id)
+
+        if record:
+            sys.exit(0 if service.record(path, ended, idle, roll, trace) else 2)
+        report = service.replay(path, loose, strict, pace, fail_on, trace)
+        ship(report.runs[-1].id)
+        output.conclude(report, reports, explain, err=True)
 
 
 def _check_mode(record: bool) -> None:

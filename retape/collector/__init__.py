@@ -1,0 +1,1 @@
+"""The trace store. `contract` and `redaction` need nothing from the `collector` extra."""

@@ -1,0 +1,117 @@
+"""Puts the API and the pages behind the guards, and serves them."""
+
+import logging
+import socket
+from datetime import datetime
+
+import sqlalchemy as sa
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from starlette.requests import ClientDisconnect
+
+from retape import __version__
+from retape.cassettes.settings import Settings
+from retape.cassettes.steps import Run
+from retape.collector import api, reference
+from retape.collector.contract import TOKEN_VARIABLE, Ending, RefusedError
+from retape.collector.database import Database
+from retape.collector.guards import Guards, answer
+from retape.collector.redaction import StepRedactor
+from retape.pages import site
+from retape.reports.text import plain
+
+_ABOUT = (
+    "Stores the traces of agents' runs, and compares them. Where the collector has a token, every "
+    "route but /healthz needs it, as a bearer token or as the password of Basic authentication."
+)
+
+
+class _Library:
+    """The database, as the pages ask for it."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def runs(
+        self,
+        tool: str | None,
+        since: datetime | None,
+        until: datetime | None,
+        cursor: str | None,
+        limit: int,
+    ) -> tuple[list[site.RunSummary], str | None]:
+        entries, following = self._database.page(tool, since, until, cursor, limit)
+        return [
+            site.RunSummary(e.run_id, e.started, e.steps, e.tokens, end.exit_code, end.label)
+            for e in entries
+            for end in [e.ending or Ending()]
+        ], following
+
+    def run(self, run_id: str) -> Run | None:
+        return self._database.run(run_id)
+
+
+def create(database: Database, settings: Settings, token: str) -> FastAPI:
+    app = FastAPI(
+        title="retape collector",
+        version=__version__,
+        description=_ABOUT,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.add_middleware(Guards, token=token)
+    redactor = StepRedactor(settings.redact, {TOKEN_VARIABLE: token})
+    app.include_router(api.router(database, settings, redactor))
+    library = _Library(database)
+
+    @app.get("/healthz", responses={503: {"description": "The database does not answer."}})
+    def health() -> dict[str, str]:
+        """Whether the collector can read its database. Needs no token."""
+        database.page(limit=1)
+        return {"status": "ok"}
+
+    @app.get("/docs", include_in_schema=False)
+    def docs() -> Response:
+        return HTMLResponse(reference.render(app.openapi()), headers=reference.HEADERS)
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/diff", include_in_schema=False)
+    @app.get("/runs/{run_id:anything}", include_in_schema=False)
+    def page(request: Request) -> Response:
+        made = site.respond(request.scope["path"], request.query_params, library, settings)
+        return Response(made.body, made.status, made.headers)
+
+    for kind in (
+        RefusedError,
+        RequestValidationError,
+        ClientDisconnect,
+        sa.exc.DBAPIError,
+        sa.exc.TimeoutError,
+    ):
+        app.add_exception_handler(kind, _failed)
+    return app
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Until a signal comes."""
+    # asyncio sets this only on sockets of its own making. Without it each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=10
+    )
+    uvicorn.Server(config).run([listener])
+
+
+async def _failed(_: Request, error: Exception) -> Response:
+    if isinstance(error, RefusedError):
+        return answer(error)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return answer(RefusedError(422, f"{first['loc'][-1]}: {first['msg']}."))
+    if isinstance(error, ClientDisconnect):
+        return answer(RefusedError(400, "the body was cut short."))
+    reason = plain(str(getattr(error, "orig", error)).partition("\n")[0])
+    logging.getLogger("uvicorn.error").error("the database failed: %s", reason)
+    return answer(RefusedError(503, "the database failed. It is safe to send this again."))

@@ -1,0 +1,123 @@
+"""Turns the body of a request into steps that are fit to store."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from retape.cassettes import jsons, trace_file
+from retape.cassettes.convert import moment
+from retape.cassettes.limits import MIB
+from retape.cassettes.steps import Step
+from retape.collector.contract import BODY_BYTES, LARGEST_INTEGER, RUN_ID_BYTES, RefusedError
+from retape.collector.redaction import StepRedactor
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BOM = b"\xef\xbb\xbf"
+_ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
+
+
+class Line(NamedTuple):
+    """A redacted step. Only its text is kept, which takes far less room than its objects."""
+
+    number: int
+    run_id: str
+    step: int
+    tool: str
+    tokens: int
+    started_us: int | None
+    text: bytes
+
+
+def check_size(size: int) -> None:
+    if size > BODY_BYTES:
+        raise RefusedError(
+            413, f"the body is over the limit of {BODY_BYTES // MIB} MiB. Send smaller batches."
+        )
+
+
+def check_run_id(run_id: str, line: int | None = None) -> None:
+    # Clients resolve dots in a URL's path, so such a run could never be fetched.
+    if run_id in ("", ".", "..") or len(run_id.encode()) > RUN_ID_BYTES:
+        raise RefusedError(422, f"run_id should be 1 to {RUN_ID_BYTES} bytes, not . or ..", line)
+
+
+def inflated(body: bytes, encoding: str) -> bytes:
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "x-gzip"):
+        raise RefusedError(415, "the only Content-Encoding understood is gzip.")
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise RefusedError(400, "the body is not whole gzip data.") from None
+    check_size(len(body))
+    return body
+
+
+def parse(body: bytes, redactor: StepRedactor) -> list[Line]:
+    """Raises RefusedError for the first line that is not a step."""
+    lines = []
+    for number, text in _numbered(body.removeprefix(_BOM)):
+        try:
+            step = trace_file.decode(text)
+        except ValueError as error:
+            raise RefusedError(
+                422 if _is_json(text) else 400,
+                f"not a trace step: {redactor.text(str(error))[:200]}. Each line is a JSON "
+                "object with run_id, step, tool, args, output_sha, tokens and ts.",
+                number,
+            ) from None
+        check_run_id(step.run_id, number)
+        if max(abs(step.step), abs(step.tokens)) > LARGEST_INTEGER:
+            raise RefusedError(422, "step and tokens should each fit in 64 bits.", number)
+        step = redactor.step(step)
+        kept = msgspec.json.encode(step)
+        lines.append(Line(number, step.run_id, step.step, step.tool, step.tokens, _at(step), kept))
+    if not lines:
+        raise RefusedError(400, "the body is empty. Send JSON Lines, or one JSON object.")
+    return lines
+
+
+def same(left: bytes, right: bytes) -> bool:
+    """Whether two stored lines say the same, whatever their key order and time zone."""
+
+    def meaning(text: bytes) -> bytes:
+        step = trace_file.decode(text)
+        at = _at(step)
+        return jsons.dumps(msgspec.to_builtins(step) | {"ts": step.ts if at is None else at})
+
+    return left == right or meaning(left) == meaning(right)
+
+
+def microseconds(time: datetime) -> int:
+    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) // timedelta.resolution
+
+
+def _at(step: Step) -> int | None:
+    try:
+        return microseconds(moment(step.ts).astimezone(UTC))
+    except (ValueError, OverflowError):
+        return None
+
+
+def _numbered(body: bytes) -> Iterator[tuple[int, bytes]]:
+    if _is_json(body):  # One object, which may be spread over lines.
+        yield body.count(b"\n", 0, len(body) - len(body.lstrip())) + 1, body
+        return
+    for number, line in enumerate(io.BytesIO(body), 1):
+        if text := line.removeprefix(_BOM).strip():
+            yield number, text
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        _ANY_JSON.decode(text)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    return True

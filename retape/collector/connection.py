@@ -1,0 +1,115 @@
+"""Opens the database, and brings its schema up to date."""
+
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from retape.cassettes.errors import RetapeError, file_errors
+
+_WAIT_S = 30
+_MIGRATION_LOCK = int.from_bytes(b"retape")
+_FORMS = "Give a file's path, sqlite:///PATH or postgresql://USER@HOST/NAME."
+
+
+def open_engine(place: str) -> sa.Engine:
+    """`place` is a URL or the path of a SQLite file. Several processes may do this at once."""
+    url = _url(place)
+    try:
+        engine = _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
+        with writing(engine).begin() as connection:
+            _migrate(connection)
+    except sa.exc.DBAPIError as error:
+        reason = str(error.orig).strip().partition("\n")[0]
+        raise RetapeError(f"cannot use {describe(url)}: {reason}. Check --db.") from None
+    except CommandError:
+        raise RetapeError(
+            f"{describe(url)} was set up by a newer retape. Upgrade this one."
+        ) from None
+    return engine
+
+
+def writing(engine: sa.Engine) -> sa.Engine:
+    """`engine`, for transactions that write."""
+    return engine.execution_options(writes=True)
+
+
+def describe(url: sa.URL) -> str:
+    """Without the password, which may also stand in the query."""
+    if url.drivername == "sqlite":
+        return str(url.database)
+    return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+
+
+def _url(place: str) -> sa.URL:
+    try:
+        url = sa.make_url(place) if "://" in place else sa.URL.create("sqlite", database=place)
+    except (sa.exc.ArgumentError, ValueError):
+        raise RetapeError(f"--db is not a database URL. {_FORMS}") from None
+    kind = url.get_backend_name()
+    if kind in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if kind != "sqlite" or (url.database or ":memory:") == ":memory:":
+        raise RetapeError(f"--db should be a SQLite file or a PostgreSQL database. {_FORMS}")
+    return sa.URL.create("sqlite", database=url.database)
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
+    with file_errors("write", url.database):
+        Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+    engine = sa.create_engine(url, connect_args={"timeout": _WAIT_S}, hide_parameters=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.isolation_level = None  # The driver would begin too late, and not for DDL.
+        _use_wal(connection)
+        for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @sa.event.listens_for(engine, "begin")
+    def begin(connection: sa.Connection) -> None:
+        # A transaction that reads and only then asks to write fails instead of waiting its turn.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for the lock that this takes on a new file."""
+    deadline = time.monotonic() + _WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def _postgres(url: sa.URL) -> sa.Engine:
+    try:
+        return sa.create_engine(
+            url.set(query={"connect_timeout": "10", **url.query}),
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise RetapeError(
+            "PostgreSQL needs its driver. Install it with: pip install 'retape[postgres]'"
+        ) from None
+
+
+def _migrate(connection: sa.Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "retape.collector:migrations")
+    command.upgrade(config, "head")

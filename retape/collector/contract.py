@@ -1,0 +1,44 @@
+"""What the collector and its clients agree on."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import attrs
+import msgspec
+
+from retape.cassettes import trace_file
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.limits import MIB
+from retape.cassettes.model import Outcome
+from retape.cassettes.steps import Run, Step
+
+TOKEN_VARIABLE = "RETAPE_COLLECTOR_TOKEN"
+BODY_BYTES = 16 * MIB
+"""One request, both as sent and after decompression."""
+RUN_ID_BYTES = 1024
+LABEL_CHARS = 1000
+LARGEST_INTEGER = 2**63 - 1
+
+
+class RefusedError(RetapeError):
+    """A request that the collector turns down, with the HTTP status that says why."""
+
+    def __init__(self, status: int, message: str, line: int | None = None) -> None:
+        super().__init__(message if line is None else f"line {line}: {message}")
+        self.status, self.line = status, line
+
+
+class Ending(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What is known of a finished run that its trace has no field for."""
+
+    exit_code: Annotated[int, msgspec.Meta(ge=-(2**32), le=2**32)] | None = None
+    replayed: bool = False
+    label: Annotated[str, msgspec.Meta(max_length=LABEL_CHARS)] = ""
+
+
+def assemble(run_id: str, steps: Iterable[Step], ending: Ending | None) -> Run:
+    run = trace_file.assemble(run_id, steps)
+    if ending is None:
+        return run
+    replayed = run.replayed or ending.replayed
+    return attrs.evolve(run, outcome=Outcome(ending.exit_code), replayed=replayed)

@@ -1,0 +1,202 @@
+"""The stored runs. Each write is one transaction, committed before the method returns."""
+
+import hashlib
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime, timedelta
+from typing import Any
+
+import attrs
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from retape.cassettes import trace_file
+from retape.cassettes.steps import Run
+from retape.collector import batches, contract
+from retape.collector.batches import Line
+from retape.collector.connection import writing
+from retape.collector.contract import LARGEST_INTEGER, Ending, RefusedError
+from retape.collector.schema import runs, steps, tools
+
+_CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,18})")
+
+
+@attrs.frozen
+class Entry:
+    run_id: str
+    started: datetime
+    """The earliest `ts`, or else when the run first arrived."""
+    steps: int
+    tokens: int
+    ending: Ending | None
+
+
+class Database:
+    """Thread-safe, and safe beside other processes."""
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine, self._writer = engine, writing(engine)
+        embedded = engine.dialect.name == "sqlite"
+        self._insert: Any = sqlite.insert if embedded else postgresql.insert
+        # SQLite's writers poll for their turn, and one may starve. Ours queue here instead.
+        self._turn: AbstractContextManager[object] = threading.Lock() if embedded else nullcontext()
+
+    def add(self, lines: Sequence[Line]) -> int:
+        """Returns how many were new. If one contradicts a known step, none is stored."""
+        by_run: dict[str, list[Line]] = {}
+        for line in lines:
+            by_run.setdefault(line.run_id, []).append(line)
+        starts = {run_id: _earliest(own) for run_id, own in by_run.items()}
+        with self._writing() as connection:
+            new_steps, new_tools, totals, moved = [], [], [], []
+            for row in self._claim(connection, starts):
+                fresh = _unknown(connection, row, by_run[row.run_id.decode()])
+                if not fresh:
+                    continue
+                earliest = _earliest(fresh)
+                started = row.started_us if earliest is None else min(earliest, row.started_us)
+                tokens = row.tokens + sum(line.tokens for line in fresh)
+                totals.append(
+                    {
+                        "key": row.id,
+                        "started_us": started,
+                        "steps": row.steps + len(fresh),
+                        "tokens": max(-LARGEST_INTEGER, min(tokens, LARGEST_INTEGER)),
+                    }
+                )
+                if started != row.started_us:
+                    moved.append({"key": row.id, "started_us": started})
+                new_steps += [{"run": row.id, "step": x.step, "line": x.text} for x in fresh]
+                new_tools += [
+                    {"run": row.id, "tool_sha": _sha(tool), "started_us": started}
+                    for tool in {line.tool for line in fresh}
+                ]
+            for statement, rows in (
+                (steps.insert(), new_steps),
+                (self._insert(tools).on_conflict_do_nothing(), new_tools),
+                (tools.update().where(tools.c.run == sa.bindparam("key")), moved),
+                (runs.update().where(runs.c.id == sa.bindparam("key")), totals),
+            ):
+                if rows:
+                    connection.execute(statement, rows)
+        return len(new_steps)
+
+    def end(self, run_id: str, ending: Ending) -> None:
+        """Makes the run if need be: an agent may fail before its first step."""
+        with self._writing() as connection:
+            [row] = self._claim(connection, {run_id: None})
+            change = runs.update().values(ending=msgspec.json.encode(ending))
+            connection.execute(change.where(runs.c.id == row.id))
+
+    def delete(self, run_id: str) -> bool:
+        with self._writing() as connection:
+            gone = connection.execute(runs.delete().where(runs.c.run_id == _bytes(run_id)))
+            return bool(gone.rowcount)
+
+    def page(
+        self,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> tuple[list[Entry], str | None]:
+        """Newest first, from `since` up to but not including `until`; and the next cursor."""
+        query, started, key = runs.select(), runs.c.started_us, runs.c.id
+        if tool:
+            query = query.join(tools).where(tools.c.tool_sha == _sha(tool))
+            started, key = tools.c.started_us, tools.c.run
+        if since:
+            query = query.where(started >= batches.microseconds(since))
+        if until:
+            query = query.where(started < batches.microseconds(until))
+        if cursor:
+            if not (place := _CURSOR.fullmatch(cursor)):
+                raise RefusedError(422, "cursor should be the `next` of an earlier page.")
+            after = (sa.literal(int(part), sa.BigInteger) for part in place.groups())
+            query = query.where(sa.tuple_(started, key) < sa.tuple_(*after))
+        query = query.order_by(started.desc(), key.desc()).limit(limit + 1)
+        with self._engine.connect() as connection:
+            rows = connection.execute(query).all()
+        last = rows[limit - 1] if len(rows) > limit else None
+        following = None if last is None else f"{last.started_us}_{last.id}"
+        return [_entry(row) for row in rows[:limit]], following
+
+    def lines(self, run_id: str) -> tuple[Entry, list[bytes]] | None:
+        # One statement, so that the totals and the steps are of one moment.
+        query = sa.select(runs, steps.c.line).outerjoin(steps).order_by(steps.c.step)
+        with self._engine.connect() as connection:
+            rows = connection.execute(query.where(runs.c.run_id == _bytes(run_id))).all()
+        return (_entry(rows[0]), [row.line for row in rows if row.line]) if rows else None
+
+    def run(self, run_id: str) -> Run | None:
+        if found := self.lines(run_id):
+            return contract.assemble(run_id, map(trace_file.decode, found[1]), found[0].ending)
+        return None
+
+    @contextmanager
+    def _writing(self) -> Iterator[sa.Connection]:
+        with self._turn, self._writer.begin() as connection:
+            yield connection
+
+    def _claim(self, connection: sa.Connection, starts: Mapping[str, int | None]) -> Sequence[Any]:
+        """Makes or locks the rows of these runs, in one order so that batches cannot deadlock."""
+        now = time.time_ns() // 1000
+        rows = [
+            {
+                "run_id": _bytes(name),
+                "started_us": now if at is None else at,
+                "steps": 0,
+                "tokens": 0,
+            }
+            for name, at in sorted(starts.items())
+        ]
+        upsert = self._insert(runs).on_conflict_do_update(
+            index_elements=[runs.c.run_id], set_={"steps": runs.c.steps}
+        )
+        return connection.execute(upsert.returning(runs), rows).all()
+
+
+def _unknown(connection: sa.Connection, run: Any, lines: list[Line]) -> list[Line]:
+    known: dict[int, bytes] = {}
+    if run.steps:
+        numbers = [line.step for line in lines]
+        within = steps.c.step.between(min(numbers), max(numbers))
+        query = sa.select(steps.c.step, steps.c.line).where(steps.c.run == run.id, within)
+        known = {row.step: row.line for row in connection.execute(query)}
+    fresh = []
+    for line in lines:
+        if line.step not in known:
+            known[line.step] = line.text
+            fresh.append(line)
+        elif not batches.same(known[line.step], line.text):
+            raise RefusedError(
+                409,
+                f"run {line.run_id} already has another step {line.step}. "
+                "Use a new run_id, or delete the run.",
+                line.number,
+            )
+    return fresh
+
+
+def _earliest(lines: list[Line]) -> int | None:
+    return min((line.started_us for line in lines if line.started_us is not None), default=None)
+
+
+def _entry(row: Any) -> Entry:
+    started = batches.EPOCH + timedelta(microseconds=row.started_us)
+    ending = msgspec.json.decode(row.ending, type=Ending) if row.ending else None
+    return Entry(row.run_id.decode(), started, row.steps, row.tokens, ending)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _sha(tool: str) -> bytes:
+    """A name may be longer than an index allows."""
+    return hashlib.sha256(_bytes(tool)).digest()[:16]

@@ -1,0 +1,49 @@
+"""Redacts steps one by one.
+
+Nothing learned from one step is applied to another: a step must come out the same whenever and
+with whichever others it is sent, or sending it again would be a conflict.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from retape.cassettes import jsons
+from retape.cassettes.redaction.finder import Finder
+from retape.cassettes.redaction.names import Names
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.redaction.vault import SHORTEST, Vault
+from retape.cassettes.settings import Redact
+from retape.cassettes.steps import Step
+
+_FREE_FIELDS = ("tool", "args", "output", "schema", "status", "usage", "call_id", "api")
+
+
+class StepRedactor:
+    """Thread-safe. The secret variables in `environ` are hidden wherever their values occur."""
+
+    def __init__(self, settings: Redact, environ: Mapping[str, str]) -> None:
+        names = Names(settings)
+        self._settings, self._variables = settings, names.variables(environ)
+        self._own_rules = bool(settings.fields or settings.patterns)
+        self._finder, self._known = Finder(settings, names), Vault()
+        for name, value in self._variables.items():
+            if len(value) >= SHORTEST:
+                self._known.add(value, name, issued=False)
+
+    def step(self, step: Step) -> Step:
+        values = [getattr(step, name) for name in _FREE_FIELDS]
+        values = [None if value is msgspec.UNSET else value for value in values]
+        text = jsons.dumps(values)
+        if not (
+            self._own_rules or any(self._finder.find(text)) or any(self._known.occurrences(text))
+        ):
+            return step
+        redactor = Redactor(self._settings, self._variables)
+        # A first pass, with keys sorted, learns each value and numbers it regardless of key order.
+        redactor.value(msgspec.json.decode(text))
+        pairs = zip(_FREE_FIELDS, redactor.value(values), strict=True)
+        return msgspec.structs.replace(step, **{k: v for k, v in pairs if v is not None})
+
+    def text(self, text: str) -> str:
+        return Redactor(self._settings, self._variables).text(text)

@@ -1,0 +1,45 @@
+"""The tables as the latest migration leaves them.
+
+Text from a trace is kept as UTF-8 bytes, since PostgreSQL's text cannot hold NUL.
+"""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+
+def _run() -> sa.Column[int]:
+    owner = sa.ForeignKey("retape_runs.id", ondelete="CASCADE")
+    return sa.Column("run", sa.BigInteger, owner, primary_key=True)
+
+
+# Totals are kept up with each batch, so that a page of runs reads no step.
+runs = sa.Table(
+    "retape_runs",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("run_id", sa.LargeBinary, nullable=False, unique=True),
+    sa.Column("started_us", sa.BigInteger, nullable=False),
+    sa.Column("steps", sa.BigInteger, nullable=False),
+    sa.Column("tokens", sa.BigInteger, nullable=False),
+    sa.Column("ending", sa.LargeBinary),
+    sa.Index("retape_runs_by_time", "started_us", "id"),
+)
+
+steps = sa.Table(
+    "retape_steps",
+    metadata,
+    _run(),
+    sa.Column("step", sa.BigInteger, primary_key=True),
+    sa.Column("line", sa.LargeBinary, nullable=False),
+)
+
+# The run's time is repeated here, so that one index pages through the runs of a rare tool.
+tools = sa.Table(
+    "retape_tools",
+    metadata,
+    _run(),
+    sa.Column("tool_sha", sa.LargeBinary, primary_key=True),
+    sa.Column("started_us", sa.BigInteger, nullable=False),
+    sa.Index("retape_tools_by_time", "tool_sha", "started_us", "run"),
+)

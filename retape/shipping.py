@@ -1,0 +1,108 @@
+"""Sends runs to a collector, and remembers those that have not arrived.
+
+A run is noted in .retape/unsent before the first attempt, so no crash can make it forgotten.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+import attrs
+
+from retape import lookup, store
+from retape.cassettes import outline
+from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.settings import Settings
+from retape.cassettes.steps import Run
+from retape.collector.client import Collector
+from retape.collector.contract import RefusedError
+
+UNSENT = store.FOLDER.parent / "unsent"
+DEADLINE_S = 1.0
+"""How long a command that has done its work waits for the collector."""
+
+
+def unsent() -> dict[str, str]:
+    """The collector that each waiting run was meant for, by run id, oldest first."""
+    found = {}
+    for note in sorted(UNSENT.glob("*")):
+        if store.has(note.name):
+            with file_errors("read", note), suppress(FileNotFoundError):
+                found[note.name] = note.read_text(errors="replace")
+    return found
+
+
+def send_stored(collector: Collector, run_id: str) -> int:
+    """Sends a run of .retape/runs. Returns how many steps were new."""
+    try:
+        stored = collector.send(store.load(run_id), store.label(run_id))
+    except RefusedError:
+        _forget(run_id)  # Sending it again would not help.
+        raise
+    _forget(run_id)
+    return stored
+
+
+def named(name: str, settings: Settings) -> list[str] | list[Run]:
+    """What a user calls a run: the ids of stored runs, or else the runs in a file, redacted."""
+    from retape.collector.redaction import StepRedactor
+
+    found = lookup.runs(name, settings)
+    paths = () if name == "last" else (outline.locate(name), Path(name))
+    if not any(os.path.exists(path) and not os.path.isdir(path) for path in paths):
+        return [run.id for run in found]
+    redactor = StepRedactor(settings.redact, os.environ)
+    return [attrs.evolve(run, steps=list(map(redactor.step, run.steps))) for run in found]
+
+
+@contextmanager
+def background(
+    collector: Collector, warn: Callable[[str], None]
+) -> Iterator[Callable[[str], None]]:
+    """Gives a function that takes a stored run's id, and neither waits nor raises.
+
+    Leaving waits DEADLINE_S at most for what is still on its way.
+    """
+    waiting: SimpleQueue[str | None] = SimpleQueue()
+    given_up = threading.Event()
+
+    def say(text: str) -> None:
+        if not given_up.is_set():
+            with suppress(OSError):
+                warn(text)
+
+    def ship(run_id: str) -> None:
+        try:
+            UNSENT.mkdir(exist_ok=True)
+            (UNSENT / run_id).write_text(collector.url)
+        except OSError as error:
+            say(f"cannot note run {run_id} in {UNSENT}: {error.strerror}.")
+        waiting.put(run_id)
+
+    def work() -> None:
+        for run_id in iter(waiting.get, None):
+            try:
+                send_stored(collector, run_id)
+            except Exception as fault:  # Whatever it is, the command's verdict is not about it.
+                reason = fault if isinstance(fault, RetapeError) else f"{type(fault).__name__}."
+                later = " `retape push` sends it later." * os.path.exists(UNSENT / run_id)
+                say(f"run {run_id} was not sent: {reason}{later}")
+
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
+    try:
+        yield ship
+    finally:
+        waiting.put(None)
+        worker.join(DEADLINE_S)
+        if worker.is_alive():
+            say(f"{collector.url} is slow, so retape did not wait. `retape push` sends the rest.")
+        given_up.set()
+
+
+def _forget(run_id: str) -> None:
+    with suppress(OSError):  # At worst it is sent again.
+        (UNSENT / run_id).unlink()

@@ -1,0 +1,83 @@
+"""Collector processes and a PostgreSQL server, on loopback."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+TOKEN = "0123456789abcdef-collector"
+
+
+def step(run_id, number=1, **fields):
+    minimal = {"tool": "search", "args": {"q": number}, "output_sha": "ab12", "tokens": 10}
+    return {"run_id": run_id, "step": number, **minimal, "ts": "2025-03-01T09:00:00Z", **fields}
+
+
+def jsonl(*steps):
+    return "".join(json.dumps(step) + "\n" for step in steps)
+
+
+class Collector:
+    """Starts at once. Entering waits until it listens, and leaving kills it."""
+
+    def __init__(self, project, *flags, port=0, env=None):
+        self.process = project.start("collector", "--port", port, *flags, env=env)
+
+    def __enter__(self):
+        self.said = self.process.stderr.readline()
+        assert self.said.startswith("collecting"), self.said + self.process.stderr.read()
+        self.url = re.search(r"http://\S+", self.said)[0]
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.kill()
+        assert "Traceback" not in (said := self.process.communicate()[1]), said
+
+    def post(self, *steps, **options):
+        return self.http.post("/v1/traces", content=jsonl(*steps), **options)
+
+    def ids(self, **query):
+        return [run["run_id"] for run in self.http.get("/v1/runs", params=query).json()["runs"]]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def postgres_server():
+    """Gives the URL of a new server, less a database's name."""
+    initdb = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
+    if not initdb:
+        pytest.skip("PostgreSQL's initdb is neither on PATH nor in /usr/lib/postgresql")
+    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:  # pytest's folders are closed to other users.
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [Path(initdb).resolve().with_name(program), "-D", "data", *arguments]
+            done = subprocess.run(command, cwd=folder, user=user, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+
+        run("initdb", "-U", "retape", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        options = f"-h 127.0.0.1 -p {port} -k ''"
+        run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
+        try:
+            yield f"postgresql://retape@127.0.0.1:{port}"
+        finally:
+            run("pg_ctl", "stop", "-m", "immediate")
