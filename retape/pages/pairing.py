@@ -9,8 +9,9 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.settings import Rule
 from retape.cassettes.steps import Step
+from retape.pages.timeline import branched
 from retape.replayer.alignment import Alignment
-from retape.replayer.drift import step_changes
+from retape.replayer.drift import same_hash
 from retape.replayer.findings import Finding, Report
 
 MOST_ROWS = 200
@@ -24,7 +25,7 @@ class Row:
     new: Step | None
     differs: bool
     findings: list[Finding] = attrs.Factory(list)
-    """Those that are about this row, in the report's order."""
+    """The new ones that are about this row, in the report's order."""
 
 
 @attrs.frozen
@@ -49,7 +50,7 @@ class Pairing:
             if step
         }
         for finding in report.findings:
-            if finding.steps and (row := self._row(finding.steps[0])):
+            if finding.state == "new" and finding.steps and (row := self._row(finding.steps[0])):
                 row.findings.append(finding)
         self.kept = set(islice(dict.fromkeys(self._by_importance(report)), MOST_ROWS))
 
@@ -82,7 +83,7 @@ class Pairing:
 
     def _by_importance(self, report: Report) -> Iterator[int]:
         for finding in sorted(report.findings, key=lambda finding: finding.caused_by is not None):
-            if finding.steps and (row := self._row(finding.steps[0])):
+            if finding.state == "new" and finding.steps and (row := self._row(finding.steps[0])):
                 yield from self._around(row)
         for row in self.rows:
             yield from self._around(row) if row.differs else ()
@@ -99,23 +100,26 @@ def is_comparison(report: Report) -> bool:
 
 
 def _pairs(alignment: Alignment) -> Iterator[tuple[Step | None, Step | None]]:
-    """In the new run's order. A missing step comes after the last paired one before it."""
+    """As in the new run's timeline. A missing step comes after the last paired one before it."""
     missing: dict[int | None, list[Step]] = defaultdict(list)
     anchor = None
-    for step in alignment.old.steps:
+    for step in branched(alignment.old):
         if step.step in alignment.partners:
             anchor = step.step
         else:
             missing[anchor].append(step)
     yield from ((step, None) for step in missing[None])
-    for new in alignment.new.steps:
+    for new in branched(alignment.new):
         yield (old := alignment.pairs.get(new.step)), new
         yield from ((step, None) for step in (missing[old.step] if old else ()))
 
 
 def _differ(old: Step | None, new: Step | None) -> bool:
-    if old is None or new is None:
-        return True
-    return (
-        old.tool != new.tool or not jsons.same(old.args, new.args) or bool(step_changes(old, new))
+    return not (
+        old
+        and new
+        and old.tool == new.tool
+        and (old.status == new.status or None in (old.status, new.status))
+        and same_hash(old.output_sha, new.output_sha)
+        and jsons.same(old.args, new.args)
     )

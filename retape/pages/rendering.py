@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import cache
 from importlib.resources import files
 from urllib.parse import quote, urlencode
@@ -25,6 +26,7 @@ POLICY = (
     "form-action 'self'; base-uri 'none'"
 )
 
+_UNFOLDED_ROOTS = 3
 _MOST_ROOTS = 50
 _MOST_FOLLOWERS = 200
 """On one page, shared among the root causes."""
@@ -43,10 +45,11 @@ def run_page(checked: Report, page: int, chosen: int | None) -> str:
     line = timeline.lay_out(checked.runs[0], page, chosen)
     return render(
         "run",
+        served=True,
         run=checked.runs[0],
         line=line,
         chosen=chosen,
-        limit=values.allowance(2 * len(line.rows)),
+        limit=values.allowance(2 * sum(len(section.rows) for section in line.sections)),
         chosen_limit=_CHOSEN_STEP,
         **_findings(checked),
     )
@@ -69,6 +72,7 @@ def _findings(report: Report) -> dict[str, object]:
     return {
         "report": report,
         "groups": shown,
+        "unfolded": min(_UNFOLDED_ROOTS, sum(root.state == "new" for root, _ in shown)),
         "more_groups": len(groups) - len(shown),
         "most_followers": _MOST_FOLLOWERS // max(1, sum(bool(rest) for _, rest in shown)),
     }
@@ -90,6 +94,7 @@ def _environment() -> jinja2.Environment:
         counted=count,
         number="{:,}".format,
         duration=_duration,
+        clock=_clock,
     )
     environment.globals.update(
         style=Markup(_STYLE),
@@ -123,6 +128,13 @@ def _run_url(run_id: str, step: int | None = None, page: int | None = None) -> s
     query = urlencode({name: value for name, value in asked.items() if value is not None})
     path = f"/runs/{quote(run_id, safe='', errors='replace') if in_path else ''}"
     return path + (query and f"?{query}") + ("" if step is None else f"#step-{step}")
+
+
+def _clock(milliseconds: float) -> str:
+    """A place on an axis, which needs its seconds however late in the run it is."""
+    if milliseconds < 60_000:
+        return _duration(milliseconds)
+    return str(timedelta(seconds=round(milliseconds / 1000))).removeprefix("0:")
 
 
 def _duration(milliseconds: float) -> str:

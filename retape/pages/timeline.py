@@ -10,6 +10,7 @@ from retape.cassettes.steps import Run, Step
 from retape.reports.tree import branch
 
 ROWS_A_PAGE = 200
+_ROWS_AN_AXIS = 20
 _DEEPEST = 5
 _YEAR_MS = 365 * 86_400_000
 
@@ -26,19 +27,25 @@ class Row:
 
 
 @attrs.frozen
-class Timeline:
+class Section:
+    """Rows that share an axis. On one axis for a long run, every bar would be a hairline."""
+
     rows: list[Row]
+    start: float
+    end: float
+
+    def percent(self, milliseconds: float) -> float:
+        return round(99.4 * (milliseconds - self.start) / ((self.end - self.start) or 1), 2)
+
+
+@attrs.frozen
+class Timeline:
+    sections: list[Section]
     """Those of one page."""
     page: int
     pages: int
-    start: float
-    end: float
-    """The page's stretch of the axis."""
     started: datetime | None
     duration: float
-
-    def percent(self, milliseconds: float) -> float:
-        return round(99.4 * (milliseconds - self.start) / (self.end - self.start), 2)
 
 
 def moment(text: str) -> datetime | None:
@@ -69,9 +76,27 @@ def lay_out(run: Run, page: int, chosen: int | None) -> Timeline:
         page = [row.step.step for row in rows].index(chosen) // ROWS_A_PAGE + 1
     page = max(1, min(page, pages))
     rows = rows[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
-    edges = [edge for row in rows for edge in row.interval or ()] or [0]
     duration = max((end for _, end in intervals.values()), default=0)
-    return Timeline(rows, page, pages, min(edges), max(edges), started, duration)
+    return Timeline(_sections(rows), page, pages, started, duration)
+
+
+def branched(run: Run) -> list[Step]:
+    """The steps in the timeline's order: each followed by those under it."""
+    return [row.step for row in _rows(run, {})]
+
+
+def _sections(rows: list[Row]) -> list[Section]:
+    groups: list[list[Row]] = []
+    for place, row in enumerate(rows):
+        room = groups and min(len(groups[-1]), len(rows) - place) >= _ROWS_AN_AXIS
+        if not groups or (room and row.depth == 0 and not row.parallel):
+            groups.append([])
+        groups[-1].append(row)
+    sections = []
+    for group in groups:
+        edges = [edge for row in group for edge in row.interval or ()] or [0]
+        sections.append(Section(group, min(edges), max(edges)))
+    return sections
 
 
 def _rows(run: Run, intervals: dict[int, tuple[float, float]]) -> list[Row]:

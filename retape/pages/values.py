@@ -11,11 +11,14 @@ from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.steps import Step
 from retape.replayer.changes import ABSENT, Change, shared_length
+from retape.reports.text import plain
 
 _PAGE = 1_000_000
 """Characters of recorded values on one page, about."""
 _WORD = re.compile(r"\w+|\s+|.")
+_SENTENCE_END = re.compile(r"(?<=\n)|(?<=\\n|\. )")  # A prompt in JSON is one long line.
 _MOST_WORDS = 1500
+_LINE_BREAK = re.compile(r"(\n\s*)")
 
 
 class Span(NamedTuple):
@@ -32,7 +35,10 @@ def allowance(values: int) -> int:
 
 
 def shown(value: Json, limit: int) -> Text:
-    return _absent(value) or _window(_spell(value), 0, limit)
+    if absent := _absent(value):
+        return absent
+    text = _spell(value)
+    return _noted([Span(text[:limit])], 0, len(text) - limit)
 
 
 def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
@@ -41,20 +47,25 @@ def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
         return shown(old, limit), shown(new, limit)
     quoted = isinstance(old, str) != isinstance(new, str)  # Or "1" would look like 1.
     texts = [jsons.spell(v) if quoted and isinstance(v, str) else _spell(v) for v in (old, new)]
-    first = shared_length(*texts)
+    first = shared_length(texts[0], texts[1])
     late = texts[0] != texts[1] and first > limit // 2 and max(map(len, texts)) > limit
     start = first - limit // 4 if late else 0
-    parts = [text[start : start + limit] for text in texts]
-    marked = _marked(parts[0], parts[1])
-    left, right = (_window(t, start, limit, m) for t, m in zip(texts, marked, strict=True))
-    return left, right
+    # Where both have only their shared ending left, they are cut at the same word of it.
+    ending = shared_length(texts[0][::-1], texts[1][::-1])
+    unshown = max(map(len, texts)) - start - limit
+    alike = 0 < unshown <= min(ending, min(map(len, texts)) - first)
+    ends = [len(text) - unshown if alike else start + limit for text in texts]
+    left, right = _marked(texts[0][start : ends[0]], texts[1][start : ends[1]])
+    return _noted(left, start, len(texts[0]) - ends[0]), _noted(
+        right, start, len(texts[1]) - ends[1]
+    )
 
 
 def change(found: Change, limit: int) -> tuple[Text, Text]:
     left, right = contrasted(found.old, found.new, limit)
     if found.old is ABSENT or found.new is ABSENT:
         left, right = (
-            [span._replace(role="changed") if span.role == "same" else span for span in side]
+            _joined([Span(s.text, "changed") if s.role == "same" else s for s in side])
             for side in (left, right)
         )
     return left, right
@@ -62,6 +73,8 @@ def change(found: Change, limit: int) -> tuple[Text, Text]:
 
 def gist(step: Step) -> str:
     """A step in a line: what a model said or asked for, and what anything else was given."""
+    if step.kind == "model" and step.failed:
+        return "no answer"
     if step.kind == "model" and isinstance(step.output, dict):
         if isinstance(said := step.output.get("text"), str) and said:
             return " ".join(said[:300].split())
@@ -70,6 +83,11 @@ def gist(step: Step) -> str:
             names = (str(call.get("name"))[:80] for call in calls[:20] if isinstance(call, dict))
             return f"asks for {', '.join(names)}"
     return jsons.spell(step.args)[:300] if step.args else ""
+
+
+def gists(old: Step | None, new: Step | None, width: int) -> tuple[Text, Text]:
+    before, after = (plain(gist(step), width) if step else "" for step in (old, new))
+    return _marked(before, after) if old and new else ([Span(before)], [Span(after)])
 
 
 def _absent(value: Json) -> Text:
@@ -88,20 +106,19 @@ def _spell(value: Json) -> str:
         return text
 
 
-def _window(text: str, start: int, limit: int, spans: Text | None = None) -> Text:
-    rest = len(text) - start - limit
+def _noted(spans: Text, before: int, after: int) -> Text:
     return [
-        *[Span(f"{start:,} equal characters before this …\n", "note")] * bool(start),
-        *(spans or [Span(text[start : start + limit])]),
-        *[Span(f"\n… {rest:,} more characters", "note")] * (rest > 0),
+        *[Span(f"{before:,} equal characters before this …\n", "note")] * (before > 0),
+        *spans,
+        *[Span(f"\n… {after:,} more characters", "note")] * (after > 0),
     ]
 
 
 def _marked(old: str, new: str) -> tuple[Text, Text]:
-    """By lines, then by words within the lines that differ."""
+    """By lines and sentences, then by words within those that differ."""
     left: Text = []
     right: Text = []
-    lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    lines = _SENTENCE_END.split(old), _SENTENCE_END.split(new)
     for same, before, after in _blocks(*lines):
         blocks = [(same, before, after)]
         if not same:
@@ -129,5 +146,16 @@ def _blocks(old: list[str], new: list[str]) -> list[tuple[bool, str, str]]:
 
 
 def _joined(spans: Text) -> Text:
-    groups = groupby((span for span in spans if span.text), key=lambda span: span.role)
-    return [Span("".join(span.text for span in group), role) for role, group in groups]
+    """One mark for each changed phrase: across its spaces, but not over a line's indentation."""
+    spans = [span for span in spans if span.text]
+    for at in range(1, len(spans) - 1):
+        if spans[at].text == " " and spans[at - 1].role == spans[at + 1].role == "changed":
+            spans[at] = Span(" ", "changed")
+    joined = []
+    for role, group in groupby(spans, key=lambda span: span.role):
+        text = "".join(span.text for span in group)
+        pieces = _LINE_BREAK.split(text) if role == "changed" and text.strip() else [text]
+        joined += [
+            Span(piece, "same" if n % 2 else role) for n, piece in enumerate(pieces) if piece
+        ]
+    return joined
