@@ -58,7 +58,14 @@ class Conversations:
             fresh = {k: v for k, v in node.args.items() if not jsons.same(before.get(k), v)}
             node.args = fresh | ({dialect.HISTORY: added} if history else {})
             node.parents, node.within = [previous.node], previous.node.within
-            node.parents += _settle(previous.tools, results, node)
+            # A result may come a turn or more after its call.
+            earlier = [self._by_call[r.id] for r in results if r.id in self._by_call]
+            late = [
+                t for turn in dict.fromkeys(earlier) if turn is not previous for t in turn.tools
+            ]
+            own = {tool.call_id for tool in previous.tools}
+            waiting = [t for t in late if t.answered_by is None and t.call_id not in own]
+            node.parents += _settle(previous.tools + waiting, results, node)
         turn = _Turn(node, history, [])
         if answer:
             node.output, node.usage = _output(answer), answer.usage
@@ -79,13 +86,24 @@ class Conversations:
             turns = self._by_last_item.get(id(item), [])[:-9:-1] if back else []
             related = [turn for turn in turns if _continues(history, turn.history)]
             if related:
-                return by_call if by_call in related else related[0]
+                echoed = jsons.spell(history[len(history) - back]) if len(related) > 1 else ""
+                return max(related, key=lambda turn: (_quoted(turn, echoed), turn is by_call))
             for result in dialect.results(item):
                 by_call = by_call or self._by_call.get(result.id)
             # A history that is rewritten between turns is tied together by its call ids alone.
             if by_call and len(history) - back <= len(by_call.history) - 1:
                 break
         return by_call
+
+
+def _quoted(turn: _Turn, answer: str) -> int:
+    """How well `answer` fits a turn. One prompt may have been sent twice, and answered two ways."""
+    values = (
+        value
+        for tool in turn.tools
+        for _, value in jsons.leaves([tool.tool, tool.args, tool.call_id])
+    )
+    return -sum(jsons.spell(value).strip('"') not in answer for value in values)
 
 
 def _continues(history: list[Json], earlier: list[Json]) -> bool:

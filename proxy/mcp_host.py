@@ -20,6 +20,7 @@ from retape.proxy.mcp_link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Doo
 from retape.proxy.mcp_live import LiveTape
 from retape.proxy.mcp_recorder import HEADERS, StdioRecorder, messages
 from retape.replayer.mcp import Client, Outlet, Stage
+from retape.replayer.wire import attend_all
 
 _LISTS = ("PYTHONPATH", "NODE_OPTIONS")
 """Variables to which a client may add its own part."""
@@ -75,12 +76,6 @@ class Host:
                 recorder.close(Failure("abandoned", "still open when the run ended"))
 
     def _serve(self, converse: Callable[[Wrapper], None]) -> None:
-        def accept(listener: socket.socket) -> None:
-            while listener.fileno() >= 0:
-                with suppress(OSError):
-                    connection, _ = listener.accept()
-                    threading.Thread(target=attend, args=(connection,), daemon=True).start()
-
         def attend(connection: socket.socket) -> None:
             with connection:
                 try:
@@ -91,7 +86,7 @@ class Host:
                         connection.shutdown(socket.SHUT_RDWR)
 
         if self._door.listener:
-            threading.Thread(target=accept, args=(self._door.listener,), daemon=True).start()
+            attend_all(self._door.listener, attend)
         else:
             self._warn("/tmp cannot be written, so `retape mcp` runs its server live, unrecorded.")
 

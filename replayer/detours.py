@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 import h11
 
-from retape.cassettes.model import Exchange, Json
+from retape.cassettes.model import Exchange, Headers, Json, Request
 from retape.cassettes.settings import Network
+from retape.replayer import telemetry
 from retape.replayer.findings import Report
 from retape.replayer.routes import Address, Holder, Route, Routes, address
 from retape.replayer.wire import Wire
@@ -46,7 +47,10 @@ class Detours:
         self._sent: Counter[tuple[str, str]] = Counter()
         self._held: list[tuple[Address, Callable[[], object]]] = []
         self._answered: dict[int, bool] = {}
+        self._receipts: dict[tuple[str, str], Exchange] = {}
         for exchange in recorded:
+            if exchange.response and not exchange.error:
+                self._receipts.setdefault((exchange.request.method, exchange.request.url), exchange)
             if (target := address(exchange.request.url)).loopback:
                 answered = exchange.response is not None
                 self._answered[target.port] = answered or self._answered.get(target.port, False)
@@ -73,6 +77,11 @@ class Detours:
         if not self._admits(route, target, head.method.decode(), shown):
             return False
         return self._attempt(route, target, partial(self._carrier.forward, wire, head, url))
+
+    def receipt(self, method: str, url: str, headers: Headers) -> Exchange:
+        """The answer for an ignored call. An imported cassette may hold the real one."""
+        made_up = Exchange(Request(method, url), telemetry.receipt(url, headers))
+        return self._receipts.get((method, url), made_up)
 
     def hold(self, target: Address, miss: Callable[[], object]) -> bool:
         """Puts `miss` off if `target` may be a server that the agent is still starting."""

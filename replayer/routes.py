@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+import attrs
+
 from retape.cassettes.errors import RetapeError
-from retape.cassettes.model import Headers
+from retape.cassettes.model import Cassette, Headers
 from retape.cassettes.settings import Network, names
 from retape.replayer import telemetry
 
@@ -103,6 +105,16 @@ class Routes:
         if route == "cassette" and telemetry.is_upload(method, target.host, path, headers):
             return route if any(e.covers(target, path) for e in self._record) else "ignore"
         return route
+
+    def playable(self, cassette: Cassette) -> Cassette:
+        """Less the calls that never reach it: it was imported, or the settings have changed."""
+        kept = tuple(
+            exchange
+            for exchange in cassette.exchanges
+            if self.request(exchange.request.method, exchange.request.url, exchange.request.headers)
+            == "cassette"
+        )
+        return attrs.evolve(cassette, exchanges=kept)
 
     def owns(self, target: Address) -> bool:
         """Whether the agent listens there now."""

@@ -16,7 +16,7 @@ import h11
 
 from retape.cassettes.errors import LimitError
 from retape.cassettes.model import Exchange, Headers, Request, header
-from retape.replayer import protocols, telemetry
+from retape.replayer import protocols
 from retape.replayer.authority import Authority, distrust_warning
 from retape.replayer.detours import Detours
 from retape.replayer.gate import Gate, RefusedError
@@ -24,7 +24,7 @@ from retape.replayer.mcp import Stage
 from retape.replayer.mcp_http import Sessions
 from retape.replayer.player import Played, Player
 from retape.replayer.routes import Address, address
-from retape.replayer.wire import ESTABLISHED, Wire, hurry
+from retape.replayer.wire import ESTABLISHED, Wire, attend_all, hurry
 
 _OPENING_BYTES = 16 * 1024
 
@@ -64,13 +64,7 @@ class ReplayServer:
         self._lock = threading.Lock()
 
     def start(self, listener: socket.socket) -> None:
-        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
-
-    def _accept(self, listener: socket.socket) -> None:
-        while listener.fileno() >= 0:
-            with suppress(OSError):
-                connection, _ = listener.accept()
-                threading.Thread(target=self.attend, args=(connection,), daemon=True).start()
+        attend_all(listener, self.attend)
 
     def attend(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, h11.ProtocolError, ValueError):
@@ -82,67 +76,60 @@ class ReplayServer:
                 self.warnings["a request was cut off or is not HTTP/1.1, and got no answer."] = None
 
     def _converse(self, wire: Wire, origin: str) -> None:
-        while head := wire.head():
-            method, target = head.method.decode(), head.target.decode(errors="replace")
-            headers = tuple(
-                (name.decode(), value.decode(errors="replace"))
-                for name, value in head.headers.raw_items()
-            )
-            url = origin + target if target.startswith("/") else target
-            try:
-                if method == "CONNECT" and not origin:
-                    if self._gate:
-                        self._gate.connect(headers)
-                    self._open_tunnel(wire.socket, target)
-                    return
-                if self._gate:
-                    url, headers, _ = self._gate.admit(url, headers, "" if origin else None)
-                    head = _readdressed(head, url, headers)
-            except RefusedError as refusal:
-                if self._turn_away(wire, method, refusal):
-                    continue
-                return
-            route = self._detours.routes.request(method, url, headers)
-            if route in ("own", "passthrough"):
-                if self._detours.forward(route, wire, head, url):
-                    continue
-                return
-            try:
-                if route == "ignore":
-                    for _ in wire.parts():
-                        pass
-                    exchange = Exchange(Request(method, url), telemetry.receipt(url, headers))
-                else:
-                    body = wire.body(head)
-                    scripted = not self.player.tools_are_live
-                    request = self._mcp.recognise(method, url, headers, body) if scripted else None
-                    if request:
-                        if self._mcp.play(wire, request, body):
-                            continue
-                        return
-                    answer = partial(self.player.answer, method, url, headers, body)
-                    if self._detours.hold(address(url), answer):
-                        return
-                    may_dial = bool(self._relay) and not header(headers, "upgrade")
-                    decision = self.player.decide(method, url, headers, body, may_dial)
-                    if isinstance(decision, Played):
-                        assert self._relay
-                        if self._relay(wire, decision, Request(method, url, headers, body)):
-                            continue
-                        return
-                    exchange = decision
-            except LimitError as error:
-                exchange = self.player.refuse(method, url, f"{error}.")
-            if exchange.response and exchange.response.status == 101:
-                from retape.replayer import websocket
+        while (head := wire.head()) and self._respond(wire, head, origin):
+            pass
 
-                websocket.converse(wire, head, exchange, self.player, self.pace)
-                return
-            if not wire.play(exchange, method, self.pace):
-                return
+    def _respond(self, wire: Wire, head: h11.Request, origin: str) -> bool:
+        """Deals with one request. Returns whether the connection lives on, as do those below."""
+        method, target = head.method.decode(), head.target.decode(errors="replace")
+        headers = tuple(
+            (name.decode(), value.decode(errors="replace"))
+            for name, value in head.headers.raw_items()
+        )
+        url = origin + target if target.startswith("/") else target
+        try:
+            if method == "CONNECT" and not origin:
+                if self._gate:
+                    self._gate.connect(headers)
+                self._open_tunnel(wire.socket, target)
+                return False
+            if self._gate:
+                url, headers, _ = self._gate.admit(url, headers, "" if origin else None)
+                head = _readdressed(head, url, headers)
+        except RefusedError as refusal:
+            return self._turn_away(wire, method, refusal)
+        route = self._detours.routes.request(method, url, headers)
+        if route in ("own", "passthrough"):
+            return self._detours.forward(route, wire, head, url)
+        if route == "ignore":
+            for _ in wire.parts():
+                pass
+            return wire.play(self._detours.receipt(method, url, headers), method, pace=False)
+        try:
+            body = wire.body(head)
+        except LimitError as error:
+            return wire.play(self.player.refuse(method, url, f"{error}."), method, pace=False)
+        return self._answer(wire, head, Request(method, url, headers, body), body)
+
+    def _answer(self, wire: Wire, head: h11.Request, request: Request, body: bytes) -> bool:
+        parts = request.method, request.url, request.headers, body
+        if not self.player.tools_are_live and (message := self._mcp.recognise(*parts)):
+            return self._mcp.play(wire, message, body)
+        if self._detours.hold(address(request.url), partial(self.player.answer, *parts)):
+            return False
+        may_dial = bool(self._relay) and not header(request.headers, "upgrade")
+        answer = self.player.decide(*parts, may_dial)
+        if isinstance(answer, Played):
+            assert self._relay
+            return self._relay(wire, answer, request)
+        if answer.response and answer.response.status == 101:
+            from retape.replayer import websocket
+
+            websocket.converse(wire, head, answer, self.player, self.pace)
+            return False
+        return wire.play(answer, request.method, self.pace)
 
     def _turn_away(self, wire: Wire, method: str, refusal: RefusedError) -> bool:
-        """Returns whether the connection lives on."""
         for _ in wire.parts():
             pass
         self.warnings[str(refusal)] = None

@@ -1,10 +1,12 @@
 """One client's connection to the replay server: HTTP/1.1 over a blocking socket."""
 
+import errno
 import re
 import select
 import socket
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import quote
@@ -32,6 +34,23 @@ def hurry(connection: socket.socket) -> None:
     if hasattr(socket, "TCP_QUICKACK"):
         with suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def attend_all(listener: socket.socket, attend: Callable[[socket.socket], None]) -> None:
+    """Gives each connection a thread, in the background, until the listener is shut or closed."""
+
+    def accept() -> None:
+        while True:
+            try:
+                connection, _ = listener.accept()
+            except OSError as error:
+                if error.errno in (errno.EBADF, errno.EINVAL):
+                    return
+                time.sleep(0.01)  # Out of descriptors, most likely.
+            else:
+                threading.Thread(target=attend, args=(connection,), daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
 
 
 class Wire:

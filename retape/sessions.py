@@ -27,6 +27,7 @@ from retape.replayer.findings import Report, report
 from retape.replayer.gate import Gate
 from retape.replayer.judgement import Judgement, judge, so_far
 from retape.replayer.player import Player
+from retape.replayer.routes import Routes
 from retape.replayer.server import ReplayServer
 
 if TYPE_CHECKING:
@@ -100,7 +101,14 @@ class Replay:
         )
         self.redactor = Redactor(settings.redact, environ)
         self.player = Player(
-            self._cassette, self._name, settings, self.redactor, now, loose, strict, plan
+            Routes(settings.network).playable(self._cassette),
+            self._name,
+            settings,
+            self.redactor,
+            now,
+            loose,
+            strict,
+            plan,
         )
         self.judgement: Judgement | None = None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from retape.cassettes.redaction.placeholders import MARK, words
 from retape.cassettes.settings import Redact
@@ -102,5 +103,6 @@ def _mixed(value: str) -> bool:
     return sum(letter.isupper() for letter in value) > len(value) / 5
 
 
+@lru_cache(4096)
 def _squash(name: str) -> str:
     return re.sub(r"[\W_]", "", name).upper()

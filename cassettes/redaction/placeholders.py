@@ -5,6 +5,7 @@
 """
 
 import re
+from functools import lru_cache
 
 MARK = "__REDACTED"
 ANY = re.compile(r"__REDACTED(?:_[A-Z0-9]+)*__")
@@ -13,9 +14,10 @@ ANONYMOUS = "__REDACTED__"
 """Every supplied placeholder, in canonical form."""
 
 
-def words(name: str) -> list[str]:
+@lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
     """The words of a name in snake, kebab or camel case, in upper case."""
-    return [word.upper() for word in re.findall(r"[A-Z0-9]+(?![a-z])|[A-Z]?[a-z0-9]+", name)]
+    return tuple(map(str.upper, re.findall(r"[A-Z0-9]+(?![a-z])|[A-Z]?[a-z0-9]+", name)))
 
 
 def supplied(name: str) -> str:

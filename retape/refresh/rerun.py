@@ -49,8 +49,12 @@ def _objections(player: Player, judged: Judgement) -> Iterator[str]:
         step, played = judged.run.numbered[number], player.played[index]
         if played.source == "miss":
             yield f"{step.tool} is not in it, and was not sent live"
-        was_bad = played.hit and _is_bad(played.hit.recording.exchange)
-        if played.source == "live" and _is_bad(played.exchange) and not was_bad:
+        old = played.hit and played.hit.recording.exchange
+        if (
+            played.source == "live"
+            and _is_bad(played.exchange)
+            and not (old and (old.error or _is_bad(old)))
+        ):
             yield f"{step.tool} failed ({outputs.status(played.exchange)})"
     if player.cassette.outcome.passed and not judged.cassette.outcome.passed:
         yield "the agent failed"
@@ -73,7 +77,9 @@ def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Excha
     def means_the_same(step: Step | None, index: int) -> bool:
         if step is None or index not in recorded:  # MCP's plumbing.
             return True
-        before = player.step_of(index)
+        before, error = player.step_of(index), player.cassette.exchanges[index].error
+        if error and error.kind == step.status == "abandoned":  # An endless stream, again.
+            return True
         identical = (before.output_sha, before.status) == (step.output_sha, step.status)
         return (identical or intact) and not drift.step_changes(before, step)
 

@@ -38,8 +38,10 @@ def http_server(project, listener):
         env=project.env | {"LISTENER": str(listener.fileno())},
         pass_fds=[listener.fileno()],
     ) as process:
-        yield
-        process.kill()
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def was_started(project):
@@ -314,3 +316,20 @@ def test_a_servers_name_is_the_same_on_another_machine():
     assert name("npx -y @acme/files", "/home/a") == "acme-files"
     commands = ["python a/main.py", "python b/main.py", "db --on one", "db --on two", "db /srv/x"]
     assert len({name(command, "/home/a") for command in commands}) == len(commands)
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project, transport):
+    project.env["SDK"] = ""
+    with socket.create_server(("127.0.0.1", 0)) as listener, http_server(project, listener):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        agent = [sys.executable, "agent.py", url if transport == "http" else "server.py", "tea"]
+        recorded = project.record(agent)
+        before = project.cassette().read_text()
+        assert project.replay(agent, "--live", "tools").stdout == recorded.stdout
+        assert {step["source"] for step in project.steps()} == {"live"}
+
+        project.write("retape.toml", 'tools.price.effect = "write"')
+        project.retape("refresh", "run", "--", *agent)
+        assert [s["source"] for s in project.steps() if s["tool"] == "price"] == ["cassette"]
+        assert project.cassette().read_text() == before

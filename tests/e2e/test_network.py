@@ -190,7 +190,7 @@ def test_telemetry_is_sent_when_recording_and_answered_on_replay(project, origin
     assert len(plain_origin.calls) == 1
     before = origin.connections, plain_origin.connections
     replayed = project.replay(agent)
-    assert replayed.stderr.startswith("PASS   no findings · 1 of 1 request")
+    assert "PASS   no findings · 1 of 1 request" in replayed.stderr
     assert (origin.connections, plain_origin.connections) == before
 
 
