@@ -21,7 +21,7 @@ from retape.collector.redaction import StepRedactor
 from retape.replayer.diff import diff
 from retape.replayer.findings import report
 
-_WRITERS = 4
+_WRITERS = 2
 """Batches parsed at once. This bounds memory, and leaves threads for the readers."""
 
 

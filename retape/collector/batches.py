@@ -76,6 +76,8 @@ def parse(body: bytes, redactor: StepRedactor) -> list[Line]:
         check_run_id(step.run_id, number)
         if max(abs(step.step), abs(step.tokens)) > LARGEST_INTEGER:
             raise RefusedError(422, "step and tokens should each fit in 64 bits.", number)
+        if step.usage and jsons.too_deep(step.usage):
+            raise RefusedError(422, "usage is nested too deeply.", number)
         step = redactor.step(step)
         kept = msgspec.json.encode(step)
         lines.append(Line(number, step.run_id, step.step, step.tool, step.tokens, _at(step), kept))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime, timedelta
+from itertools import batched
 from typing import Any
 
 import attrs
@@ -22,6 +23,8 @@ from retape.collector.connection import writing
 from retape.collector.contract import LARGEST_INTEGER, Ending, RefusedError
 from retape.collector.schema import runs, steps, tools
 
+_ROWS_AT_ONCE = 2000
+"""SQLAlchemy makes several copies of the rows that it is given."""
 _CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,18})")
 
 
@@ -81,8 +84,8 @@ class Database:
                 (tools.update().where(tools.c.run == sa.bindparam("key")), moved),
                 (runs.update().where(runs.c.id == sa.bindparam("key")), totals),
             ):
-                if rows:
-                    connection.execute(statement, rows)
+                for some in batched(rows, _ROWS_AT_ONCE):
+                    connection.execute(statement, some)
         return len(new_steps)
 
     def end(self, run_id: str, ending: Ending) -> None:

@@ -124,6 +124,7 @@ def test_a_step_sent_again_is_harmless_whatever_its_key_order_or_time_zone(colle
         ("[1]", 422),
         (jsonl(step("r", 2**63)), 422),
         (jsonl(step("r", tokens=10**30)), 422),
+        (jsonl(step("r", usage={"a": json.loads("[" * 200 + "]" * 200)})), 422),
         (jsonl(step("")), 422),
         (jsonl(step("r" * 1025)), 422),
     ],
