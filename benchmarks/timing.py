@@ -9,15 +9,19 @@ from pathlib import Path
 RETAPE = str(Path(sys.executable).with_name("retape"))
 
 
+def once(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
 def medians(jobs, rounds=5):
     """The median seconds of each named job, after one round to warm up."""
     seconds = {name: [] for name in jobs}
     for _ in range(rounds + 1):
         for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+            seconds[name].append(once(job))
+    return {name: statistics.median(times[1:] or times) for name, times in seconds.items()}
 
 
 def process(*command, statuses=(0,), **options):
