@@ -5,13 +5,17 @@ CLIENTS := tests/e2e/clients
 MCP := tests/e2e/mcp_sdk
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint constraints
+.PHONY: bench demo test lint constraints
 
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
 
 test: lint $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The first run gives each peer an environment of its own, in benchmarks/.peers.
+bench: $(VENV)/.dev
+	@for name in replay scale analysis plugin collector; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

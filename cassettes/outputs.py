@@ -1,5 +1,7 @@
 """The normalised output of a call, and the fingerprint of its shape."""
 
+import msgspec
+
 from retape.cassettes import jsons, sse
 from retape.cassettes.canonical import readable
 from retape.cassettes.model import Exchange, Json, Response, Sender, header, media_type
@@ -71,7 +73,7 @@ def abridged(args: Json) -> Json:
             return text
         return f"{text[:200]}… ({len(text)} characters, SHA-256 {jsons.sha(text)})"
 
-    return map_strings(args, abridge)
+    return map_strings(args, abridge) if len(msgspec.json.encode(args)) > LARGE else args
 
 
 def schema(value: Json, response: Response | None = None) -> str:

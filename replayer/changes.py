@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from enum import Enum
+from functools import lru_cache
 from itertools import takewhile
 
 import attrs
@@ -117,6 +118,11 @@ def _changed_words(old: str, new: str) -> tuple[str, str]:
     return excerpt(0, old), excerpt(1, new)
 
 
+@lru_cache(4096)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text))
+
+
 def similarity(old: Json, new: Json, depth: int = 6) -> float:
     """From 0 for nothing in common to 1 for equal, looking `depth` levels down."""
     if old is new or old == new:
@@ -135,6 +141,6 @@ def similarity(old: Json, new: Json, depth: int = 6) -> float:
             len(old), len(new)
         )
     if isinstance(old, str):
-        left, right = (set(re.findall(r"\w+", text[:2000] + text[-2000:])) for text in (old, new))
-        return 0.99 * len(left & right) / max(1, len(left | right))
+        left, right = (_words(t if len(t) < 2000 else t[:1000] + t[-1000:]) for t in (old, new))
+        return 0.99 * (common := len(left & right)) / max(1, len(left) + len(right) - common)
     return 0.0

@@ -4,6 +4,8 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
+from retape.replayer import lazy
+
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
@@ -23,12 +25,12 @@ _SPELLINGS = {
     "time": rf"(?<![:.]){_TIME}(?!:)",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
 }
-READING = re.compile(
+READING = lazy.pattern(
     r"(?<![0-9A-Za-z])(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
     + r")(?![0-9A-Za-z])"
 )
-_CLOCK = re.compile(
+_CLOCK = lazy.pattern(
     r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 import h11
@@ -13,9 +13,11 @@ import h11
 from retape.cassettes.model import Exchange, Headers, Json, Request
 from retape.cassettes.settings import Network
 from retape.replayer import telemetry
-from retape.replayer.findings import Report
 from retape.replayer.routes import Address, Holder, Route, Routes, address
 from retape.replayer.wire import Wire
+
+if TYPE_CHECKING:
+    from retape.replayer.findings import Report
 
 _MOST_NOTES = 10
 
@@ -96,7 +98,7 @@ class Detours:
             if not self.routes.has_owned(target):
                 miss()
 
-    def account(self, report: Report, redact: Callable[[str], str]) -> None:
+    def account(self, report: "Report", redact: Callable[[str], str]) -> None:
         with self._lock:
             sent = [(method, redact(url), n) for (method, url), n in sorted(self._sent.items())]
         if not sent:

@@ -12,20 +12,21 @@ from retape.cassettes.mcp_steps import lists_tools
 from retape.cassettes.model import Json
 from retape.cassettes.outputs import kind_of
 from retape.cassettes.steps import Step
+from retape.replayer import lazy
 from retape.replayer.changes import ABSENT, Change, changes
 from retape.replayer.clocks import Span, parse
 from retape.replayer.findings import Finding
 
-_RESPONSE_ID = re.compile(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
-_RESPONSE_ID_VALUE = re.compile(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
-_CLOCK_FIELD = re.compile(
+_RESPONSE_ID = lazy.pattern(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
+_RESPONSE_ID_VALUE = lazy.pattern(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
+_CLOCK_FIELD = lazy.pattern(
     r"(?i)created|timestamp|ts|time|now|server_?time|(generated|fetched|retrieved|served)_?at"
 )
-_STOPWATCH_FIELD = re.compile(
+_STOPWATCH_FIELD = lazy.pattern(
     r"(?i)(took|elapsed|latency|(response|processing|generation|query|execution)_?time)(_?m?s)?"
     r"|duration_?ms"
 )
-_VERSION_FIELD = re.compile(r"(?i)(api|schema)[-_]?version")
+_VERSION_FIELD = lazy.pattern(r"(?i)(api|schema)[-_]?version")
 
 
 def same_hash(old: str, new: str) -> bool:

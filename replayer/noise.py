@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from retape.cassettes.redaction.placeholders import ANONYMOUS, MARK
 from retape.cassettes.settings import Rule
-from retape.replayer import clocks, rules
+from retape.replayer import clocks, lazy, rules
 from retape.replayer.changes import Change, shared_length
 from retape.replayer.evidence import Evidence
 
@@ -19,12 +19,12 @@ ID_NAME = (
     r"(?:request|req|trace|span|correlation)[-_ ]?(?:id|uuid)|idempotency[-_ ]?(?:key|token|id)"
     r"|traceparent|client[-_]?(?:request[-_]?)?token"
 )
-ID_FIELD = re.compile(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{ID_NAME})")
-ID_IN_TEXT = re.compile(
+ID_FIELD = lazy.pattern(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{ID_NAME})")
+ID_IN_TEXT = lazy.pattern(
     rf"(?i)(?<![a-z_])(?:x[-_])?(?:{ID_NAME})\\*[\"']?(?: ?[:=] ?| is | )\\*[\"']?"
     r"((?=[\w-]{0,64}\d)[\w-]{6,})"
 )
-_CREDENTIAL = re.compile(r"[^\s\"'&]{1,4096}")
+_CREDENTIAL = lazy.pattern(r"[^\s\"'&]{1,4096}")
 _WINDOW = 160
 
 
@@ -202,8 +202,8 @@ class Noise:
         return Swap(old, new, "clock")
 
 
-_FINE = re.compile(r"[.,]\d{3}|^\d{13}")
-_MEASURE = re.compile(r"[\d.,:TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}|\d{1,9} ?[a-zµ]{0,2}")
+_FINE = lazy.pattern(r"[.,]\d{3}|^\d{13}")
+_MEASURE = lazy.pattern(r"[\d.,:TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}|\d{1,9} ?[a-zµ]{0,2}")
 
 
 def is_distinctive(value: str) -> bool:

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, pairwise
-from statistics import median
 from typing import NamedTuple
 
 from msgspec import UNSET
@@ -13,14 +12,15 @@ from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity, Thresholds
 from retape.cassettes.steps import Run, Step
+from retape.replayer import lazy
 from retape.replayer.changes import Change
 from retape.replayer.drift import step_changes
 from retape.replayer.findings import Finding
 from retape.replayer.quiet import Quiet, call_key
 from retape.replayer.resources import PAGING, named_things
 
-_ADVANCES = re.compile(r"cursor|page|offset|version|revision|etag|token")
-_STAYS = re.compile(r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$")
+_ADVANCES = lazy.pattern(r"cursor|page|offset|version|revision|etag|token")
+_STAYS = lazy.pattern(r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$")
 _POSITIONS = ("cursor", "page", "offset")
 
 type Calls = dict[Hashable, list[Step]]
@@ -38,11 +38,14 @@ def calls(run: Run, rules: Sequence[Rule]) -> Calls:
     """The steps of a run, grouped by tool and arguments, generated values aside."""
     groups: Calls = defaultdict(list)
     quiet = Quiet(run, rules)
+    siblings = Counter(step.parents[:1] for step in run.steps if step.kind == "model")
     for step in run.steps:
-        key = quiet.key(step)
-        if step.kind == "model" and step.args_sha:
-            # Its arguments are only what is new. Its hash covers them all, but noise as well.
-            key = (step.tool, step.args_sha) if key == call_key(step) else (key, step.parents[:1])
+        key: Hashable = step.tool, step.args_sha
+        if step.kind != "model" or not step.args_sha:
+            key = quiet.key(step)
+        # A model step's arguments are only what is new. Its hash covers them all, noise included.
+        elif siblings[step.parents[:1]] > 1 and (blanked := quiet.key(step)) != call_key(step):
+            key = blanked, step.parents[:1]
         groups[key].append(step)
     return groups
 
@@ -223,6 +226,10 @@ def widths(run: Run) -> dict[int, int]:
 
 def _fanout(run: Run, thresholds: Thresholds, baseline: Run | None) -> Iterator[Occurrence]:
     turns = widths(run)
+    if max(turns.values(), default=0) < thresholds.fanout:
+        return
+    from statistics import median
+
     ranked = sorted(turns.values())
     # The run's own median leaves out its widest turn, which in a short run would set it.
     medians = [median(ranked[:-1] or [0])]

@@ -16,8 +16,7 @@ from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run, Source, Step
-from retape.cassettes.trace import trace
-from retape.replayer import answers, quiet, rewriting
+from retape.replayer import answers, rewriting
 from retape.replayer.clocks import Span
 from retape.replayer.evidence import Live, Served, local_offset
 from retape.replayer.matcher import Hit, Matcher, Miss
@@ -80,6 +79,8 @@ class Player:
 
     @cached_property
     def baseline(self) -> Run:
+        from retape.cassettes.trace import trace
+
         return trace(self.cassette, self.canon, self.settings)
 
     @cached_property
@@ -91,6 +92,8 @@ class Player:
         return self.baseline.numbered[self._steps[index]]
 
     def _tools_of(self, index: int) -> set[str]:
+        from retape.replayer import quiet
+
         if index not in self._steps:
             return set()
         return set(quiet.scope(self.baseline, self.step_of(index)).tools)
@@ -112,12 +115,18 @@ class Player:
             except LimitError as error:
                 return self.refuse(method, url, f"{error}.")
             except Exception as error:
-                return self.refuse(method, url, f"internal error: {error!r}. Please report it.")
+                # Only its kind: its text may quote a secret that was not yet learned.
+                reason = f"internal error: {type(error).__name__}. Please report it."
+                return self.refuse(method, url, reason)
 
     def refuse(self, method: str, url: str, reason: str) -> Exchange:
         with self.lock:
-            request = Request(method, self.redactor.text(url))
-            return self._miss(request, self.redactor.text(f"retape: {reason}"))
+            try:
+                url, reason = self.redactor.text(url), self.redactor.text(reason)
+            except Exception as error:
+                url = "http://unknown.invalid/"
+                reason = f"internal error: {type(error).__name__}. Please report it."
+            return self._miss(Request(method, url), f"retape: {reason}")
 
     def begin(self, request: Request, hit: Hit | None = None) -> Played:
         with self.lock:
@@ -133,10 +142,12 @@ class Player:
             ended = attrs.evolve(
                 played.exchange, response=response, error=error, latency_ms=latency_ms
             )
-            played.exchange = self.redactor.exchange(ended)
-            self._served.add(played.exchange.response)
-            self.open -= 1
-            self.lock.notify_all()
+            try:
+                played.exchange = self.redactor.exchange(ended)
+                self._served.add(played.exchange.response)
+            finally:
+                self.open -= 1
+                self.lock.notify_all()
 
     def fitted(self, response: Response, noted: Noted) -> Response:
         """`response` with this run's generated values, given the noise in its request."""

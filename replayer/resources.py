@@ -6,13 +6,14 @@ from itertools import islice
 
 from retape.cassettes import jsons
 from retape.cassettes.steps import Step
+from retape.replayer import lazy
 
-PAGING = re.compile(
+PAGING = lazy.pattern(
     r"(?i)\??(page(_?(token|number|size|num))?|per_?page|(\w+_?)?cursor|offset|skip|limit|after"
     r"|before|start(ing)?(_?(after|at|index))?|next(_?\w*token)?|marker|continuation(_?token)?)"
 )
-_ID = re.compile(r"(?i:(^|_)(id|key|number|path|file|filename|name|slug|sku|uri|url)$)|[a-z]Id$")
-_GENERIC = re.compile(
+_ID = lazy.pattern(r"(?i:(^|_)(id|key|number|path|file|filename|name|slug|sku|uri|url)$)|[a-z]Id$")
+_GENERIC = lazy.pattern(
     r"(?i)type|kind|format|status|state|sort|order|lang(uage)?|mode|version|action"
 )
 

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -37,6 +38,7 @@ class Address(NamedTuple):
         return ip.is_loopback or ip.is_unspecified
 
 
+@lru_cache(1024)
 def address(url: str) -> Address:
     """Where `url` leads; an empty host if it leads nowhere."""
     try:

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from retape.replayer import clocks
+from retape.replayer import clocks, lazy
 from retape.replayer.changes import Change
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
 _UNIT = r"[nuµm]?s(?:ecs?|econds?)?\b|milliseconds?\b"
-_TOKEN = re.compile(
-    rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?=(?:{_UNIT})|(?![\w-]))|[\w-]+|\s+|.", re.DOTALL
+_TOKEN = lazy.pattern(
+    rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?=(?:{_UNIT})|(?![\w-]))|[\w-]+|\s+|(?s:.)"
 )
-_DURATION_NAME = re.compile(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
-_PROCESS_NAME = re.compile(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
-_ID_NAME = re.compile(r"(?i:\b(\w+_)?id|nonce)\W{0,5}$|[a-z]Id\W{0,5}$")
-_TEMPORARY = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
+_DURATION_NAME = lazy.pattern(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
+_PROCESS_NAME = lazy.pattern(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
+_ID_NAME = lazy.pattern(r"(?i:\b(\w+_)?id|nonce)\W{0,5}$|[a-z]Id\W{0,5}$")
+_TEMPORARY = lazy.pattern(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
 LEARN = "If this value varies by itself, `retape learn` writes a rule for it."
 _LONGEST = 200_000
 

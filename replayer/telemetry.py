@@ -5,6 +5,7 @@ might have as well counts only with a header that names the sender.
 """
 
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from retape.cassettes import intake
@@ -28,11 +29,13 @@ _UPLOADS = (
 
 
 def is_upload(method: str, host: str, path: str, headers: Headers) -> bool:
-    call = f"{method} {host}{path}"
     sender = " ".join(v for name, v in headers if name.lower() in ("user-agent", "content-type"))
-    return any(
-        re.search(sign, sender.lower()) and re.fullmatch(shape, call) for shape, sign in _UPLOADS
-    )
+    return _is_upload(f"{method} {host}{path}", sender.lower())
+
+
+@lru_cache(1024)
+def _is_upload(call: str, sender: str) -> bool:
+    return any(re.search(sign, sender) and re.fullmatch(shape, call) for shape, sign in _UPLOADS)
 
 
 def receipt(url: str, headers: Headers) -> Response:

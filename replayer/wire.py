@@ -30,7 +30,7 @@ _PATIENCE_S = 30
 
 
 def hurry(connection: socket.socket) -> None:
-    """Acknowledges at once: behind a proxy, urllib3 holds a body back until its head is acked."""
+    """Acknowledges at once: behind a proxy, urllib3 holds each write back for the last's ack."""
     if hasattr(socket, "TCP_QUICKACK"):
         with suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
@@ -64,7 +64,6 @@ class Wire:
         if not self.http.trailing_data[0]:
             self.http.receive_data(self._opening())
         event = self._next()
-        hurry(self.socket)
         return event if isinstance(event, h11.Request) else None
 
     def body(self, head: h11.Request) -> bytes:
@@ -141,6 +140,7 @@ class Wire:
 
     def _next(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
+            hurry(self.socket)
             self.http.receive_data(self.socket.recv(_READ_BYTES))
         return event
 

@@ -13,6 +13,7 @@ from retape.proxy import environment
 from retape.proxy.mcp_host import Host
 from retape.proxy.mcp_link import Door
 from retape.proxy.shims.python import _retape_shim
+from retape.recording import Recording
 from retape.replayer.routes import Routes
 
 
@@ -44,9 +45,7 @@ def replaying(
 
 
 @contextmanager
-def recording(
-    path: Path, settings: Settings
-) -> Iterator[tuple[sessions.Recording, dict[str, None]]]:
+def recording(path: Path, settings: Settings) -> Iterator[tuple[Recording, dict[str, None]]]:
     """Gives the recording and its warnings. The caller finishes or discards it afterwards."""
     # What mitmproxy's own imports warn of would fail a suite that treats warnings as errors.
     with warnings.catch_warnings(action="ignore"):
@@ -58,7 +57,7 @@ def recording(
     with ExitStack() as stack:
         stack.enter_context(board.connect(None, variables))
         door = stack.enter_context(Door())
-        session = sessions.Recording(path, settings, inner, ())
+        session = Recording(path, settings, inner, ())
         try:
             routes = Routes(settings.network)
             proxy = LiveProxy(board.listener.dup(), board.authority, outer, session.writer, routes)

@@ -1,6 +1,7 @@
 """Runs an agent against a cassette. What loads before the agent starts must stay light."""
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -84,14 +85,18 @@ def replay(
         )
         # The engine loads while the agent starts. Early connections wait in the backlog.
         from retape import sessions
-        from retape.proxy.mcp_host import Host
 
         session = session or load()
         session.redactor.command(command)
         server = session.serve(listener, authority, pace, running.pid, namespace)
+        # So that the threads which serve do not wait long for this one.
+        sys.setswitchinterval(0.0002)
+        from retape.proxy.mcp_host import Host
+
         redact = session.player.settings.redact
         host = Host(door, redact, os.environ, environ, server.warnings)
         host.replay(server.stage)
+        session.warm_up()
         status = running.wait()
         host.stop()
         report = session.finish(status, fail_on, trace)

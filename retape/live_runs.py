@@ -15,7 +15,7 @@ from retape import store
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.steps import Run
 from retape.cassettes.writer import Writer
-from retape.sessions import Recording
+from retape.recording import Recording
 
 _LONGEST_STEM = 60
 

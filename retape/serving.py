@@ -17,6 +17,7 @@ from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.steps import Run
 from retape.live_runs import LiveRuns
 from retape.proxy import agent, environment
+from retape.recording import Recording
 from retape.replayer import gate
 from retape.replayer.authority import Authority, home
 from retape.replayer.findings import Report
@@ -79,8 +80,8 @@ class Service:
             "PYTHONHASHSEED": seed if seed.isdecimal() else str(int.from_bytes(os.urandom(4)))
         }
 
-        def begin(target: Path) -> sessions.Recording:
-            recording = sessions.Recording(target, self._settings, self._environ | seeded, ())
+        def begin(target: Path) -> Recording:
+            recording = Recording(target, self._settings, self._environ | seeded, ())
             self._hide_token(recording.redactor)
             return recording
 

@@ -1,9 +1,13 @@
-"""A recording or a replay, from the moment its port is served to its result."""
+"""A replay, from the moment its port is served to its result.
+
+The agent's first call waits for this module, so what only the result needs is imported later.
+"""
 
 import os
 import socket
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,27 +15,23 @@ import attrs
 
 from retape import store
 from retape.cassettes import reader
-from retape.cassettes.canonical import Canon
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run
-from retape.cassettes.trace import trace
-from retape.cassettes.writer import Writer
 from retape.proxy.ports import Ports
-from retape.replayer import age
 from retape.replayer.authority import Authority
 from retape.replayer.detours import Carrier, Detours
 from retape.replayer.evidence import local_offset
-from retape.replayer.findings import Report, report
 from retape.replayer.gate import Gate
-from retape.replayer.judgement import Judgement, judge, so_far
 from retape.replayer.player import Player
 from retape.replayer.routes import Routes
 from retape.replayer.server import ReplayServer
 
 if TYPE_CHECKING:
     from retape.proxy.isolate import Namespace
+    from retape.replayer.findings import Report
+    from retape.replayer.judgement import Judgement
     from retape.replayer.what_if import Plan
 
 NOTHING_CAPTURED = (
@@ -42,38 +42,6 @@ NOTHING_CAPTURED = (
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-class Recording:
-    def __init__(
-        self, path: Path, settings: Settings, environ: Mapping[str, str], command: Sequence[str]
-    ) -> None:
-        self._settings = settings
-        redactor = self.redactor = Redactor(settings.redact, environ)
-        secrets = tuple(sorted(redactor.variables))
-        seed = environ.get("PYTHONHASHSEED")
-        offset = round(local_offset().total_seconds() / 60)
-        header = Header(store.new_id(), now(), tuple(command), seed, secrets, offset)
-        self.writer = Writer(path, header, redactor)
-
-    def trace(self) -> Run:
-        """Of the run so far."""
-        return trace(self.writer.so_far(), Canon(self._settings.match), self._settings)
-
-    def finish(
-        self,
-        exit_code: int | None,
-        force: bool = False,
-        copy: Path | None = None,
-        cleanup_from: int | None = None,
-    ) -> tuple[Path, Run]:
-        """Where the cassette went, and its trace."""
-        if cleanup_from and all(e.order < cleanup_from for e in self.writer.so_far().exchanges):
-            cleanup_from = None
-        saved = self.writer.finish(Outcome(exit_code, now(), cleanup_from=cleanup_from), force)
-        run = trace(saved.cassette, Canon(self._settings.match), self._settings)
-        store.save(run, "record", saved.path, copy)
-        return saved.path, run
 
 
 class Replay:
@@ -154,12 +122,24 @@ class Replay:
             relay = Relay(self.player, self._environ, self._detours.warnings)
         return ReplayServer(self.player, authority, self._detours, pace, relay, gate)
 
+    def warm_up(self) -> None:
+        """Does, while the agent works, what the result will need."""
+        for module in ("replayer.judgement", "cassettes.trace_file", "reports.terminal"):
+            import_module(f"retape.{module}")
+        _ = self.player.baseline
+
     def trace(self) -> Run:
         """Of the run so far."""
+        from retape.replayer.judgement import so_far
+
         return so_far(self.player, self._header, Outcome())[1]
 
-    def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> Report:
+    def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> "Report":
         """`before_cleanup` excuses the calls that a test made only after it had run."""
+        from retape.replayer import age
+        from retape.replayer.findings import report
+        from retape.replayer.judgement import judge
+
         if self._detours:
             self._detours.settle()
         judged = self.judgement = judge(
@@ -181,13 +161,15 @@ class Replay:
         assert self.judgement
         store.save(self.judgement.run, "replay", Path(self._name), copy)
 
-    def finish(self, exit_code: int | None, fail_on: str, copy: Path | None = None) -> Report:
+    def finish(self, exit_code: int | None, fail_on: str, copy: Path | None = None) -> "Report":
         result = self.review(exit_code, fail_on)
         self.keep(copy)
         return result
 
     def save(self, target: Path, command: Sequence[str]) -> int:
         """Keeps the finished run as a cassette, less its misses. Returns its number of calls."""
+        from retape.cassettes.writer import Writer
+
         assert self.judgement
         old, run = self._cassette.header, self.judgement.cassette
         header = attrs.evolve(

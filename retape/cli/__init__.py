@@ -87,3 +87,5 @@ def main() -> None:
         reason = plain(f"{place}{error.strerror or error}")
         say(f"retape: {reason}. Check the folder, the output and the room on the disk.")
         os._exit(2)  # Python's own exit would try the failed output again.
+    finally:
+        gc.freeze()  # Otherwise Python walks every object again on its way out.

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -124,20 +124,22 @@ def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
 
 def conclude(
     report: "Report",
-    paths: Iterable[Path],
+    paths: Sequence[Path],
     explain: bool,
     as_json: bool = False,
     err: bool = False,
     failed: bool = False,
 ) -> NoReturn:
     """Shows and writes a report, and exits with its verdict."""
-    from retape.reports import files, terminal
+    from retape.reports import terminal
 
     if explain:
         from retape import config
         from retape.explain import explain as ask
 
         warn(filter(None, [ask(report, config.load(), os.environ)]))
+    if as_json or paths:
+        from retape.reports import files
     if as_json:
         click.echo(files.as_json(report), nl=False)
     else:

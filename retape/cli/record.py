@@ -34,6 +34,7 @@ def record(
     from retape.cassettes import outline
     from retape.proxy import agent, environment
     from retape.proxy.ports import Ports
+    from retape.recording import Recording
     from retape.replayer.authority import Authority, home
     from retape.replayer.routes import Routes
     from retape.reports.text import plain
@@ -59,7 +60,7 @@ def record(
     from retape.proxy.mcp_host import Host
     from retape.proxy.mcp_link import Door
 
-    recording = sessions.Recording(path, settings, environ, command)
+    recording = Recording(path, settings, environ, command)
     door = Door()
     try:
         proxy = LiveProxy(listener, authority, os.environ, recording.writer, routes)
@@ -82,7 +83,8 @@ def record(
             output.warn([sessions.NOTHING_CAPTURED])
         output.say(plain(f"recorded {totals(run)} -> {saved}"))
         if saved != path:
-            reason = agent.ending(status) if status else "made no call"
+            reason = "lost a call" if recording.writer.lost else "made no call"
+            reason = agent.ending(status) if status else reason
             output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
     with shipping(collector, collector_token) as ship:
         ship(run.id)

@@ -10,6 +10,7 @@ import pytest
 
 from retape import config, embedded, sessions, store
 from retape.cassettes.errors import RetapeError
+from retape.recording import Recording
 from retape.replayer import findings
 from retape.reports.text import plain
 from retape.results import Report, Trace
@@ -33,7 +34,7 @@ class MarkedTest:
         self._failed = True
         self._cleanup_from = 0
         self._interim: tuple[int, findings.Report] | None = None
-        self._session: sessions.Recording | sessions.Replay
+        self._session: Recording | sessions.Replay
 
     def __enter__(self) -> "MarkedTest":
         with self._at_home():
@@ -73,7 +74,7 @@ class MarkedTest:
         self._called, self._failed = True, error is not None
         self._skipped = isinstance(error, pytest.skip.Exception | KeyboardInterrupt)
         session = self._session
-        if isinstance(session, sessions.Recording):
+        if isinstance(session, Recording):
             self._cleanup_from = session.writer.next_order()
             return
         if self._skipped:
@@ -93,12 +94,12 @@ class MarkedTest:
         for text in self._warnings:
             warnings.warn(f"retape: {plain(session.redactor.text(text), 500)}", stacklevel=1)
         with self._at_home():
-            if isinstance(session, sessions.Recording):
+            if isinstance(session, Recording):
                 self._save(session)
             elif self._path.exists() and not self._skipped:
                 self._conclude(session)
 
-    def _save(self, recording: sessions.Recording) -> None:
+    def _save(self, recording: Recording) -> None:
         if self._skipped or not self._called:
             recording.writer.discard()
             return

@@ -140,6 +140,8 @@ def _urllib3(module: Any) -> None:
             sock = original(self)
         finally:
             self._dns_host, self.port = address
+        # urllib3 switches Nagle's algorithm on behind a proxy, which stalls a call for 40 ms.
+        sock.setsockopt(6, 1, 1)  # IPPROTO_TCP, TCP_NODELAY
         if address != proxy and not getattr(self, "proxy", None):
             _tunnel(sock, self.host, self.port, lambda why: module.NewConnectionError(self, why))
         return sock
