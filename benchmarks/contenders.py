@@ -81,7 +81,14 @@ class Contender:
             port = free.getsockname()[1]
         settings = [f"ssl_verify_upstream_trusted_ca={self.env['SSL_CERT_FILE']}"]
         settings += [] if recording else ["server_replay_extra=kill", "connection_strategy=lazy"]
-        command = [program("mitmdump", "mitmdump"), "-q", "--listen-host", "127.0.0.1", "-p", str(port)]
+        command = [
+            program("mitmdump", "mitmdump"),
+            "-q",
+            "--listen-host",
+            "127.0.0.1",
+            "-p",
+            str(port),
+        ]
         command += ["-w" if recording else "-S", "tape.flows", *(f"--set={s}" for s in settings)]
         with subprocess.Popen(command, cwd=self.folder, env=self.env) as proxy:
             try:
@@ -91,6 +98,10 @@ class Contender:
                             break
                     time.sleep(0.01)
                 authority = f"{self.env['HOME']}/.mitmproxy/mitmproxy-ca-cert.pem"
-                self._run(*self.agent, HTTPS_PROXY=f"http://127.0.0.1:{port}", REQUESTS_CA_BUNDLE=authority)
+                self._run(
+                    *self.agent,
+                    HTTPS_PROXY=f"http://127.0.0.1:{port}",
+                    REQUESTS_CA_BUNDLE=authority,
+                )
             finally:
                 proxy.terminate()

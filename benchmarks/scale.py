@@ -50,10 +50,20 @@ def long_conversation(scratch, url, trust):
         tool.folder.mkdir()
     for verb in ("record", "replay"):
         command = [sys.executable, "-c", PEAK, verb, "tape", "--", *long.agent]
-        result = subprocess.run(command, cwd=long.folder, env=long.env, capture_output=True, check=True)
-        row(f"{verb}, 2,000 turns: our peak memory", f"{int(result.stdout) / 1e6:.0f} MB", "under 300 MB")
+        result = subprocess.run(
+            command, cwd=long.folder, env=long.env, capture_output=True, check=True
+        )
+        row(
+            f"{verb}, 2,000 turns: our peak memory",
+            f"{int(result.stdout) / 1e6:.0f} MB",
+            "under 300 MB",
+        )
     row("stored: 2,000 turns / 200", f"{long.stored() / short.stored():.1f}", "at most 11")
-    row("replay, 2,000 turns / floor, once", f"{once(long.replay) / once(floor.replay):.2f}", "at most 1.5")
+    row(
+        "replay, 2,000 turns / floor, once",
+        f"{once(long.replay) / once(floor.replay):.2f}",
+        "at most 1.5",
+    )
 
 
 def large_cassette(*_):
@@ -61,11 +71,17 @@ def large_cassette(*_):
         return {"query": f"topic {number}", "user": f"u{number % 977}", "page": page}
 
     def player(size):
-        return playing(cassette((request(body(n)), response({"n": n})) for n in range(size)), now=datetime.now(UTC))
+        return playing(
+            cassette((request(body(n)), response({"n": n})) for n in range(size)),
+            now=datetime.now(UTC),
+        )
 
     def hits(players, numbers):
         def job():
-            chosen, bodies = next(players), [json.dumps(body(next(numbers))).encode() for _ in range(50)]
+            chosen, bodies = (
+                next(players),
+                [json.dumps(body(next(numbers))).encode() for _ in range(50)],
+            )
             assert all(chosen.answer("POST", URL, (), b).response.status == 200 for b in bodies)
 
         return job
@@ -92,7 +108,13 @@ def added_latency(scratch, url, trust):
     (scratch / "retape.toml").write_text("network.shims = false")  # One session is to go direct.
     agent = [program("plain"), "-c", LATENCY, url, trust["SSL_CERT_FILE"]]
     environ = {"PATH": os.environ["PATH"], "HOME": str(scratch), **trust}
-    result = subprocess.run([RETAPE, "record", "x", "--", *agent], cwd=scratch, env=environ, capture_output=True, check=True)
+    result = subprocess.run(
+        [RETAPE, "record", "x", "--", *agent],
+        cwd=scratch,
+        env=environ,
+        capture_output=True,
+        check=True,
+    )
     (scratch / "retape.toml").unlink()
     for what, ms in zip(("a small call", "a first chunk"), result.stdout.split(), strict=True):
         row(f"recording adds to {what}", f"{float(ms):.1f} ms", "at most 5 ms")

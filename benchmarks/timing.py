@@ -30,7 +30,9 @@ def process(*command, statuses=(0,), **options):
     def job():
         result = subprocess.run(command, capture_output=True, text=True, **options)
         crashed = "Traceback" in result.stderr
-        assert result.returncode in statuses and not crashed, f"{command}: {(result.stdout + result.stderr)[-3000:]}"
+        assert result.returncode in statuses and not crashed, (
+            f"{command}: {(result.stdout + result.stderr)[-3000:]}"
+        )
 
     return job
 
