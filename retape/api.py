@@ -9,10 +9,12 @@ from typing import Literal
 from retape import config, embedded, lookup, store
 from retape.cassettes import outline
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run
 from retape.replayer import checks, findings
 from retape.replayer.diff import diff as compare
+from retape.reports.scrubbing import scrub
 from retape.reports.text import plain
 from retape.results import ReplayError, Report, Session, Trace
 
@@ -82,7 +84,7 @@ def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Repo
     settings = config.load()
     old, new = (_runs(run, settings)[-1] for run in (a, b))
     found = compare(old, new, settings)
-    return Report(findings.report(found, [old, new], fail_on, settings.severity))
+    return _scrubbed(findings.report(found, [old, new], fail_on, settings.severity), settings)
 
 
 def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
@@ -91,7 +93,13 @@ def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
     settings = config.load()
     loaded = [one for run in runs or ["last"] for one in _runs(run, settings)]
     found = checks.check(loaded, settings)
-    return Report(findings.report(found, loaded, fail_on, settings.severity, gate_all=True))
+    report = findings.report(found, loaded, fail_on, settings.severity, gate_all=True)
+    return _scrubbed(report, settings)
+
+
+def _scrubbed(report: findings.Report, settings: Settings) -> Report:
+    scrub(report, Redactor(settings.redact, os.environ))
+    return Report(report)
 
 
 def _runs(run: Name | Trace, settings: Settings) -> list[Run]:

@@ -7,16 +7,14 @@ from itertools import islice
 from typing import cast, get_args
 from urllib.parse import urlsplit
 
-from msgspec import UNSET
-
 from retape import outgoing
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Explain, Pattern, Settings, Severity
-from retape.replayer.changes import ABSENT, Change
 from retape.replayer.findings import Advice, Finding, Report
+from retape.reports import scrubbing
 from retape.reports.text import count, plain
 
 _PATTERNS = get_args(Pattern.__value__)
@@ -92,8 +90,7 @@ def _question(
     ids = {finding: number for number, finding in enumerate(ordered)}
     # A value that is plainly a secret in one place may stand unmarked in an earlier one.
     for finding in ordered:
-        for step in finding.steps[:4]:
-            redactor.value([step.args, None if step.output is UNSET else step.output])
+        scrubbing.learn(finding, redactor)
         _facts(finding, redactor, *_DETAIL[0])
     for detail in _DETAIL:
         lines, left = [], room
@@ -125,19 +122,10 @@ def _facts(finding: Finding, redactor: Redactor, changes: int, width: int) -> di
     if changes and finding.steps:
         facts["args"] = text(jsons.spell(redactor.value(finding.steps[0].args)))
     if changes and finding.changes:
-        facts["changes"] = [text(str(_redacted(c, redactor))) for c in finding.changes[:changes]]
+        facts["changes"] = [
+            text(str(scrubbing.redacted(c, redactor))) for c in finding.changes[:changes]
+        ]
     return facts
-
-
-def _redacted(change: Change, redactor: Redactor) -> Change:
-    """The values go back under their field's name, which may be what marks them as secret."""
-    path = (change.path,) if isinstance(change.path, str) else change.path
-    field = next((part for part in reversed(path) if isinstance(part, str)), "")
-
-    def hidden(value: Json) -> Json:
-        return value if value is ABSENT else next(iter(redactor.value({field: value}).values()))
-
-    return Change(change.path, hidden(change.old), hidden(change.new))
 
 
 def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) -> Json:

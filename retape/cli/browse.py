@@ -1,7 +1,9 @@
 """The commands that read runs."""
 
+import os
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +11,10 @@ from retape.cassettes.errors import RetapeError
 from retape.cli import output
 from retape.cli.collector import collector_options, connect
 from retape.reports.text import count, plain
+
+if TYPE_CHECKING:
+    from retape.cassettes.settings import Settings
+    from retape.replayer.findings import Report
 
 
 @click.command()
@@ -107,7 +113,9 @@ def diff(
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
     findings = diff(pair[0], pair[1], settings)
-    output.conclude(report(findings, pair, fail_on, settings.severity), reports, explain, as_json)
+    result = report(findings, pair, fail_on, settings.severity)
+    _scrub(result, settings, reports)
+    output.conclude(result, reports, explain, as_json)
 
 
 @click.command()
@@ -153,4 +161,13 @@ def check(
         wrong = count(len(mismatches), "mock mismatch", "mock mismatches")
         result.notes.append(f"{count(unique, 'unique call')}, {wrong}")
         result.extra.update(unique_calls=unique, mock_mismatches=len(mismatches))
+    _scrub(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
+
+
+def _scrub(report: "Report", settings: "Settings", files: tuple[Path, ...]) -> None:
+    from retape.cassettes.redaction.redactor import Redactor
+    from retape.reports.scrubbing import scrub
+
+    has_page = any(path.suffix.lower() == ".html" for path in files)
+    scrub(report, Redactor(settings.redact, os.environ), with_steps=has_page)

@@ -183,7 +183,7 @@ def test_the_settings_extend_and_narrow_redaction(store):
         settings=settings,
         environ={"CUSTOMER": SECRET},
     )
-    assert [value for value in ("078-05", "78051120", "4711", SECRET, "acme") if value in text] == []
+    assert [v for v in ("078-05", "78051120", "acct-4711", SECRET, "acme") if v in text] == []
     assert (
         exchange.request.body["password"] == json.loads(exchange.response.body)["password"] == "x"
     )

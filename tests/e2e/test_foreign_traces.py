@@ -62,3 +62,14 @@ def test_loose_shows_every_difference_in_one_rerun(project, origin):
         ("changed", "$.n", None),
         ("changed", "$.m", None),
     ]
+
+
+def test_a_secret_in_another_programs_trace_reaches_no_report(project):
+    keys = [f"sk-{letter * 24}1" for letter in "ab"]
+    lines = [line(key[3], 1, args={"note": key, "password": f"hunter-{key[3]}"}) for key in keys]
+    project.write("t.jsonl", "\n".join(lines))
+    flags = [f"--report=r.{suffix}" for suffix in ("json", "html", "md", "xml")]
+    shown = project.retape("diff", "t.jsonl", *flags).stdout
+    assert "$.password" in shown
+    for secret in (*keys, "hunter-"):
+        assert secret not in shown and project.files_holding(secret) == ["t.jsonl"]
