@@ -8,7 +8,9 @@ from itertools import accumulate, pairwise
 import attrs
 
 from retape.cassettes import sse
+from retape.cassettes.errors import LimitError
 from retape.cassettes.inflate import inflate
+from retape.cassettes.limits import EVENTS
 from retape.cassettes.model import Chunk, Headers, Request, Response, header, media_type, without
 from retape.cassettes.pieces import Parser
 
@@ -39,7 +41,7 @@ def request(parser: Parser, method: str, url: str, headers: Headers, body: bytes
 def response(
     method: str, status: int, reason: str, headers: Headers, chunks: Sequence[Chunk]
 ) -> Response:
-    """`chunks` are the body as it arrived. Raises LimitError if it inflates past the limit."""
+    """`chunks` are the body as it arrived. Raises LimitError if it is past a limit."""
     sized = bool(header(headers, "content-length"))
     headers = without(headers, _CONNECTION)
     if not has_body(method, status):
@@ -50,6 +52,9 @@ def response(
     body = b"".join(parts)
 
     if media_type(headers) == sse.MEDIA_TYPE:
+        # Counted first, because an event takes far more memory than its two line ends.
+        if sum(map(body.count, (b"\n\n", b"\n\r", b"\r\r"))) > EVENTS:
+            raise LimitError(f"a stream is past the limit of {EVENTS:,} events")
         ends = sse.ends(body)
     else:
         pauses = [

@@ -8,6 +8,9 @@ BODY_BYTES = 256 * MIB
 LINE_BYTES = 768 * MIB
 """One line of a cassette or trace: two bodies at the limit, in base64."""
 
+EVENTS = 1_000_000
+"""The events of one stream."""
+
 HEAD_BYTES = 1 * MIB
 """The request line and headers of one request."""
 

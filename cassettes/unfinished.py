@@ -21,7 +21,9 @@ def create(target: Path, run_id: str) -> tuple[Path, int]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with _Locked(target.parent):
         folder.mkdir(mode=0o700, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        # Not written again: on a full disk that would empty it, and show git the other files.
+        with (folder / ".gitignore").open("a") as ignore:
+            ignore.write("" if ignore.tell() else "*\n")
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         with suppress(OSError):  # Some network file systems have no locks.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -42,6 +44,7 @@ def recover(parent: Path) -> Iterator[tuple[Path, int]]:
     for path in sorted((parent / FOLDER).glob("*.jsonl")):
         with suppress(OSError), _Locked(parent), path.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # By path: that fails if the recorder has published the file since we opened it.
             file.seek(max(0, path.stat().st_size - len(_SEAL)))
             if file.read() == _SEAL:
                 continue

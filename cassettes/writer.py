@@ -16,10 +16,13 @@ from retape.cassettes import intake, reader, unfinished
 from retape.cassettes.codec import Encoder
 from retape.cassettes.convert import converter
 from retape.cassettes.errors import RetapeError, file_errors
-from retape.cassettes.model import Cassette, Exchange, Header, Headers, Outcome, Request
+from retape.cassettes.limits import BODY_BYTES, LINE_BYTES, MIB
+from retape.cassettes.model import Cassette, Exchange, Failure, Header, Headers, Outcome, Request
 from retape.cassettes.outline import FORMAT, VERSION
 from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
+
+_CONTROLS = bytes(set(range(32)) - set(b"\n\r\t"))
 
 
 class Tape(Protocol):
@@ -46,6 +49,8 @@ class Writer:
 
     def __init__(self, target: Path, header: Header, redactor: Redactor) -> None:
         self.target = target
+        self.lost = 0
+        """How many calls an error of ours has kept out."""
         self._redactor = redactor
         self._header = attrs.evolve(header, command=redactor.command(header.command))
         self._encoder = Encoder()
@@ -84,6 +89,7 @@ class Writer:
 
     def add(self, exchange: Exchange) -> Exchange:
         """Returns it redacted. If the disk is full, its line waits in memory for the next try."""
+        exchange = _within_a_line(exchange)
         with self._lock:
             exchange = self._redactor.exchange(exchange)
             if not self._finished:
@@ -92,6 +98,13 @@ class Writer:
                 with suppress(OSError):
                     self._file.flush()
         return exchange
+
+    def lose(self, note: Exchange | None) -> None:
+        """Counts a call as lost, so that the run replaces no good cassette. Writes `note`."""
+        self.lost += 1
+        if note:
+            with suppress(Exception):  # What cannot be redacted is not written.
+                self.add(note)
 
     def so_far(self) -> Cassette:
         with self._lock:
@@ -106,19 +119,23 @@ class Writer:
                 self._redact_again()
             self._file.append(_line({"outcome": converter.unstructure(outcome)}))
             path = self.target
-            if not (force or (outcome.passed and self._exchanges)) and _worth_keeping(path):
+            good = outcome.passed and self._exchanges and not self.lost
+            if not (force or good) and _worth_keeping(path):
                 path = path.with_name(f"{path.stem}.failed-{self._header.run_id}.jsonl")
             self._file.publish(path)
-        except OSError as error:
+        except Exception as error:
             self._file.close()
             kept = "".join(
                 f" The {calls} calls that fitted are in {path}."
                 for path, calls in unfinished.recover(self.target.parent)
+                if path == self._file.path
             )
+            reason, remedy = f"internal error: {type(error).__name__}", "Please report it."
+            if isinstance(error, OSError):
+                reason, remedy = str(error.strerror), "Make room on the disk, and record again."
             raise RetapeError(
-                f"cannot write {self.target}: {error.strerror}. It is unchanged.{kept} "
-                "Make room on the disk, and record again."
-            ) from error
+                f"cannot write {self.target}: {reason}. It is unchanged.{kept} {remedy}"
+            ) from None
         return Saved(path, attrs.evolve(self.so_far(), outcome=outcome))
 
     def discard(self) -> None:
@@ -130,29 +147,37 @@ class Writer:
             return
         self._header = attrs.evolve(self._header, command=self._redactor.command(command))
         self._exchanges = [self._redactor.exchange(exchange) for exchange in self._exchanges]
-        clean, encoder = _File(self.target, f"{self._header.run_id}-clean"), Encoder()
+        lines = [_header_line(self._header), *map(Encoder().line, self._exchanges)]
+        clean = None
         try:
-            clean.append(_header_line(self._header))
-            for exchange in self._exchanges:
-                clean.append(encoder.line(exchange))
-                clean.flush()
+            clean = _File(self.target, f"{self._header.run_id}-clean")
+            clean.restart(lines)
         except OSError:
-            clean.discard()
-            raise
-        self._file.discard()
-        self._file = clean
+            if clean:
+                clean.discard()
+            # With no room for both, the copy that holds the secret has to go first.
+            self._file.restart(lines)
+        else:
+            self._file.discard()
+            self._file = clean
 
 
 class _File:
     """A file in progress. It holds whole lines only, even after a write that failed."""
 
     def __init__(self, target: Path, run_id: str) -> None:
-        self._path, self._descriptor = unfinished.create(target, run_id)
+        self.path, self._descriptor = unfinished.create(target, run_id)
         self._waiting: deque[bytes] = deque()
         self._size = 0
 
     def append(self, line: bytes) -> None:
         self._waiting.append(line)
+
+    def restart(self, lines: list[bytes]) -> None:
+        """Writes `lines` in place of all that it holds."""
+        os.ftruncate(self._descriptor, 0)
+        self._waiting, self._size = deque(lines), 0
+        self.flush()
 
     def flush(self) -> None:
         while self._waiting:
@@ -170,17 +195,44 @@ class _File:
         os.fsync(self._descriptor)
         # The .gitignore was made with the user's usual permissions.
         with suppress(OSError):
-            os.fchmod(self._descriptor, self._path.with_name(".gitignore").stat().st_mode & 0o666)
-        os.replace(self._path, path)
+            os.fchmod(self._descriptor, self.path.with_name(".gitignore").stat().st_mode & 0o666)
+        os.replace(self.path, path)
         self.close()
 
     def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
         self.close()
 
     def close(self) -> None:
         os.close(self._descriptor)
-        unfinished.tidy(self._path.parent.parent)
+        unfinished.tidy(self.path.parent.parent)
+
+
+def _within_a_line(exchange: Exchange) -> Exchange:
+    """`exchange`, less its bodies if they would make a line that cannot be read back."""
+    body = exchange.request.body
+    parts = [c.data for c in exchange.response.chunks] if exchange.response else []
+    parts += [message.data for message in exchange.messages]
+    room = LINE_BYTES - MIB - 64 * len(parts)
+    if 6 * (sum(map(len, parts)) + len(body)) <= room - BODY_BYTES:
+        return exchange
+    sent = _stored_size(body) if isinstance(body, bytes) else len(msgspec.json.encode(body))
+    if sent + sum(map(_stored_size, parts)) <= room:
+        return exchange
+    request = exchange.request if sent <= room else attrs.evolve(exchange.request, body=b"")
+    reason = f"its line would be past the limit of {LINE_BYTES // MIB} MiB, and was left out."
+    error = Failure("omitted", reason)
+    return attrs.evolve(exchange, request=request, response=None, messages=(), error=error)
+
+
+def _stored_size(data: bytes) -> int:
+    """As base64, or as JSON text, in which a control character takes six bytes."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return len(data) * 4 // 3
+    controls = len(data) - len(data.translate(None, _CONTROLS))
+    return len(data) + 5 * controls + sum(map(data.count, b'"\\\n\r\t'))
 
 
 def _worth_keeping(path: Path) -> bool:

@@ -2,7 +2,9 @@
 
 import string
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal, Protocol
 from urllib.parse import quote, urlsplit
@@ -25,6 +27,8 @@ from retape.cassettes.model import (
 from retape.cassettes.writer import Writer
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
+_SLOW_BYTES = 4 * MIB
+"""A larger call takes so long to redact that the agent would notice the wait."""
 
 
 class Runs(Protocol):
@@ -58,6 +62,7 @@ class _Open:
         self.chunks: list[Chunk] = []
         self.messages: list[Message] = []
         self.size = 0
+        self.latency_ms: int | None = None
         self._clock = time.monotonic()
 
     def elapsed_ms(self) -> int:
@@ -72,22 +77,30 @@ class Recorder:
         self._runs = runs
         self._warn = warn
         self._open: dict[str, _Open] = {}
+        self._background = ThreadPoolExecutor(1)
+        self._queued: Future[None] | None = None
 
     @property
     def busy(self) -> bool:
         return bool(self._open)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        # Taken now, since a later addon may readdress the request to the user's own proxy.
-        sent = flow.request
-        flow.metadata["head"] = Request(sent.method, url_of(sent), headers_of(sent.headers))
+        with self._guard(flow):
+            # Taken now, since a later addon may readdress the request to the user's own proxy.
+            sent = flow.request
+            head = Request(sent.method, url_of(sent), headers_of(sent.headers))
+            flow.metadata["head"] = head
+            flow.metadata["route"] = self._route(head)
 
     def request(self, flow: http.HTTPFlow) -> None:
         if flow.metadata.get("route") == "cassette":
-            try:
-                self._open[flow.id] = _Open(flow, self._runs.take(flow.metadata.get("label", "")))
-            except RetapeError as error:
-                self._warn(f"a call was not recorded: {error}")
+            with self._guard(flow):
+                try:
+                    writer = self._runs.take(flow.metadata.get("label", ""))
+                except RetapeError as error:
+                    self._warn(f"a call was not recorded: {error}")
+                else:
+                    self._open[flow.id] = _Open(flow, writer)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
@@ -95,14 +108,8 @@ class Recorder:
 
         def passing(data: bytes) -> list[bytes]:
             if (call := self._open.get(flow.id)) and data:
-                call.size += len(data)
-                call.chunks.append(Chunk(data, call.elapsed_ms()))
-                if call.size > BODY_BYTES:
-                    self._end(flow, Failure("omitted", f"its response's {_TOO_LARGE}"))
-                elif str(call.size) == length:
-                    # Written before the agent has its last byte, so that no crash loses a call
-                    # which the agent saw finish.
-                    self._end(flow)
+                with self._guard(flow):
+                    self._received(call, data, length)
             return [data] if data else []
 
         flow.response.stream = passing
@@ -114,7 +121,9 @@ class Recorder:
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket
         message = flow.websocket.messages.pop()  # mitmproxy would keep them all.
-        if call := self._open.get(flow.id):
+        if not (call := self._open.get(flow.id)):
+            return
+        with self._guard(flow):
             call.size += len(message.content)
             sender: Sender = "client" if message.from_client else "server"
             kind: Literal["text", "binary"] = "text" if message.is_text else "binary"
@@ -126,10 +135,11 @@ class Recorder:
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         ended = flow.websocket
         if ended and (call := self._open.get(flow.id)):
-            sender: Sender = "client" if ended.closed_by_client else "server"
-            data = f"{ended.close_code} {ended.close_reason or ''}".encode()
-            call.messages.append(Message(sender, data, "close", call.elapsed_ms()))
-            self._end(flow)
+            with self._guard(flow):
+                sender: Sender = "client" if ended.closed_by_client else "server"
+                data = f"{ended.close_code} {ended.close_reason or ''}".encode()
+                call.messages.append(Message(sender, data, "close", call.elapsed_ms()))
+                self._end(flow)
 
     def error(self, flow: http.HTTPFlow) -> None:
         message = flow.error.msg if flow.error else ""
@@ -142,29 +152,70 @@ class Recorder:
             flow.kill()  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
-        """Ends the flows that are still open, such as an endless stream."""
+        """Ends the flows that are still open, such as an endless stream, and writes them all."""
         for call in list(self._open.values()):
             self._end(call.flow, Failure("abandoned", "still open when the run ended"))
+        if self._queued:
+            self._queued.result()
+
+    def _route(self, head: Request) -> str:
+        return "cassette"
+
+    @contextmanager
+    def _guard(self, flow: http.HTTPFlow) -> Iterator[None]:
+        """mitmproxy would drop the error, and with it the call, in silence."""
+        try:
+            yield
+        except Exception as fault:
+            call = self._open.pop(flow.id, None)
+            with suppress(RetapeError):
+                writer = call.writer if call else self._runs.take(flow.metadata.get("label", ""))
+                self._lose(flow, writer, fault)
+                self._runs.release(writer)
+
+    def _lose(self, flow: http.HTTPFlow, writer: Writer, fault: Exception) -> None:
+        # Only the error's kind is told: its text may quote a secret.
+        reason = f"was not recorded, for an internal error: {type(fault).__name__}."
+        head, error = flow.metadata.get("head"), Failure("omitted", f"it {reason}")
+        writer.lose(head and Exchange(head, None, error, writer.next_order(), datetime.now(UTC)))
+        self._warn(f"{_target(head) if head else 'a call'} {reason}")
+
+    def _received(self, call: _Open, data: bytes, length: str | None) -> None:
+        call.size += len(data)
+        call.chunks.append(Chunk(data, call.elapsed_ms()))
+        if call.size > BODY_BYTES:
+            call.chunks.clear()
+            self._end(call.flow, Failure("omitted", f"its response's {_TOO_LARGE}"))
+        elif str(call.size) == length:
+            # Written before the agent has its last byte, so that no crash loses a call which the
+            # agent saw finish.
+            self._end(call.flow)
 
     def _drop(self, call: _Open) -> None:
         del self._open[call.flow.id]
         self._runs.release(call.writer)
 
     def _end(self, flow: http.HTTPFlow, error: Failure | None = None) -> None:
-        call = self._open.get(flow.id)
+        call = self._open.pop(flow.id, None)
         if call is None:
             return
-        target = f"{flow.request.method} {urlsplit(call.head.url).hostname}"
+        call.latency_ms = call.elapsed_ms()
+        slow = call.size + len(flow.request.raw_content or b"") > _SLOW_BYTES
+        # While a slow call has the writer, those after it would wait as long.
+        if slow or (self._queued and not self._queued.done()):
+            self._queued = self._background.submit(self._write, call, error)
+        else:
+            self._write(call, error)
+
+    def _write(self, call: _Open, error: Failure | None) -> None:
         try:
-            exchange = self._exchange(call, error)
-            call.writer.add(exchange)
+            written = call.writer.add(self._exchange(call, error))
+            if written.error and written.error.kind != "abandoned":
+                self._warn(f"{_target(call.head)}: {written.error.message}")
         except Exception as fault:
-            self._warn(f"{target} was not recorded, for an internal error: {type(fault).__name__}.")
-            return
+            self._lose(call.flow, call.writer, fault)
         finally:
-            self._drop(call)
-        if exchange.error and exchange.error.kind != "abandoned":
-            self._warn(f"{target}: {exchange.error.message}")
+            self._runs.release(call.writer)
 
     def _exchange(self, call: _Open, error: Failure | None) -> Exchange:
         sent, received = call.flow.request, call.flow.response
@@ -183,15 +234,13 @@ class Recorder:
             error = Failure("omitted", f"{limit}.")
         if error and error.kind == "abandoned" and response and intake.is_whole(response):
             error = None
-        return Exchange(
-            request,
-            response,
-            error,
-            call.order,
-            call.started,
-            call.elapsed_ms(),
-            tuple(call.messages),
-        )
+        latency_ms = call.elapsed_ms() if call.latency_ms is None else call.latency_ms
+        messages = tuple(call.messages)
+        return Exchange(request, response, error, call.order, call.started, latency_ms, messages)
+
+
+def _target(head: Request) -> str:
+    return f"{head.method} {urlsplit(head.url).hostname}"
 
 
 def url_of(request: http.Request) -> str:

@@ -9,7 +9,7 @@ from mitmproxy import http
 from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
-from retape.cassettes.model import Exchange, Failure
+from retape.cassettes.model import Exchange, Failure, Request
 from retape.proxy import chain
 from retape.proxy.recorder import Recorder, Runs
 from retape.proxy.tunnel import Tunnel
@@ -68,27 +68,29 @@ class RoutingRecorder(Recorder):
             choice.layer = stack[0]
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.response or flow.error:
-            return
-        super().requestheaders(flow)
-        head = flow.metadata["head"]
-        flow.metadata["route"] = self._routes.request(head.method, head.url, head.headers)
+        if not (flow.response or flow.error):
+            super().requestheaders(flow)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         # The agent's server may have begun to listen since the request was routed.
-        if (call := self._open.get(flow.id)) and self._routes.owns(address(call.head.url)):
-            self._drop(call)
+        with self._guard(flow):
+            if (call := self._open.get(flow.id)) and self._routes.owns(address(call.head.url)):
+                self._drop(call)
         super().responseheaders(flow)
 
     def error(self, flow: http.HTTPFlow) -> None:
         call = self._open.get(flow.id)
         if call and flow.error and not flow.response and flow.client_conn.connected:
-            target = address(call.head.url)
-            if self._routes.may_come_to_own(target):
-                exchange = self._exchange(call, Failure("disconnect", flow.error.msg))
-                self._hold(target, exchange, f"{call.head.method} {target.host}: {flow.error.msg}")
-                self._drop(call)
+            target, reason = address(call.head.url), flow.error.msg
+            with self._guard(flow):
+                if self._routes.may_come_to_own(target):
+                    exchange = self._exchange(call, Failure("disconnect", reason))
+                    self._hold(target, exchange, f"{call.head.method} {target.host}: {reason}")
+                    self._drop(call)
         super().error(flow)
+
+    def _route(self, head: Request) -> str:
+        return self._routes.request(head.method, head.url, head.headers)
 
     def _hold(self, target: Address, exchange: Exchange | None, warning: str) -> None:
         """Keeps a failure back until the end shows whether it was a poll of the agent's server."""
@@ -104,5 +106,8 @@ class RoutingRecorder(Recorder):
                 self._warn(warning)
                 if exchange:
                     writer = self._runs.take("")
-                    writer.add(exchange)
+                    try:
+                        writer.add(exchange)
+                    except Exception:
+                        writer.lose(None)
                     self._runs.release(writer)

@@ -32,6 +32,8 @@ class Played:
     """What the agent sent and got."""
     source: Source
     hit: Hit | None = None
+    refusal: str = ""
+    """Why it missed, when the cause is a limit or an error of ours and not a change."""
 
 
 class Player:
@@ -126,7 +128,7 @@ class Player:
             except Exception as error:
                 url = "http://unknown.invalid/"
                 reason = f"internal error: {type(error).__name__}. Please report it."
-            return self._miss(Request(method, url), f"retape: {reason}")
+            return self._refusal(Request(method, url), reason)
 
     def begin(self, request: Request, hit: Hit | None = None) -> Played:
         with self.lock:
@@ -170,7 +172,7 @@ class Player:
         recorded = match.recording.exchange
         if recorded.error and recorded.error.kind == "omitted":
             reason = recorded.error.message
-            return self._miss(request, f"retape: {self.name} cannot answer {call.tool}: {reason}")
+            return self._refusal(request, f"{self.name} cannot answer {call.tool}: {reason}")
         response = recorded.response
         if response:
             self._bind_header_ids(recorded.request, request, response)
@@ -207,6 +209,11 @@ class Player:
                 swap = self.matcher.noise.made_up_id(value, fresh, {})
                 if swap and (echoed or value.encode() in response.body):
                     self.matcher.noise.accept([swap])
+
+    def _refusal(self, request: Request, reason: str) -> Exchange:
+        exchange = self._miss(request, f"retape: {reason}")
+        self.played[-1].refusal = reason
+        return exchange
 
     def _miss(self, request: Request, message: str) -> Exchange:
         return self._keep(Exchange(request, answers.refusal(request, message)), "miss")

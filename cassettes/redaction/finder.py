@@ -1,6 +1,7 @@
 """Finds secrets in text by their shape, or by the name that they stand under."""
 
 import re
+import string
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -43,7 +44,7 @@ _SHAPES = tuple(
     )
 )
 _WORD_BEFORE = re.compile(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
-_NAME_BEFORE = re.compile(rb"[\w.-]*\Z")
+_IN_NAMES = f"{string.ascii_letters}{string.digits}_.-".encode()
 _BARE_VALUE = re.compile(rb"[^\s&\"'<>\\#;]{1,8192}")
 _MULTIPART_VALUE = re.compile(rb"[^\r]{1,8192}")
 _NUMBER = re.compile(rb"[\d.]+(?=\s{0,64}[,}])")
@@ -84,11 +85,10 @@ class Finder:
     def _named(self, data: bytes) -> Iterator[Found]:
         for pair in self._pairs.finditer(data.lower()):
             name_end, start = pair.span(1)
-            before = _NAME_BEFORE.search(data, max(0, name_end - 64), name_end)
-            if before is None:
-                continue
-            name = before[0].decode()
-            opener = data[max(0, before.start() - 1) : before.start()]
+            before = data[max(0, name_end - 64) : name_end]
+            name_start = name_end - len(before) + len(before.rstrip(_IN_NAMES))
+            name = data[name_start:name_end].decode()
+            opener = data[max(0, name_start - 1) : name_start]
             in_url = False
             if pair[4]:
                 number = _NUMBER.match(data, start)
