@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlsplit
 
 import attrs
 
@@ -53,16 +53,19 @@ class Canon:
         return self._kept(request)
 
     def call(self, request: Request) -> Call:
-        url = urlsplit(_quiet(request.url))
+        url = _split(_quiet(request.url))
         host = url.netloc.rpartition("@")[2].lower()
         host = host.removesuffix({"http": ":80", "https": ":443"}.get(url.scheme, ""))
         tool = f"{request.method} {host}{_path(url.path)}"
         kind, args = self._body(request)
         query = {k: v for k, v in _form(url.query).items() if k not in _NOISY_QUERY}
         extra = {f"?{name}" if kind else name: value for name, value in query.items()}
-        for name in sorted({name.lower() for name, _ in request.headers}):
-            if name in self._headers or name.startswith("if-"):
-                extra[f"header:{name}"] = _quiet(header(request.headers, name))
+        counted: dict[str, list[str]] = {}
+        for name, value in request.headers:
+            if (name := name.lower()) in self._headers or name.startswith("if-"):
+                counted.setdefault(name, []).append(value)
+        for name in sorted(counted):
+            extra[f"header:{name}"] = _quiet(", ".join(counted[name]))
         if extra.keys() & args.keys():
             kind, args = f"nested {kind}", {"body": args}
         args |= extra
@@ -136,6 +139,14 @@ def _quiet(text: str) -> str:
     if placeholders.MARK in text:
         text = placeholders.SUPPLIED.sub(placeholders.ANONYMOUS, text)
     return _INVENTED_CALL_ID.sub("pyd_ai_", text) if "pyd_ai_" in text else text
+
+
+def _split(url: str) -> SplitResult:
+    """A client may send any text as a URL, and its miss still has to be traced."""
+    try:
+        return urlsplit(url)
+    except ValueError:
+        return SplitResult("", "", url, "", "")
 
 
 def _path(path: str) -> str:

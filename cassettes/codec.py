@@ -7,6 +7,7 @@ id taken from the request alone, so a line stays valid when responses change or 
 import base64
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
+from urllib.parse import urlsplit
 
 import attrs
 import msgspec
@@ -131,6 +132,10 @@ class Decoder:
         )
 
     def _request(self, line: stored.Request) -> Request:
+        try:
+            urlsplit(line.url)
+        except ValueError:
+            raise ValueError("its request's url is not a URL") from None
         headers = tuple(line.headers or ())
         value = line.json if line.text is None else line.text
         if line.base is not None:

@@ -1,6 +1,6 @@
 """The one converter between retape's models and plain data."""
 
-from datetime import UTC, datetime
+from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import Any
 
 import cattrs
@@ -14,6 +14,8 @@ _NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or 
 
 def _exactly(value: Json, kind: type) -> Json:
     # cattrs would coerce, and so read "false" as True and null as "None".
+    if type(value) is int and kind in (int, float) and abs(value) >= 2**63:
+        raise ValueError("the number is out of range")
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     raise ValueError(f"expected {_NAMES[kind]}")
@@ -33,6 +35,8 @@ def moment(text: Json, _: type = datetime) -> datetime:
     if not isinstance(text, str):
         raise ValueError("expected an RFC 3339 time")
     value = datetime.fromisoformat(text.upper())
+    if value.utcoffset() and value.year in (MINYEAR, MAXYEAR):
+        return value.replace(tzinfo=UTC)  # It stands for "never", and may not exist in UTC.
     return value if value.tzinfo else value.replace(tzinfo=UTC)
 
 

@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 
 from retape.cassettes import jsons
+from retape.cassettes.limits import NESTING
 from retape.cassettes.model import Json
 from retape.cassettes.pieces import extends, is_history
 
@@ -80,6 +81,9 @@ def apply(base: Json, edits: list[Edit]) -> Json:
                     node[part] = node[part].copy()
                     copies[id(node[part])] = node[part]
                 node = node[part]
+            # JSON's keys are text. And each line could otherwise nest a body deeper than the last.
+            if (type(node) is dict and type(last) is not str) or len(parents) > NESTING + 2:
+                raise TypeError
             if "set" in edit:
                 node[last] = edit["set"]
             elif "remove" in edit:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from retape.cassettes.errors import LimitError, file_errors
+from retape.cassettes.errors import LimitError, RetapeError, file_errors
 from retape.cassettes.limits import LINE_BYTES, MIB
 
 
@@ -16,6 +16,8 @@ def numbered(path: Path) -> Iterator[tuple[int, bytes]]:
                     f"{path}, line {number}: longer than the limit of {LINE_BYTES // MIB} MiB. "
                     "Check that this is the right file."
                 )
+            if number == 1 and b"}\r{" in line:
+                raise RetapeError(f"{path} ends its lines with CR alone. Save it with LF or CRLF.")
             line = line.removeprefix(b"\xef\xbb\xbf")
             if line and not line.isspace():
                 yield number, line

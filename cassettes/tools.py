@@ -12,7 +12,7 @@ _BY_METHOD: Mapping[str, Effect] = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),
     **dict.fromkeys(("PUT", "PATCH", "DELETE"), "write"),
 }
-_GRAPHQL_NOISE = re.compile(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"|#[^\n]*')
+_GRAPHQL_NOISE = re.compile(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"?|#[^\n]*')
 _GRAPHQL_OPERATION = re.compile(
     r"(?:^|\})\s*(?:(query|mutation|subscription)\b\s*(\w*)[^{]{0,4000})?\{"
 )

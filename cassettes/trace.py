@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import MAXYEAR, datetime, timedelta
 
 import attrs
 
@@ -132,7 +132,8 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
 def _timing(node: Node, default: datetime) -> tuple[datetime, int | None]:
     def span(exchange: Exchange) -> tuple[datetime, datetime]:
         start = exchange.started or default
-        return start, start + timedelta(milliseconds=min(abs(exchange.latency_ms), 10**10))
+        taken = timedelta(milliseconds=min(abs(exchange.latency_ms), 10**10))
+        return start, start + (taken if start.year < MAXYEAR else timedelta())
 
     if node.call_id is None:
         return span(node.exchange)[0], node.exchange.latency_ms

@@ -1,6 +1,8 @@
 """Reads and writes traces, ours and other programs'."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from operator import attrgetter
 from pathlib import Path
@@ -28,11 +30,24 @@ def decode(line: bytes) -> Step:
             step = _DECODER.decode(line)
         except msgspec.ValidationError:
             step = msgspec.convert(_respelled(jsons.loads(line)), Step, strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(str(error).replace("`", "")) from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(_cause(line) or str(error).replace("`", "")) from None
     if len(line) > 2 * NESTING and jsons.too_deep([step.args, step.output], 2 * NESTING):
         raise ValueError("it is nested too deeply")
     return step
+
+
+def _cause(line: bytes) -> str:
+    """The usual mistakes, which the parser describes only by a byte's position."""
+    if line.lstrip().startswith(b"["):
+        return "it starts a JSON array (`jq -c '.[]'` makes lines of one)"
+    if line.strip() == b"{":
+        return "it starts an object of several lines (`jq -c .` joins them)"
+    with suppress(ValueError, RecursionError):
+        constants: list[str] = []
+        json.loads(line, parse_constant=constants.append)
+        return f"{constants[0]} is not JSON; write null" if constants else ""
+    return ""
 
 
 def _respelled(data: Json) -> Json:

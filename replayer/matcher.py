@@ -119,7 +119,7 @@ class Matcher:
         found = [Change("url", old.tool, new.tool)] * (old.tool != new.tool)
         for path, before, after in self._pieces(old, new):
             found += changes(before, after, path)
-        if old.form != new.form and (not found or old.form.split()[0] != new.form.split()[0]):
+        if old.form != new.form and (not found or old.form.split()[:1] != new.form.split()[:1]):
             return [Change("scheme and body type", old.form, new.form), *found], {}
         named = any(rule.tool for rule in self._rules)
         tools = {old.tool, *(self._tools_of(recording.index) if named else ())}

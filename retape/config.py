@@ -111,7 +111,7 @@ def _invalid(field: Any, value: Any) -> str:
         if field.validator:
             field.validator(None, field, structure(value, field.type))
     except ValueError as error:
-        return str(error).split(" @ $[")[0]
+        return str(error).split(" @ $[")[0].removesuffix(" @ $")
     return ""
 
 

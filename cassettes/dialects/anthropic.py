@@ -12,7 +12,7 @@ from retape.cassettes.model import Json
 NAME = "anthropic"
 HISTORY = "messages"
 
-_RESOLD = re.compile(r"/models/([^/]+):(?:raw|streamRaw)Predict$|/model/(.+)/invoke$")
+_RESOLD = re.compile(r"/models/([^/]+):(?:raw|streamRaw)Predict$|^(?>.*?/model/)(.+)/invoke$")
 _OPAQUE = ("type", "id", "tool_use_id", "signature", "data", "encrypted_content")
 
 
@@ -58,7 +58,7 @@ def answer(content: Json) -> Answer:
         raise ValueError("not a message")
     blocks = objects(message.get("content"))
     answered = {b["tool_use_id"]: _result(b) for b in blocks if "tool_use_id" in b}
-    said, calls, other = [], [], []
+    said, calls, other, asked = [], [], [], set()
     for block in blocks:
         kind = text(block.get("type"))
         if kind == "text":
@@ -68,10 +68,11 @@ def answer(content: Json) -> Answer:
         elif kind.endswith("tool_use"):
             identity, args = text(block.get("id")), reading.arguments(block.get("input"))
             hosted = kind != "tool_use"
+            asked.add(identity)
             calls.append(
                 ToolCall(text(block["name"]), args, identity, hosted, answered.get(identity))
             )
-        elif not any(call.id == block.get("tool_use_id") for call in calls):
+        elif block.get("tool_use_id") not in asked:
             other.append({kind: present(block, but=_OPAQUE)})
     return Answer(
         "".join(said),

@@ -12,7 +12,7 @@ from retape.cassettes.model import Json
 NAME = "bedrock-converse"
 HISTORY = "messages"
 
-_PATH = re.compile(r"/model/(.+)/converse$")
+_PATH = re.compile(r"^(?>.*?/model/)(.+)/converse$")
 
 
 def recognises(path: str, body: Object) -> bool:

@@ -19,7 +19,7 @@ HISTORY = "contents"
 
 _PATH = re.compile(r"/([^/]+):(?:generate|streamGenerate)Content$")
 _SEPARATOR = re.compile(r"\s*[\[,]\s*")
-_STEP = re.compile(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.*?)['"]\]""")
+_STEP = re.compile(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.{0,256}?)['"]\]""")
 
 
 def recognises(path: str, body: Object) -> bool:
@@ -103,6 +103,7 @@ def _candidate(pieces: list[Object]) -> Answer:
     thought: list[str] = []
     calls: list[ToolCall] = []
     other: list[Json] = []
+    searched: set[str] = set()
     finish, continues = "", False
     for piece in pieces:
         finish = _reason(piece.get("finishReason")) or finish
@@ -121,7 +122,9 @@ def _candidate(pieces: list[Object]) -> Answer:
             elif not _hosted(part, calls):
                 other += reading.remarks(**present(part, but=("thought", "thoughtSignature")))
         searches = _fields(piece.get("groundingMetadata")).get("webSearchQueries")
-        other += [remark for remark in reading.remarks(searches=searches) if remark not in other]
+        if (spelling := jsons.spell(searches)) not in searched:
+            searched.add(spelling)
+            other += reading.remarks(searches=searches)
     other[:0] = reading.remarks(reasoning="".join(thought))
     return Answer("".join(said), tuple(calls), finish, other=tuple(other))
 

@@ -14,6 +14,9 @@ from retape.cassettes.model import Json
 NAME = "openai-chat"
 HISTORY = "messages"
 
+_MOST_OPEN = 512
+"""How many calls back a streamed piece may belong."""
+
 
 def recognises(path: str, body: Object) -> bool:
     # An imported recording may have been stripped of its request's body.
@@ -77,7 +80,9 @@ class _Call:
         return reading.arguments("".join(self.pieces))
 
     def is_whole(self) -> bool:
-        return any(self.pieces) and not isinstance(self.args(), str)
+        # Parsing at each piece that opens an object would take the square of a long list's time.
+        last = next(filter(None, map(str.rstrip, reversed(self.pieces))), "}")
+        return last[-1] in "}]" and any(self.pieces) and not isinstance(self.args(), str)
 
 
 @attrs.define
@@ -123,7 +128,7 @@ class _Choice:
 
     def _continued(self, index: Json, identity: str, name: str) -> _Call | None:
         """Hosts omit or repeat both indexes and ids, so neither alone tells calls apart."""
-        latest = self.calls[::-1]
+        latest = self.calls[-_MOST_OPEN:][::-1]
         indexed = [call for call in latest if index is None or call.index == index]
         if not name:
             known = [call for call in indexed or latest if identity and call.id == identity]

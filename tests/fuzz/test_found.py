@@ -1,0 +1,84 @@
+"""The least input for each fault that fuzzing, or a file saved another way, has shown."""
+
+import json
+
+import pytest
+
+from retape import config, lookup
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import Settings
+from tests.fuzz import seeds, targets
+
+STEP = '{"run_id": "a", "step": 1, "tool": "t", "args": {}, "output_sha": "ab"}'
+
+
+def exchange(request=(), **fields):
+    asked = {"method": "POST", "url": "http://a.test/", "json": {"a": 1}, **dict(request)}
+    return {"id": "a", "order": 1, "request": asked, "response": {"status": 200}, **fields}
+
+
+def cassette(*exchanges):
+    lines = [seeds.cassette()[0], *exchanges, {"outcome": {}}]
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+
+
+def edited(path, value):
+    return exchange({"base": "a", "edits": [{"path": path, "set": value}]})
+
+
+def test_an_edit_cannot_give_an_object_a_number_as_a_key(tmp_path):
+    with pytest.raises(RetapeError, match="line 3 is damaged: its edits do not fit"):
+        targets.use_cassette(cassette(exchange(), edited([0], 1)), tmp_path)
+
+
+def test_edits_cannot_nest_a_body_ever_deeper(tmp_path):
+    nest = json.loads('{"a":' * 100 + "1" + "}" * 100)
+    lines = [edited(["a"] * (100 * n + 1), nest) for n in range(12)]
+    with pytest.raises(RetapeError, match="line 5 is damaged"):
+        targets.use_cassette(cassette(exchange(), *lines), tmp_path)
+
+
+def test_a_recorded_url_that_cannot_be_split_is_damage(tmp_path):
+    with pytest.raises(RetapeError, match=r"line 2 is damaged: .* not a URL"):
+        targets.use_cassette(cassette(exchange({"url": "http://["})), tmp_path)
+
+
+def test_a_latency_too_large_for_a_float_is_damage(tmp_path):
+    with pytest.raises(RetapeError, match=r"out of range @ \$.latency_ms"):
+        targets.use_cassette(cassette(exchange(latency_ms=10**400)), tmp_path)
+
+
+@pytest.mark.parametrize("started", ["9999-12-31T23:59:59.999Z", "0001-01-01T00:00:00+23:00"])
+def test_a_time_at_the_end_of_the_calendar_is_traced(tmp_path, started):
+    (path := tmp_path / "c.jsonl").write_bytes(cassette(exchange(started=started, latency_ms=5)))
+    assert lookup.runs(str(path), Settings())[0].steps[0].ts[:10] == started[:10]
+
+
+@pytest.mark.parametrize("url", [b"/a", b"http://[/a"])
+def test_a_request_with_no_usable_url_is_an_ordinary_miss(tmp_path, url):
+    sent = b"GET %s HTTP/1.1\r\nHost: api.test\r\n\r\n" % url
+    assert b"is not in c" in targets.use_connect(sent, tmp_path, gated=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{STEP}\r{STEP}\r", "CR alone"),
+        (cassette(exchange()).decode().replace("\n", "\r"), "CR alone"),
+        (f"[\n{STEP}\n]\n", "JSON array"),
+        (json.dumps(json.loads(STEP), indent=2), "several lines"),
+        (STEP.replace("{}", "NaN"), "NaN is not JSON"),
+    ],
+    ids=["trace-cr", "cassette-cr", "array", "indented", "nan"],
+)
+def test_a_file_saved_another_way_is_refused_with_the_cause(tmp_path, text, cause):
+    (path := tmp_path / "saved.jsonl").write_bytes(text.encode())
+    with pytest.raises(RetapeError, match=cause):
+        lookup.runs(str(path), Settings())
+
+
+def test_a_quoted_number_in_the_settings_is_named_plainly(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "retape.toml").write_text('[thresholds]\nexploring = "3"\n')
+    with pytest.raises(RetapeError, match=r"line 2: exploring: expected a whole number\. "):
+        config.load()
