@@ -3,7 +3,12 @@
 import gzip
 import json
 import os
+import tracemalloc
 
+import pytest
+
+from retape.cassettes import lines, reader
+from retape.cassettes.errors import LimitError
 from retape.cassettes.limits import BODY_BYTES, EVENTS, HEAD_BYTES, LINE_BYTES, MIB, NESTING
 from tests.support.project import RETAPE
 
@@ -61,8 +66,8 @@ def test_what_is_too_large_reaches_the_agent_is_named_in_the_cassette_and_then_m
     recorded = capped(project, 1024, "record", "run", "--", *agent, status=0)
     assert recorded.stdout.splitlines() == [*(f"200 {n}" for n, _ in cases.values()), "200 1"]
     assert [len(body) for _, path, body in plain_origin.calls if path == "/up"] == [over * MIB]
-    lines = project.cassette().read_text().splitlines()[1:-1]
-    *omitted, _ = sorted(map(json.loads, lines), key=lambda line: line["order"])
+    stored = project.cassette().read_text().splitlines()[1:-1]
+    *omitted, _ = sorted(map(json.loads, stored), key=lambda line: line["order"])
     for line, (_, reason) in zip(omitted, cases.values(), strict=True):
         assert line["error"]["kind"] == "omitted" and reason in line["error"]["message"]
         assert reason in recorded.stderr
@@ -96,9 +101,13 @@ def test_json_of_any_depth_replays_and_a_head_past_the_limit_gets_no_answer(proj
     assert len(plain_origin.calls) == 12
 
 
-def test_an_endless_line_is_refused_before_the_agent_starts(project):
-    header = b'{"format":"retape-cassette","version":1}\n'
-    sparse(project.path / "long.jsonl", 10 * LINE_BYTES, header)
-    refused = capped(project, 2048, "replay", "long.jsonl", "--", "touch", "started", status=2)
-    assert "line 2: longer than the limit of 768 MiB" in refused.stderr
-    assert not (project.path / "started").exists()
+def test_an_endless_line_is_refused_with_no_more_of_it_read_than_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "LINE_BYTES", 8 * MIB)  # The real one takes seconds to reach.
+    sparse(tmp_path / "long.jsonl", LINE_BYTES, b'{"format":"retape-cassette","version":1}\n')
+    tracemalloc.start()
+    try:
+        with pytest.raises(LimitError, match="line 2: longer than the limit of 8 MiB"):
+            reader.read(tmp_path / "long.jsonl")
+        assert tracemalloc.get_traced_memory()[1] < 32 * MIB
+    finally:
+        tracemalloc.stop()
