@@ -1,6 +1,7 @@
 """retape's certificate authority: made on first use, private to the user, installed nowhere."""
 
 import os
+import threading
 import time
 import zlib
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 from retape.cassettes.errors import file_errors
 
 _RENEW_LEAF_AFTER_S = 180 * 24 * 3600
+_MAKING = threading.Lock()
 
 
 def home(environ: Mapping[str, str]) -> Path:
@@ -50,12 +52,16 @@ class Authority:
         import hashlib
 
         path = self.folder / f"host-{hashlib.sha256(host.encode()).hexdigest()[:24]}.pem"
-        with suppress(FileNotFoundError):
-            if 0 <= time.time() - path.stat().st_mtime < _RENEW_LEAF_AFTER_S:
-                return path
-        from retape.replayer import certificates
+        # OpenSSL opens the file once for the certificate and once for the key, so a good one is
+        # never replaced: not by another thread, and not by another run.
+        with _MAKING:
+            with suppress(FileNotFoundError):
+                if 0 <= time.time() - path.stat().st_mtime < _RENEW_LEAF_AFTER_S:
+                    return path
+                path.unlink()
+            from retape.replayer import certificates
 
-        _write(path, certificates.leaf(self.key_pair.read_bytes(), host))
+            _write(path, certificates.leaf(self.key_pair.read_bytes(), host))
         return path
 
     def bundle(self, files: Iterable[str], with_ours: bool = True) -> Path:
@@ -81,4 +87,10 @@ def _write(path: Path, data: bytes) -> None:
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(data)
-    draft.replace(path)
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        pass  # Another run was first.
+    except OSError:  # Some file systems have no links.
+        draft.replace(path)
+    draft.unlink(missing_ok=True)

@@ -57,7 +57,18 @@ def judge(
             if (hit := played[index].hit) and hit.noise and sources[index] == "cassette":
                 noise.add(run, run.numbered[number], hit.noise)
         found = diff(baseline, compared, player.settings, player.matcher.noise, noise)
+        _name_refusals(found, compared, played)
     return Judgement(cassette, run, found)
+
+
+def _name_refusals(found: list[Finding], run: Run, played: list[Played]) -> None:
+    """Such a miss is no change in the agent, which is all that the diff can take it for."""
+    for finding in found:
+        step = finding.steps[0] if finding.pattern in ("changed", "added") else None
+        index = run.exchanges.get(step.step) if step and step.run_id == run.id else None
+        if index is not None and played[index].refusal:
+            finding.message, finding.changes = played[index].refusal, []
+            finding.fix = "See docs/limits.md. A call past a limit can be set to pass through."
 
 
 def _redacted_again(player: Player, one: Played) -> Exchange:

@@ -98,7 +98,11 @@ class ReplayServer:
                 head = _readdressed(head, url, headers)
         except RefusedError as refusal:
             return self._turn_away(wire, method, refusal)
-        route = self._detours.routes.request(method, url, headers)
+        try:
+            route = self._detours.routes.request(method, url, headers)
+        except Exception as error:
+            reason = f"internal error: {type(error).__name__}. Please report it."
+            return wire.play(self.player.refuse(method, url, reason), method, pace=False)
         if route in ("own", "passthrough"):
             return self._detours.forward(route, wire, head, url)
         if route == "ignore":

@@ -78,6 +78,7 @@ def test_what_is_too_large_reaches_the_agent_is_named_in_the_cassette_and_then_m
     assert [line for line in replayed.stdout.splitlines() if line[:3] == "200"] == ["200 1"]
     summary = json.loads((project.path / "report.json").read_text())["summary"]
     assert summary["requests"]["miss"] == len(cases)
+    assert replayed.stderr.count("past the limit") == len(cases)
     assert plain_origin.connections == before
 
 

@@ -11,10 +11,12 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from retape.cassettes import reader
+from retape.replayer.authority import Authority
 from tests.support.project import RETAPE
 
 IN_SECRETS = "8842190573"
@@ -120,6 +122,17 @@ def test_200_clients_and_50_streams_at_once_each_get_their_own_bytes(trial):
     recorded = project.record(agent)
     assert recorded.stdout == f"{expected}\n"
     trial.check(recorded, replay=agent, printed=recorded.stdout)
+
+
+def test_clients_that_reach_a_new_host_at_once_see_one_certificate(tmp_path):
+    authority, together = Authority(tmp_path), threading.Barrier(20)
+
+    def certificate(_):
+        together.wait()
+        return authority.leaf("api.test").read_bytes()
+
+    with ThreadPoolExecutor(20) as pool:
+        assert len(set(pool.map(certificate, range(20)))) == 1
 
 
 def test_100_mb_go_down_and_up_unchanged_and_are_redacted(trial):
@@ -334,11 +347,12 @@ def test_a_large_call_reaches_the_agent_while_it_is_still_being_redacted(trial):
 def test_our_own_error_in_a_replay_is_a_miss_and_nothing_goes_live(trial):
     agent = trial.agent(SWALLOWING)
     trial.project.record([*agent, "fine"])
-    broken = "matcher", "redactor"
+    broken = "routing", "matcher", "redactor"
     command = "replay", "run", "--report", "report.json", "--", *agent, *broken, "fine"
     replayed = sabotaged(trial, broken, *command, status=1)
     assert replayed.stdout == "failed\n" * len(broken) + "/fine\n"
     findings = json.loads((trial.project.path / "report.json").read_text())["findings"]
     assert sum(finding["severity"] == "fatal" for finding in findings) == len(broken)
+    assert replayed.stderr.count("internal error: KeyError") == len(broken)
     assert trial.origin.connections == 1
     trial.check(replayed)
