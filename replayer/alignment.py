@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import accumulate
 
-from retape.cassettes.settings import Rule
 from retape.cassettes.mcp_steps import is_housekeeping
+from retape.cassettes.settings import Rule
 from retape.cassettes.steps import Run, Step
 from retape.replayer.nearest import likeness
 from retape.replayer.quiet import Quiet, call_key

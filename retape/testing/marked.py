@@ -105,7 +105,8 @@ class MarkedTest:
             return
         saved, _ = recording.finish(int(self._failed), cleanup_from=self._cleanup_from)
         if saved != self._path:
-            reason = "failed" if self._failed else "made no call"
+            reason = "lost a call" if recording.writer.lost else "made no call"
+            reason = "failed" if self._failed else reason
             text = f"retape: kept {self._path}, because the test {reason}; its run is in {saved}"
             warnings.warn(text, stacklevel=1)
 
