@@ -7,6 +7,9 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 
+import retape.proxy.lean  # noqa: F401 (it must come first)
+
+# isort: split
 from mitmproxy import http, master, options, tls
 from mitmproxy.addons import next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy import mode_servers

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from retape.cassettes.redaction.names import ENDINGS, Names, looks_random
+from retape.cassettes.redaction.names import ENDINGS, Names, looks_random, scheme_length
 from retape.cassettes.settings import Redact
 
 
@@ -106,8 +106,7 @@ class Finder:
             if pair[1] == b"=" and not in_url and (not looks_random(text, 8) or "." in text[:12]):
                 continue  # Source code, as in `Client(api_key=settings.key)`.
             if self._names.field(name, unquote(text) if in_url else text, in_url):
-                scheme = re.match(r"(?i)(bearer|basic|token) +", text)
-                yield Found(start + (scheme.end() if scheme else 0), end, name)
+                yield Found(start + scheme_length(name, text), end, name)
 
 
 def _closing_quote(data: bytes, start: int, escapes: int, quote: bytes) -> int:

@@ -51,6 +51,12 @@ def looks_random(value: str, length: int = 12) -> bool:
     return bool(mixed) or (len(value) >= 20 and "/" not in value)
 
 
+def scheme_length(name: str, value: str) -> int:
+    """How much of a secret field's value is a word such as "Bearer", which is no secret."""
+    scheme = re.match(r"(?i)(bearer|basic|token) +(?=\S)", value)
+    return scheme.end() if scheme and re.search("(?i)auth|token", name) else 0
+
+
 class Names:
     """The built-in rules, with the settings applied."""
 

@@ -17,7 +17,7 @@ from retape.cassettes.model import Exchange, Headers, Json, Request, Response
 from retape.cassettes.pieces import Rewriter, map_strings
 from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.finder import Finder
-from retape.cassettes.redaction.names import Names, looks_random
+from retape.cassettes.redaction.names import Names, looks_random, scheme_length
 from retape.cassettes.redaction.vault import SHORTEST, Secret, Vault
 from retape.cassettes.settings import Redact
 
@@ -172,8 +172,7 @@ class Redactor:
 
     def _string(self, key: str, text: str) -> str:
         if self._names.field(key, text):
-            scheme = re.match(r"(?i)(bearer|basic|token) +", text)
-            cut = scheme.end() if scheme else 0
+            cut = scheme_length(key, text)
             text = text[:cut] + self._placeholder(text[cut:], key, issued=False)
         return self.text(text)
 

@@ -37,7 +37,7 @@ def recordings(corpus):
             exchanges = tuple(vcr.read(file))
             cassette = Cassette(Header("r", datetime(2026, 1, 1, tzinfo=UTC)), exchanges, Outcome())
             run = trace(cassette, Canon(settings.match), settings)
-            tools = [step for step in run.steps if step.kind == "tool"]
+            tools = [step for step in run.steps if step.call_id is not None]
             calls = [
                 (exchanges[index], run.steps[n - 1], [t for t in tools if n in t.parents[:1]])
                 for n, index in run.exchanges.items()
@@ -52,7 +52,7 @@ def test_every_tool_call_and_token_count_is_in_the_trace(recordings):
     for name, calls in recordings:
         for exchange, step, tools in calls:
             api = api_of(exchange)
-            assert step.api == api, name
+            assert (step.api if step.kind == "model" else None) == api, name
             if api is None or exchange.response.status != 200:
                 continue
             body = exchange.response.body

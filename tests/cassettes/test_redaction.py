@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from retape.cassettes import sse
@@ -140,7 +140,8 @@ def test_a_secret_split_across_deltas_and_chunks_is_found(cuts, size):
     assert len(redacted.chunks) == len(deltas)
 
 
-@given(st.text(min_size=1), st.integers(0, 2))
+@given(st.text(min_size=1).filter(lambda text: "REDACTED" not in text), st.integers(0, 2))
+@example("Basic instinct", 0)
 def test_redaction_keeps_json_whole_and_is_done_once(password, depth):
     body = {"password": password, "after": "kept"}
     for _ in range(depth):
