@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from retape.cassettes.redaction.names import ENDINGS, Names, looks_random, scheme_length
+from retape.cassettes.redaction.names import (
+    ENDINGS,
+    Names,
+    looks_generated,
+    looks_random,
+    scheme_length,
+)
 from retape.cassettes.settings import Redact
 
 
@@ -34,9 +40,14 @@ _SHAPES = tuple(
         ("gitlab_token", rb"glpat-[\w-]{20,}"),
         ("slack_token", rb"xox[abeprs]-[\w-]{10,}"),
         ("slack_webhook", rb"hooks\.slack\.com/services/\w+/\w+/(\w{20,})"),
+        ("discord_webhook", rb"/api/webhooks/\d{10,}/([\w-]{30,})"),
+        ("telegram_token", rb"/bot(\d{6,}:[\w-]{30,})"),
+        ("oauth_code", rb"authorization_code&(?:[^\s&\"]{1,512}&){0,4}?code=([\w.~%/-]{16,})"),
+        ("oauth_code", rb"\?code=([\w.~%/-]{16,})&state="),
         ("jwt", rb"eyJ[\w-]{8,4096}+\.eyJ[\w-]{8,}+\.[\w-]*"),
         ("bearer", rb"Bearer ((?=[\w.~+/-]{0,64}\d)[\w.~+/-]{16,}=*)"),
         ("password", rb"://[^\s/:@\"'\\]{0,128}:([^\s/@\"'\\]{1,256})@"),
+        ("password", rb"://((?=[\w-]{0,64}\d)[\w-]{20,256})@"),
         (
             "private_key",
             rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,-]{16,8192}?KEY-----",
@@ -46,6 +57,13 @@ _SHAPES = tuple(
 _WORD_BEFORE = re.compile(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
 _IN_NAMES = f"{string.ascii_letters}{string.digits}_.-".encode()
 _BARE_VALUE = re.compile(rb"[^\s&\"'<>\\#;]{1,8192}")
+_ASSIGNED_VALUE = re.compile(rb"(?i:(?:bearer|basic|token) +)?([\w.~+/=%|-]{16,8192})(?<!\.)")
+_ELEMENT_VALUE = re.compile(rb"([^\s<>\"\\]{1,8192})</")
+_LABELLED = re.compile(
+    rb'(?:ame|ey)\\*": ?\\*"([\w.-]{1,64})\\*",\s*\\*"[Vv]alue\\*": ?\\*"([^"]{16,8192})'
+)
+_FLAGGED = re.compile(rb"--([a-z][a-z-]{2,32}) ([^\s\"]{16,8192})")
+_LISTED = re.compile(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
 _MULTIPART_VALUE = re.compile(rb"[^\r]{1,8192}")
 _NUMBER = re.compile(rb"[\d.]+(?=\s{0,64}[,}])")
 _QUOTE = re.compile(rb"(?<!\\)(\\*+)([\"'\n])")
@@ -58,15 +76,17 @@ class Finder:
         self._patterns = [re.compile(pattern.encode()) for pattern in settings.patterns]
         own = ("[-_]?".join(re.findall(r"[^\W_]", field.lower())) for field in settings.fields)
         # What follows the name: `": "` in JSON that may itself be inside JSON strings, the end
-        # of a multipart header, or `=`.
+        # of a multipart header or an XML tag, an assignment in YAML or source code, or `=`.
         self._pairs = re.compile(
             rf"(?:{'|'.join(filter(None, (ENDINGS, *own)))})"
-            r"""(\\{0,15}["']\s{0,8}:\s{0,8}(\\{0,15})(["'])|"\r\n\r\n|="""
-            r"""|(\\{0,15}"):\s{0,8}(?=\d))""".encode()
+            r"""(\\{0,15}["']\s{0,8}:\s{0,8}(\\{0,15})(["'])|"\r\n\r\n"""
+            r"""|(\\{0,15}"):\s{0,8}(?=\d)|((?: \w{1,20}=[^<>]{0,200})?>)"""
+            r"""|( {0,8}[:=] {0,8}\\{0,15}["']| {0,8}[:=] {1,8})|=)""".encode()
         )
 
     def find(self, data: bytes) -> Iterator[Found]:
         yield from self._named(data)
+        yield from self.beside_names(data)
         for name, shape in self._shapes:
             for match in shape.finditer(data):
                 start, end = match.span(match.lastindex or 0)
@@ -82,6 +102,24 @@ class Finder:
                 if end > start:
                     yield Found(start, end, "secret")
 
+    def beside_names(self, data: bytes) -> Iterator[Found]:
+        """Generated values in `{"name": …, "value": …}`, after a flag, or in a named list."""
+        places = [
+            (match[1].decode(), *match.span(2))
+            for pattern in (_LABELLED, _FLAGGED)
+            for match in pattern.finditer(data)
+        ]
+        for match in _LISTED.finditer(data):
+            before = data[max(0, match.start() - 64) : match.start()].rstrip(b"\\")
+            name = before[len(before.rstrip(_IN_NAMES)) :].decode()
+            # A model's "tokens" are no credentials.
+            places.append((name if name == "tokens" else name.removesuffix("s"), *match.span(1)))
+        for name, start, end in places:
+            for held in _ASSIGNED_VALUE.finditer(data, start, end):
+                text = held[1].decode()
+                if self._names.field(name, text) and looks_generated(text):
+                    yield Found(*held.span(1), name)
+
     def _named(self, data: bytes) -> Iterator[Found]:
         for pair in self._pairs.finditer(data.lower()):
             name_end, start = pair.span(1)
@@ -94,6 +132,13 @@ class Finder:
                 number = _NUMBER.match(data, start)
                 if number and self._names.field(name, number[0].decode()):
                     yield Found(start, number.end(), name, pair[4])
+                continue
+            if pair[5] or pair[6]:
+                held = (_ELEMENT_VALUE if pair[5] else _ASSIGNED_VALUE).match(data, start)
+                text = held[1].decode(errors="replace") if held else ""
+                plausible = opener in (b"<", b":") if pair[5] else looks_generated(text)
+                if held and plausible and self._names.field(name, text):
+                    yield Found(*held.span(1), name)
                 continue
             if pair[3]:
                 end = _closing_quote(data, start, len(pair[2]), pair[3])

@@ -9,18 +9,22 @@ from retape.cassettes.settings import Redact
 
 ENDINGS = (
     "key|key_?id|token|secret|passw(?:or)?d|passphrase|pwd|auth(?:orization)?|credentials?"
-    "|sig(?:nature)?|cookie|jwt|assertion|appid|verifier"
+    "|sig(?:nature)?|cookie|jwt|assertion|appid|verifier|device_?code|secretstring"
 )
 """Every secret field's name ends in one of these."""
 
 _FIELD = re.compile(
     r"(API|ACCESS|SECRET|PRIVATE|SIGNING|SUBSCRIPTION|LICENSE|ACCOUNT|MASTER|AUTH)KEY$|ACCESSKEYID$"
+    r"|ENCRYPTIONKEY$"
     r"|(ACCESS|REFRESH|AUTH|AUTHORIZATION|API|BEARER|SESSION|SECURITY|PRIVATE|BOT|^ID)TOKEN$"
     r"|(SECRET|PASSWORD|PASSWD|PASSPHRASE)$|^(PROXY)?AUTHORIZATION$|^(SET)?COOKIE$|^JWT$"
     r"|^X(AMZ|GOOG)(SIGNATURE|CREDENTIAL)$|^CLIENTASSERTION$|^CODEVERIFIER$"
 )
 # A secret only when the value looks like one: logprobs have a "token" too.
-_MAYBE_FIELD = re.compile(r"(TOKEN|^AUTH|CREDENTIALS?)$")
+_MAYBE_FIELD = re.compile(r"(TOKEN|^AUTH|CREDENTIALS?|^DEVICECODE|^SECRETSTRING)$")
+# A credential matches by its place, so hiding a flag or a ledger's address would hide its change.
+_FLAG = re.compile(r"(?i)true|false|yes|no|on|off|none|null|[01]|required|optional|(en|dis)abled")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
 _POSITION = re.compile(
     r"PAG(E|ING|INATION)|NEXT|PREV|CURSOR|CONTINU|SYNC|PROGRESS|RESUME|IDEMPOTEN|REQUEST|DELTA"
     r"|SKIP|START|^CLIENTTOKEN|^(EOS|BOS|PAD|UNK|STOP)"
@@ -57,6 +61,13 @@ def scheme_length(name: str, value: str) -> int:
     return scheme.end() if scheme and re.search("(?i)auth|token", name) else 0
 
 
+def looks_generated(value: str) -> bool:
+    """Stricter than `looks_random`: no name in source code or a configuration looks like this."""
+    switches = len(re.findall(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)", value))
+    cased = len(value) >= 32 and _mixed(value) and not value.isupper() and "." not in value
+    return (len(value) >= 16 and switches >= 3) or cased
+
+
 class Names:
     """The built-in rules, with the settings applied."""
 
@@ -80,9 +91,13 @@ class Names:
         key = _squash(name)
         if not value or key in self._keep:
             return False
-        if key in self._fields or _FIELD.search(key):
+        if key in self._fields:
             return True
+        if _FIELD.search(key):
+            return not _FLAG.fullmatch(value)
         if _MAYBE_FIELD.search(key) and not _POSITION.search(key):
+            if _FLAG.fullmatch(value) or _ADDRESS.fullmatch(value):
+                return False
             return len(value) >= 8 if in_url else looks_random(value)
         if in_url and key in ("SIG", "SIGNATURE", "PWD"):
             return True

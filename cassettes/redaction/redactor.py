@@ -77,6 +77,9 @@ class Redactor:
         headers = self._redact_headers(request.headers, issued=False)
         url = self.text(request.url)
         body = request.body
+        if isinstance(body, dict) and isinstance(value := body.get("value"), str):
+            label = body.get("name") or body.get("key")
+            self._learn_beside_names(jsons.dumps({"name": label, "value": value}))
         body = self.data(body) if isinstance(body, bytes) else self._pieces(body)
         return Request(request.method, url, headers, body)
 
@@ -157,9 +160,15 @@ class Redactor:
         text = jsons.dumps({key: piece})
         suspect = any(self._finder.find(text)) or any(self._vault.occurrences(text))
         if suspect or self._renamed or self._own_rules:
+            self._learn_beside_names(text)
             redacted = map_strings(self._numbers(key, piece), self._string, key)
             return piece if redacted == piece else redacted
         return piece
+
+    def _learn_beside_names(self, text: bytes) -> None:
+        """A parsed body is redacted string by string, where such a name is out of sight."""
+        for found in self._finder.beside_names(text):
+            self.learn(text[found.start : found.end].decode(), found.name)
 
     def _numbers(self, key: str, piece: Json) -> Json:
         """`piece` with the numbers under secret fields turned into text."""

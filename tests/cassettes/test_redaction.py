@@ -44,6 +44,24 @@ def store(tmp_path):
         ),
         request({"text": str({"api_key": SECRET})}),
         request({"text": f"$ env\nSERVICE_TOKEN={SECRET}\n"}),
+        request({"text": f"db:\n  password: {SECRET}\n"}),
+        request({"text": f'export API_KEY="{SECRET}"'}),
+        request({"text": f"Client(api_key = '{SECRET}')"}),
+        request({"text": f"[default]\naws_secret_access_key = {SECRET}"}),
+        request({"text": f"> Authorization: Basic {SECRET}"}),
+        request(f"<Credentials><SessionToken>{SECRET}</SessionToken></Credentials>".encode()),
+        request(f'<wsse:Password Type="text">{SECRET}</wsse:Password>'.encode()),
+        request(f"grant_type=authorization_code&a=1&code={SECRET}".encode(), headers=FORM),
+        request(url=f"{URL}?code={SECRET}&state=1"),
+        request(url=f"{URL}/bot1234567:{SECRET}{SECRET}/send"),
+        request(url=f"{URL}/api/webhooks/123456789012/{SECRET}{SECRET}"),
+        request({"device_code": SECRET}),
+        request({"key": "DB_PASSWORD", "value": SECRET}),
+        request({"env": [{"name": "SERVICE_TOKEN", "value": SECRET}]}),
+        request({"headers": {"Authorization": [f"Basic {SECRET}"]}}),
+        request({"text": json.dumps({"api_keys": ["", SECRET]})}),
+        request({"text": f"git clone https://{SECRET}@git.test/a"}),
+        request({"text": f"mysql --password {SECRET}"}),
         request({"text": f"use\nsk-{SECRET}"}),
         request({"text": f"ghp_{SECRET}{SECRET}"}),
         request({"text": f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n-----END PRIVATE KEY-----"}),
@@ -65,6 +83,11 @@ def test_a_secret_is_found_by_its_place_or_shape_and_then_by_its_value(store, se
     [
         {"max_tokens": 100, "next_page_token": SECRET, "pageToken": SECRET, "id": SECRET},
         {"key": SECRET, "idempotency_key": SECRET, "signature": SECRET, "tokens": SECRET},
+        {"reset_password": "true", "is_secret": 1, "token": "0x" + "a1" * 20},
+        {"code": "secret: Uint8Array\ntoken = getUserAccessTokenFromRequest2\nlogin <password> -v"},
+        {"errors": {"password": ["is too short"]}, "tag": {"name": "commit", "value": SECRET}},
+        {"yaml": "secret: my-app-tls-2024-v2", "xml": f"<Key>{SECRET}</Key>"},
+        {"url": f"/redeem?code={SECRET}&auth=required", "arn": f"arn:aws:1:secret:{SECRET}"},
         {"logprobs": [{"token": "Implementation"}, {"token": " 2024"}]},
         {"properties": {"password": {"type": "string"}}, "required": ["password"]},
         {"code": "Client(api_key=settings.openai_key2)", "note": "a task-list-of-many-many-things"},
@@ -140,7 +163,10 @@ def test_a_secret_split_across_deltas_and_chunks_is_found(cuts, size):
     assert len(redacted.chunks) == len(deltas)
 
 
-@given(st.text(min_size=1).filter(lambda text: "REDACTED" not in text), st.integers(0, 2))
+@given(
+    st.text(min_size=6).filter(lambda text: "REDACTED" not in text) | st.text('"\\é', min_size=1),
+    st.integers(0, 2),
+)
 @example("Basic instinct", 0)
 def test_redaction_keeps_json_whole_and_is_done_once(password, depth):
     body = {"password": password, "after": "kept"}
