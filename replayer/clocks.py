@@ -13,25 +13,28 @@ _MONTH = (
 )
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?,? )?"
 _ZONE = r"(?: ?(?:Z|UTC|GMT)?(?:[+-]\d\d(?::?\d\d)?)?(?<! ))?"
-_TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d{{1,9}})?)?(?: ?[AP]M)?{_ZONE}"
-_DAY = rf"(?:\d\d? {_MONTH},?|{_MONTH} \d\d?(?:st|nd|rd|th)?,?)"
+_TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d{{1,9}})?)?(?: ?(?:[AP]M|[ap]m))?{_ZONE}"
+_DAY = rf"(?:\d\d?[ /-]{_MONTH},?|{_MONTH} \d\d?(?:st|nd|rd|th)?,?)"
 _YEAR = r"20\d\d"
+_DASHED_TIME = r"[T_-](?:[01]\d|2[0-3])-[0-5]\d-[0-5]\d"
 _SPELLINGS = {
     "uuid": r"[0-9a-f]{8}-[0-9a-f]{4}-[167][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}",
-    "iso": rf"{_WEEKDAY}{_YEAR}[-/]\d\d[-/]\d\d(?:[T ]{_TIME})?",
-    "compact": rf"{_YEAR}[01]\d[0-3]\d[T_-]\d{{6}}Z?",
+    "iso": rf"{_WEEKDAY}{_YEAR}[-/]\d\d[-/]\d\d(?:[T ]{_TIME}|{_DASHED_TIME}Z?)?",
+    "numeric": rf"{_WEEKDAY}\d\d?[./-]\d\d?[./-]{_YEAR}(?:,? {_TIME})?",
+    "compact": rf"{_YEAR}[01]\d[0-3]\d(?:[T_-]?\d{{6}}Z?)?",
     "ctime": rf"{_WEEKDAY}{_MONTH} [ \d]?\d {_TIME} (?:[A-Z]{{3,4}} )?{_YEAR}",
-    "written": rf"{_WEEKDAY}{_DAY} {_YEAR}(?:(?:,| at)? {_TIME})?",
-    "time": rf"(?<![:.]){_TIME}(?!:)",
+    "written": rf"{_WEEKDAY}{_DAY}[ /-]{_YEAR}(?:(?:,? | at |:){_TIME})?",
+    "time": rf"(?<![\d:][:.])(?<!\.){_TIME}(?!:)",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
 }
 READING = lazy.pattern(
-    r"(?<![0-9A-Za-z])(?:"
+    # An escape, as in JSON inside a string or in a URL, ends a word although it ends in a letter.
+    r"(?=[0-9A-Wa-f])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
     + r")(?![0-9A-Za-z])"
 )
 _CLOCK = lazy.pattern(
-    r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
+    r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M|[ap]m)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 
 SLACK = timedelta(minutes=5)
@@ -50,7 +53,11 @@ class Span(NamedTuple):
         if spelling(text) == "time":
             days = (self.start + timedelta(days=n) for n in (-1, 0, 1))
             return any(self.holds(f"{day.date()} {text}") for day in days)
-        value = parse(text)
+        # Whether the day or the month comes first is a local habit.
+        swapped = re.sub(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)(?=[./-]20)", r"\3\2\1", text, count=1)
+        return self._covers(parse(text)) or (swapped != text and self._covers(parse(swapped)))
+
+    def _covers(self, value: datetime | date | None) -> bool:
         start, end = self.start - SLACK, self.end + SLACK
         if isinstance(value, datetime) and value.tzinfo:
             return start <= value <= end
@@ -68,7 +75,10 @@ def spelling(text: str) -> str | None:
     """Which kind of reading `text` is, if it is one. A date alone is not of a time's kind."""
     match = READING.fullmatch(text)
     kind = match.lastgroup if match else None
-    return f"{kind} date" if kind in ("iso", "written") and ":" not in text else kind
+    timed = kind in (None, "uuid", "epoch") or re.search(
+        rf":|\d{{6}}Z?$(?<=.{{14}})|{_DASHED_TIME}", text
+    )
+    return kind if timed else f"{kind} date"
 
 
 def parse(text: str) -> datetime | date | None:
@@ -81,24 +91,30 @@ def parse(text: str) -> datetime | date | None:
         if match["epoch"]:
             return datetime.fromtimestamp(float(text) / 10 ** (len(text.split(".")[0]) - 10), UTC)
         if match["compact"]:
-            return datetime.fromisoformat(f"{text[:8]}T{text[9:]}")
-        return _calendar(text)
+            time = text[8:].lstrip("T_-")
+            return (
+                datetime.fromisoformat(f"{text[:8]}T{time}") if time else date.fromisoformat(text)
+            )
+        return _calendar(re.sub(r"(?<=\d)[T_-](\d\d)-(\d\d)-(\d\dZ?)$", r" \1:\2:\3", text))
     except (ValueError, OverflowError):
         return None
 
 
 def _calendar(text: str) -> datetime | date:
+    text = re.sub(r"(?<=\d{4}):", " ", text)  # As in a web server's log.
     clock = _CLOCK.search(text)
     day_text = text.replace(clock[0], " ") if clock else text
     numbers = [int(number) for number in re.findall(r"\d+", day_text)]
     if month := re.search(_MONTH, day_text):
         day = date(max(numbers), _MONTHS.index(month[0][:3].lower()) + 1, min(numbers))
-    else:
+    elif numbers[0] > 31:
         day = date(numbers[0], numbers[1], numbers[2])
+    else:
+        day = date(numbers[2], numbers[0], numbers[1])
     if clock is None:
         return day
     hour, minute, second, half, utc, sign, hours, minutes = clock.groups()
-    hour = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+    hour = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
     moment = datetime(day.year, day.month, day.day, hour, int(minute), int(second or 0))
     offset = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
     if sign or utc:

@@ -20,7 +20,7 @@ from retape.replayer.findings import Finding
 _RESPONSE_ID = lazy.pattern(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
 _RESPONSE_ID_VALUE = lazy.pattern(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
 _CLOCK_FIELD = lazy.pattern(
-    r"(?i)created|timestamp|ts|time|now|server_?time|(generated|fetched|retrieved|served)_?at"
+    r"(?i)created|timestamp|ts|now|server_?time|(generated|fetched|retrieved|served)_?at"
 )
 _STOPWATCH_FIELD = lazy.pattern(
     r"(?i)(took|elapsed|latency|(response|processing|generation|query|execution)_?time)(_?m?s)?"

@@ -13,7 +13,7 @@ from retape.cassettes import jsons
 from retape.cassettes.canonical import Call
 from retape.cassettes.model import Message, Request
 from retape.cassettes.settings import Rule
-from retape.replayer import shapes
+from retape.replayer import clocks, shapes
 from retape.replayer.changes import Change, changes
 from retape.replayer.evidence import Served
 from retape.replayer.player import Player
@@ -90,11 +90,13 @@ def _sent(player: Player) -> Iterator[tuple[tuple[int, int], tuple[Call, Call]]]
 
 
 def _is_learnable(token: Varying, recorded: Call, given: Served) -> bool:
-    if token.shape is None or not token.is_id:
-        return token.shape is not None
+    values = token.first, token.second
+    if token.shape is None:
+        return False
+    if not token.is_id:
+        return not all(clocks.spelling(value) and given.holds(value) for value in values)
     # An id that a response gave, or that the recording has too, was chosen and not made up.
     text = recorded.tool + jsons.spell(recorded.args)
-    values = token.first, token.second
     return not any(given.holds(value) or (len(value) > 5 and value in text) for value in values)
 
 

@@ -6,8 +6,8 @@ equal. A value that came from a response is never noise; sending the wrong one i
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Literal, NamedTuple
+from urllib.parse import unquote
 
 from retape.cassettes.redaction.placeholders import ANONYMOUS, MARK
 from retape.cassettes.settings import Rule
@@ -21,10 +21,13 @@ ID_NAME = (
 )
 ID_FIELD = lazy.pattern(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{ID_NAME})")
 ID_IN_TEXT = lazy.pattern(
-    rf"(?i)(?<![a-z_])(?:x[-_])?(?:{ID_NAME})\\*[\"']?(?: ?[:=] ?| is | )\\*[\"']?"
+    # In prose, "pull request id a1b2c3" and "request id 100234" name things that exist already.
+    r"(?i)(?<![a-z_])(?<!pull[ -])(?<!merge[ -])(?![a-z]+ id(?: is|:)? \d+(?![\w-]))"
+    rf"(?:x[-_])?(?:{ID_NAME})\\*[\"']?(?: ?[:=] ?| is | )\\*[\"']?"
     r"((?=[\w-]{0,64}\d)[\w-]{6,})"
 )
 _CREDENTIAL = lazy.pattern(r"[^\s\"'&]{1,4096}")
+_NO_VALUE = frozenset({"", "none", "null", "nil", "undefined", "nan", "[object object]"})
 _WINDOW = 160
 
 
@@ -93,7 +96,8 @@ class Noise:
                 self._taken.add(swap.new)
 
     def made_up_id(self, old: str, new: str, trial: dict[str, str]) -> Swap | None:
-        if self._strict or not (old and new and self._may_bind(old, new, trial)):
+        lost = old.lower() in _NO_VALUE or new.lower() in _NO_VALUE
+        if self._strict or lost or not self._may_bind(old, new, trial):
             return None
         return Swap(old, new, "id", lasting=True)
 
@@ -125,6 +129,11 @@ class Noise:
                 return swaps
             tokens = self._tokens(old, new, at_old + same, at_new - at_old, own, trial)
             token = next((t for t in tokens if t[0] >= at_old and t[3].old != t[3].new), None)
+            if token is None and change.path == "url":
+                # An escaped slash or percent sign stays escaped, as it means another path.
+                plain = [unquote(re.sub("%(?=2F|25)", "%25", text)) for text in (old, new)]
+                if plain[0] != old and plain[0] != plain[1]:
+                    return self._explain(Change("url", *plain), own, trial)
             if token is None:
                 return None
             _, at_old, at_new, swap = token
@@ -196,13 +205,13 @@ class Noise:
         if spelling == "uuid":
             return Swap(old, new, "id", lasting=True) if self._may_bind(old, new, trial) else None
         # A date or a whole second may be in an earlier response by chance. A finer one is quoted.
-        precise = isinstance(clocks.parse(old), datetime) and _FINE.search(old)
-        if self._old.issued(old) and (precise or self._new.issued(new)):
+        issued = self._old.issued(old), self._new.issued(new)
+        if all(issued) or (any(issued) and _FINE.search(old if issued[0] else new)):
             return None
         return Swap(old, new, "clock")
 
 
-_FINE = lazy.pattern(r"[.,]\d{3}|^\d{13}")
+_FINE = lazy.pattern(r":\d\d[.,]\d{3}|^1\d{9}\.?\d{3}")
 _MEASURE = lazy.pattern(r"[\d.,:TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}|\d{1,9} ?[a-zµ]{0,2}")
 
 

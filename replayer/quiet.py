@@ -15,7 +15,7 @@ from retape.replayer.noise import ID_FIELD, ID_IN_TEXT
 
 _SORTED = msgspec.json.Encoder(order="sorted")
 _MAY_BE_NOISY = re.compile(
-    rb"\d\d[:/-]\d|\d{8}| 20\d\d|[Rr]eq|[Tt]race|[Ii]dempot|[Cc]orrel|[Ss]pan"
+    rb"\d\d[:/-]\d|\d:\d\d|\d{8}|[ ./-]20\d\d|[Rr]eq|[Tt]race|[Ii]dempot|[Cc]orrel|[Ss]pan"
 )
 
 

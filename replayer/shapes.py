@@ -61,7 +61,9 @@ def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
 
     if both(f"(?i){_UUID}"):
         return _UUID.replace("a-f", "a-f" if a == a.lower() else "A-F"), True
-    if clocks.spelling(a) and clocks.spelling(a) == clocks.spelling(b):
+    if (spelling := clocks.spelling(a)) and spelling == clocks.spelling(b):
+        if spelling.endswith("date"):
+            return None, False  # Today's needs no rule, so this day was chosen.
         words = re.sub(r"[A-Z][a-z]{2,}", "[A-Z][a-z]+", escape(a))
         return re.sub(r"\d+", r"\\d+", words), False
     if both(_NUMBER):

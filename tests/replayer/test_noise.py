@@ -6,6 +6,7 @@ import string
 import uuid
 from datetime import timedelta
 from email.utils import format_datetime
+from urllib.parse import quote
 
 import attrs
 import pytest
@@ -20,6 +21,7 @@ from retape.replayer.judgement import judge
 from tests.support.builders import NOON, URL, cassette, playing, request, response, stream
 
 ISSUED = ["0195a3c1-8e00-7aaa-8aaa-000000000001", "0195a3c1-8e00-7bbb-8bbb-000000000002"]
+SLOTS = ["2031-05-01T09:00:00Z", "2031-05-01T14:30:00Z"]
 
 
 class World:
@@ -137,6 +139,8 @@ def test_a_noisy_agent_passes_and_its_twin_fails(name, seed):
         lambda w: [{"n": w.rng.randrange(10**4)}],
         lambda w: chat(f"Pick {w.word(string.ascii_lowercase, 5)}."),
         lambda w: [{}, {"job": ISSUED[w.twin]}],
+        lambda w: [{"day": f"2031-05-0{1 + w.twin}"}],
+        lambda w: [{"slots": SLOTS}, {"book": SLOTS[w.twin]}],
     ],
 )
 def test_a_random_choice_is_reported_and_not_learned(agent):
@@ -146,6 +150,59 @@ def test_a_random_choice_is_reported_and_not_learned(agent):
     )
     lesson = learning.learn(one, other)
     assert lesson.rules == [] and len(lesson.unexplained) == 1
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%m/%d/%Y, %I:%M:%S %p",
+        "%d/%m/%Y %H:%M",
+        "%d.%m.%Y",
+        "%Y%m%d",
+        "%Y%m%d%H%M%S",
+        "%Y-%m-%d_%H-%M-%S",
+        "%Y-%m-%d %H:%M:%S",
+        "%B %d, %Y at %I:%M pm",
+        "%d-%b-%Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "at:%H:%M:%S",
+        r"line\n%Y-%m-%d",
+        '"%Y-%m-%d"',
+    ],
+)
+@pytest.mark.parametrize("place", ["/{}", "?at={}"])
+def test_a_clock_in_a_url_is_noise_in_any_usual_spelling_and_another_time_is_not(spelling, place):
+    def url(at):
+        return URL + place.format(quote(at.strftime(spelling), safe="/"))
+
+    def passes(at):
+        player = playing(cassette([(request(url=url(NOON)), response())]), now=now)
+        player.answer("POST", url(at), (), b"")
+        judged = judge(player, Header("new", now), Outcome(0))
+        return report(judged.findings, [judged.run], "fatal").passed
+
+    now = NOON + timedelta(days=140, hours=3, seconds=5)
+    assert passes(now) and not passes(now - timedelta(days=1, hours=1))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"request_id": "abc123456"}, {"request_id": "undefined"}),
+        ({"text": "Approve request id 100234"}, {"text": "Approve request id 100235"}),
+        ({"text": "pull request id a1b2c3"}, {"text": "pull request id d4e5f6"}),
+        ({"at": "2026-03-02T12:00:09.456Z"}, {"at": "2026-03-02T12:00:01.123Z"}),
+    ],
+)
+def test_a_value_that_was_lost_named_or_quoted_is_not_noise(old, new):
+    given = response({"at": "2026-03-02T12:00:01.123Z"})
+    recorded = cassette([(request({}), given), (request(old), response())])
+    assert not rerun(recorded, [{}, new], NOON)[1].passed
+
+
+def test_a_time_in_an_output_that_is_not_the_present_drifts():
+    old, new = (playing(cassette([(request(), response({"time": at}))])).baseline for at in SLOTS)
+    assert [finding.pattern for finding in diff(old, new, Settings())] == ["drift"]
 
 
 def test_what_differs_only_from_the_recording_is_never_learned():
