@@ -58,6 +58,8 @@ class Run:
     """By step, where `args` holds only what is new. Known only while the exchanges are at hand."""
     exchanges: dict[int, int] = attrs.Factory(dict)
     """By step, the position of its exchange in the cassette. Known only then, too."""
+    utc_offset_minutes: int = 0
+    """Of the machine that it ran on, when a cassette says."""
 
     @cached_property
     def numbered(self) -> dict[int, Step]:

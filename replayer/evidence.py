@@ -28,6 +28,11 @@ def local_offset() -> timedelta:
     return timedelta(seconds=time.localtime().tm_gmtoff)
 
 
+def stated_offset(minutes: int) -> timedelta:
+    """A cassette's, which may hold any number."""
+    return timedelta(minutes=max(-1440, min(minutes, 1440)))
+
+
 class Served:
     """The responses that a replay has given so far, as they were recorded."""
 
@@ -80,7 +85,8 @@ class Traced:
             with suppress(ValueError, OverflowError):
                 times.append(moment(step.ts).astimezone(UTC))
         times = [at for at in times if 1971 < at.year < 9000] or [datetime(1971, 1, 1, tzinfo=UTC)]
-        return Span(min(times), max(times), local_offset())
+        offset = stated_offset(self._run.utc_offset_minutes) or local_offset()
+        return Span(min(times), max(times), offset)
 
     @cached_property
     def _issued(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run, Source, Step
 from retape.replayer import answers, rewriting
 from retape.replayer.clocks import Span
-from retape.replayer.evidence import Live, Served, local_offset
+from retape.replayer.evidence import Live, Served, local_offset, stated_offset
 from retape.replayer.matcher import Hit, Matcher, Miss
 from retape.replayer.noise import ID_FIELD, Noise, Noted
 
@@ -230,5 +230,4 @@ def _span(cassette: Cassette) -> Span:
     known = [time for time in times if time and 1971 < time.year < 9000] or [
         start.replace(1971, 1, 1)
     ]
-    minutes = max(-1440, min(cassette.header.utc_offset_minutes, 1440))
-    return Span(min(known), max(known), timedelta(minutes=minutes))
+    return Span(min(known), max(known), stated_offset(cassette.header.utc_offset_minutes))

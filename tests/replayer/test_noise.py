@@ -253,6 +253,16 @@ def test_a_diff_of_live_runs_sees_through_the_same_noise(name):
     assert new_patterns(True) & {"changed", "added"}
 
 
+def test_a_diff_reads_a_local_time_in_the_zone_that_it_was_recorded_in():
+    def run(minutes):
+        at = f"{NOON + timedelta(minutes=minutes):%Y-%m-%d %H:%M}"
+        made = cassette([(request({"at": at}), response())])
+        header = attrs.evolve(made.header, utc_offset_minutes=minutes)
+        return playing(attrs.evolve(made, header=header)).baseline
+
+    assert [finding.pattern for finding in diff(run(330), run(-480), Settings())] == ["noise"]
+
+
 def test_a_repeat_is_seen_through_its_noise():
     bodies = [
         {"q": 1, "request_id": f"r-{n}", "at": str(NOON + timedelta(seconds=n))} for n in (1, 2)
