@@ -6,13 +6,14 @@ import socket
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
+from contextlib import closing
 
 import retape.proxy.lean  # noqa: F401 (it must come first)
 
 # isort: split
 from mitmproxy import http, master, options, tls
 from mitmproxy.addons import next_layer, proxyserver, tlsconfig
-from mitmproxy.proxy import mode_servers
+from mitmproxy.proxy import mode_servers, server_hooks
 
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.writer import Writer
@@ -56,15 +57,22 @@ class LiveProxy:
         self._upstream = Upstream(chain, listener.getsockname()[1])
         self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
         self._clients: dict[object, asyncio.StreamWriter] = {}
+        self._services: dict[str, asyncio.StreamWriter] = {}
         self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._thread.start()
         self._call(self._start()).result()
 
     def stop(self) -> None:
         self._call(self._stop()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(_DRAIN_S)
+
+    def _run(self) -> None:
+        with closing(self._loop):
+            self._loop.run_forever()
 
     def _call[T](self, work: Coroutine[object, object, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -79,7 +87,7 @@ class LiveProxy:
         skip_interim_responses()
         engine = master.Master(options.Options(confdir=str(self._authority.folder)))
         engine._legacy_log_events.uninstall()
-        manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
+        manager = self._manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
         addons = self._recorder, next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream
         engine.addons.add(manager, *self._admission, *addons, self)  # type: ignore[no-untyped-call]
         engine.options.update(  # type: ignore[no-untyped-call]
@@ -103,6 +111,7 @@ class LiveProxy:
                 await instance.handle_stream(reader, writer)
             finally:
                 del self._clients[peer]
+                writer.close()
 
         self._server = await asyncio.start_server(
             accepted, sock=self._listener, backlog=socket.SOMAXCONN
@@ -119,6 +128,9 @@ class LiveProxy:
             task.cancel()
         if tasks:
             await asyncio.wait(tasks, timeout=_DRAIN_S)
+        for writer in self._services.values():
+            writer.transport.abort()
+        await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.
 
     def _detach(self, flow: http.HTTPFlow) -> socket.socket:
         client = self._clients[flow.client_conn.peername]
@@ -135,6 +147,17 @@ class LiveProxy:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if client := self._clients.get(flow.client_conn.peername):
             hurry(client.get_extra_info("socket"))
+
+    def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        """mitmproxy leaves a connection open when its task is cancelled at the wrong moment."""
+        handler = self._manager.connections.get(data.client.id)
+        writer = handler and handler.transports[data.server].writer
+        if isinstance(writer, asyncio.StreamWriter):
+            self._services[data.server.id] = writer
+
+    def server_disconnected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        if writer := self._services.pop(data.server.id, None):
+            writer.close()
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
         if "does not trust" in (data.conn.error or "") or "may indicate" in (data.conn.error or ""):

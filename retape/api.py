@@ -53,7 +53,8 @@ def replay(
     """Answers the block's calls from a cassette, offline.
 
     Raises ReplayError at its end for a finding at or above `fail_on`, even when the block
-    swallowed the miss. An exception from the block passes through, with the report as a note.
+    swallowed the miss or exited with status 0. Any other exception from the block passes through,
+    with the report as a note.
     """
     _check_level(fail_on)
     path = outline.existing(os.fspath(name))
@@ -64,6 +65,8 @@ def replay(
         except BaseException as error:
             report = session._report = Report(playing.finish(None, fail_on))
             if not report.passed:
+                if isinstance(error, SystemExit) and not error.code:
+                    raise ReplayError(report) from None
                 error.add_note(str(report))
             raise
         report = session._report = Report(playing.finish(None, fail_on))

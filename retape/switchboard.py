@@ -51,10 +51,12 @@ class Switchboard:
             self._attendant = attendant
             if attendant is None:
                 self._accepting.clear()
+            _retape_shim.pinned.update(variables)
             self._switch(variables)
             yield
         finally:
             self._attendant = None
+            _retape_shim.pinned.clear()
             self._switch(saved)
             self._accepting.set()
             self._busy.release()

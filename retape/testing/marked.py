@@ -17,6 +17,7 @@ from retape.results import Report, Trace
 from retape.testing import names
 
 _OPTIONS = ("name", "loose", "strict", "fail_on")
+_CUT_SHORT = (pytest.skip.Exception, pytest.exit.Exception, KeyboardInterrupt)
 
 
 class MarkedTest:
@@ -30,8 +31,7 @@ class MarkedTest:
         self._path = names.cassette(item, marker)
         self._records = mode == "record" or (mode == "new" and not self._path.exists())
         self._stack = ExitStack()
-        self._called = self._skipped = False
-        self._failed = True
+        self._called = self._skipped = self._failed = False
         self._cleanup_from = 0
         self._interim: tuple[int, findings.Report] | None = None
         self._session: Recording | sessions.Replay
@@ -71,8 +71,8 @@ class MarkedTest:
 
     def after_call(self, error: BaseException | None) -> None:
         """A finding fails the test here; at teardown, pytest would call it an error."""
-        self._called, self._failed = True, error is not None
-        self._skipped = isinstance(error, pytest.skip.Exception | KeyboardInterrupt)
+        self._called = True
+        self._skipped = isinstance(error, _CUT_SHORT)
         session = self._session
         if isinstance(session, Recording):
             self._cleanup_from = session.writer.next_order()
@@ -83,13 +83,28 @@ class MarkedTest:
         self._interim = len(session.player.played), report
         if report.passed:
             return
-        self._failed = True
         if error is None:
             pytest.fail(str(Report(report)), pytrace=False)
         error.add_note(str(Report(report)))
 
+    def reported(self, report: pytest.TestReport) -> None:
+        """Only a report tells how a unittest case or a subtest ended: neither raises to us."""
+        expected = hasattr(report, "wasxfail")
+        self._failed |= report.failed or (report.skipped and expected)
+        self._skipped = report.skipped and not expected
+        if report.failed and self._interim and not self._interim[1].passed:
+            text = str(Report(self._interim[1]))
+            if text.splitlines()[-1] not in report.longreprtext:
+                report.sections.append(("retape", text))
+
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+        # Here, because an interrupted session ends its fixtures but calls no teardown hook.
+        if isinstance(self._session, Recording) and (self._skipped or not self._called):
+            self._session.writer.discard()
+
+    def after_teardown(self, failed: bool) -> None:
+        self._failed |= failed
         session = self._session
         for text in self._warnings:
             warnings.warn(f"retape: {plain(session.redactor.text(text), 500)}", stacklevel=1)
@@ -101,7 +116,6 @@ class MarkedTest:
 
     def _save(self, recording: Recording) -> None:
         if self._skipped or not self._called:
-            recording.writer.discard()
             return
         saved, _ = recording.finish(int(self._failed), cleanup_from=self._cleanup_from)
         if saved != self._path:

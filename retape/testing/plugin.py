@@ -92,7 +92,6 @@ def _retape(request: pytest.FixtureRequest) -> Iterator[None]:
 
     with MarkedTest(item, marker, mode) as item.stash[_RUNNING]:
         yield
-    del item.stash[_RUNNING]
 
 
 @pytest.fixture
@@ -120,3 +119,29 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
         raise
     running.after_call(None)
     return result
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if _RUNNING in item.stash:
+        item.stash[_RUNNING].reported(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, object, object]:
+    """Concludes here, since a fixture is not told that another's teardown failed."""
+    __tracebackhide__ = True
+    if _RUNNING not in item.stash:
+        return (yield)
+    running, failed = item.stash[_RUNNING], True
+    try:
+        result = yield
+        failed = False
+        return result
+    finally:
+        del item.stash[_RUNNING]
+        running.after_teardown(failed)

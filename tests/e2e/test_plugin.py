@@ -114,6 +114,58 @@ def test_a_suite_records_replays_offline_and_fails_on_a_change(run, pytester, or
     assert len(origin.calls) == 1
 
 
+STRICT_SUITE = """
+    import os, unittest, urllib.request, pytest
+    from unittest import mock
+
+    pytestmark = pytest.mark.retape
+    URL, BROKEN = os.environ["URL"], "BROKEN" in os.environ
+
+    def get(path):
+        urllib.request.urlopen(URL + path).close()
+
+    class TestCases(unittest.TestCase):
+        def test_fails(self):
+            with urllib.request.urlopen(URL + "/case" + os.environ.get("MORE", "")):
+                self.assertFalse(BROKEN)
+
+        def test_skips(self):
+            get("/skip")
+            if BROKEN:
+                self.skipTest("not today")
+
+    @pytest.fixture
+    def fragile():
+        yield
+        assert not BROKEN
+
+    def test_teardown(fragile):
+        get("/teardown")
+
+    def test_cleared_environment():
+        with mock.patch.dict(os.environ, clear=True):
+            get("/cleared")
+"""
+
+
+def test_a_test_keeps_its_cassette_and_report_however_it_ends(run, pytester, origin):
+    pytester.makepyfile(test_strict=STRICT_SUITE)
+    suite = "test_strict.py", "-p", "no:asyncio"
+    recorded = run(*suite, "--retape=record", "-W", "error")
+    recorded.assert_outcomes(passed=4)
+    assert recorded.ret == 0
+    good = {file: file.read_bytes() for file in pytester.path.glob("cassettes/*/*.jsonl")}
+
+    broken = run(*suite, "--retape=record", "-k", "not cleared", BROKEN="1")
+    broken.assert_outcomes(passed=1, failed=1, skipped=1, errors=1)
+    assert len(good) == 4 and good == {file: file.read_bytes() for file in good}
+
+    changed = run(*suite, MORE="?page=2")
+    changed.assert_outcomes(passed=3, failed=1)
+    changed.stdout.fnmatch_lines(["fatal  changed  step 1*"])
+    assert origin.calls == []
+
+
 def test_an_unused_plugin_loads_nothing_of_the_engine(pytester):
     pytester.makepyfile("""
         import sys
@@ -158,6 +210,11 @@ def test_the_api_records_replays_and_compares(project, origin):
                 fetch(2)
         except urllib.error.HTTPError as error:
             assert '$.page: "1" -> "2"' in error.__notes__[0]
+        try:
+            with retape.replay("run"):
+                raise SystemExit(0)
+        except retape.ReplayError:
+            pass
         try:
             retape.load("rum")
         except retape.RetapeError as error:

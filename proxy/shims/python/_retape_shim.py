@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _MARK = "_retape_shim"
 _connections: WeakSet[Any] = WeakSet()
+# What holds while this process records or replays itself, even if a test clears the environment.
+pinned: dict[str, str | None] = {}
 
 
 def install() -> None:
@@ -47,14 +49,18 @@ def disconnect() -> None:
     _connections.clear()
 
 
+def _setting(name: str) -> str:
+    return pinned.get(name) or os.environ.get(name, "")
+
+
 def _proxy() -> Address | None:
-    host, _, port = os.environ.get("RETAPE_SHIM_PROXY", "").rpartition("/")[2].rpartition(":")
+    host, _, port = _setting("RETAPE_SHIM_PROXY").rpartition("/")[2].rpartition(":")
     return (host, int(port)) if host else None
 
 
 def _trust(context: Any) -> None:
     """Adds our CA to an SSL context, whenever and from whatever that was made."""
-    file = os.environ.get("RETAPE_SHIM_CA")
+    file = _setting("RETAPE_SHIM_CA")
     if file and context is not None and _proxy() and getattr(context, _MARK, None) != file:
         context.load_verify_locations(cafile=file)
         setattr(context, _MARK, file)
@@ -160,7 +166,7 @@ def _aiohttp(module: Any) -> None:
 
     async def connect(self: Any, req: Any, *args: Any, **options: Any) -> Any:
         if _proxy():
-            req.update_proxy(from_text(os.environ["RETAPE_SHIM_PROXY"]), None, None)
+            req.update_proxy(from_text(_setting("RETAPE_SHIM_PROXY")), None, None)
             if req.url.scheme == "ws":  # It would go into the request line, where only http fits.
                 req.url = req.url.with_scheme("http")
         return await original(self, req, *args, **options)
