@@ -63,7 +63,9 @@ class Director:
             self._by_name.setdefault(step.tool, []).append(step)
         if plan.live_from is not None and plan.live_from > len(baseline.steps) + 1:
             raise RetapeError(f"--live-from {plan.live_from}: {self._extent()}")
-        self._before = {i for i, step in self._steps.items() if step.step < (plan.live_from or 0)}
+        self._early = {i for i, step in self._steps.items() if step.step < (plan.live_from or 0)}
+        self._before = set(self._early)
+        self._notes: list[str] = []
         self._reached = False
         self.waiting = [(injection, self._targets(injection)) for injection in plan.injections]
 
@@ -100,6 +102,14 @@ class Director:
         for place, (injection, targets) in enumerate(self.waiting):
             if recording.index in targets:
                 del self.waiting[place]
+                if injection.fault:
+                    self._before |= self._early & {recording.index}  # The retry's turn is to come.
+                elif _is_model(call) and _streams(recording.exchange) != _is_sse(injection.answer):
+                    form = "events (data: …)" if _streams(recording.exchange) else "one JSON body"
+                    self._notes.append(
+                        f"--answer {injection.target}: the model answered with {form} and the "
+                        "file does not, so an SDK may have read nothing from it"
+                    )
                 return injection
         return None
 
@@ -140,6 +150,9 @@ class Director:
             report.notes.append(f"{name} is a write, and was not sent; --writes sends it")
         for injection, _ in self.waiting:
             report.notes.append(f"nothing was injected at {injection.target}: it was not called")
+        report.notes.extend(self._notes)
+        if dead := sum(s.source == "live" and s.status == "disconnect" for s in steps):
+            report.notes.append(f"{dead} of the live calls got no answer: is the service up?")
         report.notes.append(f"{spent:,} tokens spent, {saved:,} saved")
 
     def _name(self, request: Request, call: Call) -> str:
@@ -196,8 +209,16 @@ def _injected(injection: Injection, request: Request) -> Exchange:
     return Exchange(request, Response(status, phrase, headers, intake.whole(jsons.dumps(body))))
 
 
+def _is_sse(data: bytes) -> bool:
+    return data.lstrip().startswith((b"data:", b"event:"))
+
+
+def _streams(exchange: Exchange) -> bool:
+    return exchange.response is not None and _is_sse(exchange.response.body)
+
+
 def _answer(data: bytes, request: Request) -> Response:
-    kind = sse.MEDIA_TYPE if data.startswith((b"data:", b"event:")) else "application/json"
+    kind = sse.MEDIA_TYPE if _is_sse(data) else "application/json"
     try:
         value: Json = jsons.loads(data)
     except ValueError:

@@ -126,6 +126,27 @@ def test_a_real_sdk_retries_a_fault_and_gets_the_recording(project, origin):
     assert [(s["status"], s["source"]) for s in project.steps()] == [(200, "live")]
 
 
+def test_a_retry_before_the_live_part_gets_the_recording_and_trouble_is_named(project, origin):
+    origin.routes |= routes(turns("Hello.")) | {"/last": lambda _: {}}
+    agent = project.agent(f"""
+        import contextlib, urllib.request
+        chat = b'{{"model": "m", "stream": true, "messages": []}}'
+        for path, body in (("{MODEL}", chat), ("/last", None)):
+            for _ in range(2):
+                with contextlib.suppress(OSError):
+                    urllib.request.urlopen("{origin.url}" + path, body).read()
+                    break
+    """)
+    project.record(agent)
+    seen(origin)
+    origin.routes["/last"] = lambda call: call.disconnect()
+    result = project.replay(agent, "--fault", "m=503", "--live-from", "2")
+    assert seen(origin) == ["/last"] * 2
+    assert "2 of the live calls got no answer" in result.stderr
+    project.write("whole.json", "{}")
+    assert "answered with events" in project.replay(agent, "--answer", "1=@whole.json").stderr
+
+
 def test_a_cassette_shows_its_age_and_max_age_warns_or_fails(project, agent):
     text = re.sub(r'"recorded_at":"\d{4}', '"recorded_at":"2020', project.cassette().read_text())
     project.cassette().write_text(text)
