@@ -21,8 +21,11 @@ class Chain:
         }
 
     def proxy(self, scheme: str, host: str, port: int) -> SplitResult | None:
-        proxy = self.proxies.get(scheme)
-        return None if proxy and proxy_bypass_environment(f"{host}:{port}", self._bypass) else proxy
+        proxy, bare = self.proxies.get(scheme), host.strip("[]")
+        spellings = f"{bare}:{port}", f"[{bare}]:{port}", bare
+        if proxy and any(proxy_bypass_environment(name, self._bypass) for name in spellings):
+            return None
+        return proxy
 
 
 def location(proxy: SplitResult) -> tuple[str, int]:

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from http.client import HTTPException
-from urllib import request as stdlib
-from urllib.parse import unquote
+from urllib.parse import SplitResult
 
 import attrs
 import certifi
 import urllib3
-from urllib3.util import Url, make_headers, parse_url
+from urllib3.util import Url, parse_url
 
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Chunk, Headers, Response
+from retape.proxy import chain
 
 
 class OutgoingError(RetapeError):
@@ -29,7 +29,7 @@ class Client:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self._managers: dict[tuple[str | None, Url | None], urllib3.PoolManager] = {}
+        self._managers: dict[tuple[str | None, SplitResult | None], urllib3.PoolManager] = {}
 
     @contextmanager
     def stream(
@@ -41,7 +41,7 @@ class Client:
         """
         started = time.monotonic()
         with _failures():
-            target = _parsed(url, "the URL")
+            target = _parsed(url)
             route = target.scheme, _proxy(target, self._environ)
             if route not in self._managers:
                 self._managers[route] = _manager(*route, self._environ)
@@ -121,44 +121,36 @@ def _failures() -> Iterator[None]:
 
 
 def _manager(
-    scheme: str | None, proxy: Url | None, environ: Mapping[str, str]
+    scheme: str | None, proxy: SplitResult | None, environ: Mapping[str, str]
 ) -> urllib3.PoolManager:
     trust = _trust(environ) if "https" in (scheme, proxy and proxy.scheme) else None
     if proxy is None:
         return urllib3.PoolManager(maxsize=16, ssl_context=trust)
     return urllib3.ProxyManager(
-        proxy._replace(auth=None).url,
-        proxy_headers=make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth)),
+        f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
+        proxy_headers={name.decode(): value.decode() for name, value in chain.credentials(proxy)},
         maxsize=16,
         proxy_ssl_context=trust,
         ssl_context=trust,
     )
 
 
-def _parsed(url: str, what: str) -> Url:
+def _parsed(url: str) -> Url:
     try:
         parsed = parse_url(url)
     except ValueError:
         parsed = Url()
     if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise OutgoingError(f"{what} should be http:// or https:// and a host")
+        raise OutgoingError("the URL should be http:// or https:// and a host")
     return parsed
 
 
-def _proxy(target: Url, environ: Mapping[str, str]) -> Url | None:
-    def variable(name: str) -> str:
-        return environ.get(name) or environ.get(name.upper(), "")
-
-    proxy = variable(f"{target.scheme}_proxy") or variable("all_proxy")
-    exempt = {"no": variable("no_proxy")}
-    bypass = stdlib.proxy_bypass_environment  # type: ignore[attr-defined]
-    if (
-        not proxy
-        or bypass(target.netloc, exempt)
-        or bypass((target.host or "").strip("[]"), exempt)
-    ):
-        return None
-    return _parsed(proxy if "://" in proxy else f"http://{proxy}", "the proxy variable")
+def _proxy(target: Url, environ: Mapping[str, str]) -> SplitResult | None:
+    port = target.port or (443 if target.scheme == "https" else 80)
+    try:
+        return chain.Chain(environ).proxy(target.scheme or "", target.host or "", port)
+    except RetapeError:
+        raise OutgoingError("the proxy variable should be http:// or https:// and a host") from None
 
 
 def _trust(environ: Mapping[str, str]) -> ssl.SSLContext:

@@ -23,6 +23,7 @@ from retape.replayer.authority import Authority, home
 from retape.replayer.findings import Report
 from retape.replayer.routes import Address, Routes
 
+_SEED = "PYTHONHASHSEED"
 _TICK_S = 0.2
 _REMEMBERED_WARNINGS = 200
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,}")
@@ -75,10 +76,8 @@ class Service:
         """Returns whether every run was saved."""
         from retape.proxy.live import LiveProxy
 
-        seed = self._environ.get("PYTHONHASHSEED", "random")
-        seeded = {
-            "PYTHONHASHSEED": seed if seed.isdecimal() else str(int.from_bytes(os.urandom(4)))
-        }
+        # The user's own seed is printed too: the agent's shell may not have it.
+        seeded = environment.seeded(self._environ) or {_SEED: self._environ[_SEED]}
 
         def begin(target: Path) -> Recording:
             recording = Recording(target, self._settings, self._environ | seeded, ())

@@ -100,6 +100,19 @@ trace_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def replay_options[F: Callable[..., object]](command: F) -> F:
+    for flag, text in (
+        ("--strict", "Match generated values, such as clocks and request ids, exactly."),
+        (
+            "--loose",
+            "Give a changed request its old answer, so that one rerun shows every difference.",
+        ),
+        ("--pace", "Answer at the recorded speed, not at once."),
+    ):
+        command = click.option(flag, is_flag=True, help=text)(command)
+    return command
+
+
 def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
     reports = click.option(
         "--report",

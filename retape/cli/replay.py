@@ -11,17 +11,7 @@ from retape.reports.text import count
 @click.command(cls=output.AgentCommand)
 @click.argument("name")
 @output.agent_command
-@click.option("--pace", is_flag=True, help="Answer at the recorded speed, not at once.")
-@click.option(
-    "--loose",
-    is_flag=True,
-    help="Give a changed request its old answer, so that one rerun shows every difference.",
-)
-@click.option(
-    "--strict",
-    is_flag=True,
-    help="Match generated values, such as clocks and request ids, exactly.",
-)
+@output.replay_options
 @click.option(
     "--isolate",
     is_flag=True,

@@ -41,9 +41,7 @@ _FOR_REPLAYING = ("pace", "loose", "strict", "reports", "fail_on", "explain")
     metavar="SECONDS",
     help="Start a new cassette when one is this old, for unlabelled calls too.",
 )
-@click.option("--pace", is_flag=True, help="Answer at the recorded speed, not at once.")
-@click.option("--loose", is_flag=True, help="Give a changed request its old answer.")
-@click.option("--strict", is_flag=True, help="Match generated values, such as clocks, exactly.")
+@output.replay_options
 @output.trace_option
 @collector_options("Send each run's trace to this collector when it ends.")
 @output.report_options(fail_on="fatal")

@@ -3,8 +3,6 @@
 from retape.replayer.gate import is_loopback
 from retape.replayer.routes import address
 
-__all__ = ["is_loopback", "is_loopback_host"]
-
 
 def is_loopback_host(header: str | None) -> bool:
     """Whether a Host header names loopback.

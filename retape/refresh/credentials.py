@@ -4,7 +4,6 @@ A cassette may be anyone's, so nothing in it grants anything: it only says which
 """
 
 import base64
-import ipaddress
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
@@ -18,6 +17,7 @@ from retape.cassettes.model import Request
 from retape.cassettes.redaction import placeholders
 from retape.refresh import values
 from retape.refresh.plan import Skipped
+from retape.replayer import gate
 
 # Narrower than what URL parsers take, so that none of them can read another host into it.
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?"
@@ -45,9 +45,7 @@ class Host:
 
     @property
     def is_loopback(self) -> bool:
-        with suppress(ValueError):
-            return ipaddress.ip_address(self.name.strip("[]")).is_loopback
-        return self.name == "localhost"
+        return gate.is_loopback(self.name.strip("[]"))
 
 
 class Credentials:

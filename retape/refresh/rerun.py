@@ -9,6 +9,7 @@ from retape import launch, sessions
 from retape.cassettes import outputs, revision
 from retape.cassettes.model import Exchange
 from retape.cassettes.steps import Step
+from retape.refresh.plan import is_passing_trouble
 from retape.replayer import drift
 from retape.replayer.findings import Report
 from retape.replayer.judgement import Judgement
@@ -63,8 +64,8 @@ def _objections(player: Player, judged: Judgement) -> Iterator[str]:
 
 
 def _is_bad(exchange: Exchange) -> bool:
-    status = outputs.status(exchange)
-    return isinstance(status, str) or status in (401, 408, 429) or status >= 500
+    response = exchange.response
+    return isinstance(outputs.status(exchange), str) or not response or is_passing_trouble(response)
 
 
 def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Exchange | None]]:
