@@ -216,6 +216,9 @@ class Recorder:
             self._lose(call.flow, call.writer, fault)
         finally:
             self._runs.release(call.writer)
+            if call.flow.response:
+                # A flow is a cycle, which would hold each resent history until a collection.
+                call.flow.request.raw_content = b""
 
     def _exchange(self, call: _Open, error: Failure | None) -> Exchange:
         sent, received = call.flow.request, call.flow.response

@@ -68,5 +68,6 @@ def recording(path: Path, settings: Settings) -> Iterator[tuple[Recording, dict[
         servers = Host(door, settings.redact, outer, inner, proxy.warnings)
         stack.callback(servers.stop)
         stack.callback(proxy.stop)
+        stack.callback(session.learn, os.environ)
         servers.record(session.writer)
         yield session, proxy.warnings

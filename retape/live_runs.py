@@ -81,7 +81,7 @@ class LiveRuns:
         if over:
             while over:
                 self._end(over.pop(0))
-            gc.collect()  # Flows are cycles, and the command line makes collection rare.
+            gc.collect()  # A run that lasted is in the oldest generation, and is a cycle.
 
     def _end(self, run: _Open) -> None:
         """The one place where a run ends."""

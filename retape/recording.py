@@ -1,11 +1,13 @@
 """A recording, from its header to its cassette and trace."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from retape import store
 from retape.cassettes.canonical import Canon
 from retape.cassettes.model import Header, Outcome
+from retape.cassettes.redaction.names import Names
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.steps import Run
@@ -13,6 +15,12 @@ from retape.cassettes.trace import trace
 from retape.cassettes.writer import Writer
 from retape.replayer.evidence import local_offset
 from retape.sessions import now
+
+
+def collect_often() -> None:
+    """For a process that is ours. mitmproxy leaves cycles, which hold whole request bodies."""
+    gc.freeze()  # What is loaded by now lives until the end.
+    gc.set_threshold(2000)
 
 
 class Recording:
@@ -26,6 +34,10 @@ class Recording:
         offset = round(local_offset().total_seconds() / 60)
         header = Header(store.new_id(), now(), tuple(command), seed, secrets, offset)
         self.writer = Writer(path, header, redactor)
+
+    def learn(self, environ: Mapping[str, str]) -> None:
+        """Hides the secret variables that in-process code has set since the recording began."""
+        self.writer.learn(Names(self._settings.redact).variables(environ))
 
     def trace(self) -> Run:
         """Of the run so far."""

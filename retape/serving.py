@@ -1,6 +1,5 @@
 """Serves a cassette to an agent that was started elsewhere, until a signal comes."""
 
-import gc
 import os
 import re
 import shlex
@@ -17,7 +16,7 @@ from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.steps import Run
 from retape.live_runs import LiveRuns
 from retape.proxy import agent, environment
-from retape.recording import Recording
+from retape.recording import Recording, collect_often
 from retape.replayer import gate
 from retape.replayer.authority import Authority, home
 from retape.replayer.findings import Report
@@ -92,7 +91,7 @@ class Service:
             self._listener, self._authority, self._environ, runs, self._routes, door, warnings.put
         )
         proxy.start()
-        gc.freeze()  # So that collecting after each run skips what lives until the end.
+        collect_often()
 
         def tick(last: bool = False) -> None:
             runs.sweep(last)

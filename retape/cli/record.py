@@ -34,7 +34,7 @@ def record(
     from retape.cassettes import outline
     from retape.proxy import agent, environment
     from retape.proxy.ports import Ports
-    from retape.recording import Recording
+    from retape.recording import Recording, collect_often
     from retape.replayer.authority import Authority, home
     from retape.replayer.routes import Routes
     from retape.reports.text import plain
@@ -65,6 +65,7 @@ def record(
     try:
         proxy = LiveProxy(listener, authority, os.environ, recording.writer, routes)
         proxy.start()
+        collect_often()
         servers = Host(door, settings.redact, os.environ, environ, proxy.warnings)
         servers.record(recording.writer)
         running = agent.Agent(command, environ)

@@ -75,6 +75,7 @@ class MarkedTest:
         self._skipped = isinstance(error, _CUT_SHORT)
         session = self._session
         if isinstance(session, Recording):
+            session.learn(os.environ)
             self._cleanup_from = session.writer.next_order()
             return
         if self._skipped:

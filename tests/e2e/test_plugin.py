@@ -5,6 +5,10 @@ import pytest
 
 pytest_plugins = ["pytester"]
 
+UNRELATED = [
+    f"-pno:{name}" for name in ("anyio", "hypothesispytest", "langsmith_plugin", "recording")
+]
+
 SUITE = """
     import asyncio, os, subprocess, httpx, openai, pytest, requests
 
@@ -80,7 +84,7 @@ def run(pytester, monkeypatch, project, origin):
         with monkeypatch.context() as patch:
             for name, value in variables.items():
                 patch.setenv(name, value)
-            return pytester.runpytest_subprocess(*arguments)
+            return pytester.runpytest_subprocess(*UNRELATED, *arguments)
 
     return run
 
@@ -224,3 +228,19 @@ def test_the_api_records_replays_and_compares(project, origin):
         ),
     )
     assert [path for _, path, _ in origin.calls] == ["/s?page=1", "/s?page=1", "/s?page=3"]
+
+
+def test_a_secret_that_a_test_sets_itself_is_redacted(run, pytester):
+    pytester.makepyfile(
+        test_suite="""
+        import os, pytest, urllib.request
+
+        @pytest.mark.retape
+        def test_it(monkeypatch):
+            monkeypatch.setenv("SHOP_TOKEN", "Zq81xVb20Lm" * 2)
+            urllib.request.urlopen(os.path.expandvars("$URL/hook/$SHOP_TOKEN"))
+    """
+    )
+    for flags in (["--retape=record"], []):
+        run(*flags).assert_outcomes(passed=1)
+    assert not [p for p in pytester.path.rglob("*.jsonl") if "Zq81xVb20Lm" in p.read_text()]
