@@ -168,6 +168,8 @@ def test_a_secret_split_across_deltas_and_chunks_is_found(cuts, size):
     st.integers(0, 2),
 )
 @example("Basic instinct", 0)
+@example('""', 2)
+@example('"\\', 2)
 def test_redaction_keeps_json_whole_and_is_done_once(password, depth):
     body = {"password": password, "after": "kept"}
     for _ in range(depth):
