@@ -69,6 +69,11 @@ class Message:
     """The data of a close is its code, a space and its reason."""
     at_ms: int = 0
 
+    @property
+    def is_said(self) -> bool:
+        """Whether the client sent it, other than to close."""
+        return self.sender == "client" and self.kind != "close"
+
 
 @attrs.frozen
 class Failure:

@@ -22,12 +22,6 @@ class Conversation:
             assert self._played.hit
             self._hit: Hit = self._played.hit
             player.open += 1
-            # Connections to one URL differ only by what is said on them, so while the client is to
-            # speak first, any of their recordings may yet be the one.
-            script = handshake.messages
-            self._undecided = self._hit.exact and bool(script) and _is_said(script[0])
-            if self._undecided:
-                player.matcher.release(self._hit.recording)
 
     def due(self) -> Message | None:
         """The server's next message, or None when it is the client's turn."""
@@ -49,14 +43,14 @@ class Conversation:
         with player.lock:
             message = attrs.evolve(message, data=player.redactor.data(message.data))
             options = [self._hit.recording]
-            if self._undecided:
+            if self._hit.undecided:
                 options = player.matcher.waiting(self._hit.recording.call) or options
             compared = [(option, *self._compare(option, message)) for option in options]
             recording, real, noted = min(compared, key=lambda option: len(option[1]))
-            used_up = self._undecided and recording.played
-            recording.played, self._undecided = True, False
+            used_up = self._hit.undecided and recording.played
+            recording.played = True
             self._messages.append(message)
-            self._hit = attrs.evolve(self._hit, recording=recording)
+            self._hit = attrs.evolve(self._hit, recording=recording, undecided=False)
             if real or used_up:
                 self._played.source = "miss"
                 miss = Miss(recording, real, int(used_up))
@@ -73,7 +67,7 @@ class Conversation:
     def end(self) -> None:
         with self._player.lock:
             rest = self._hit.recording.exchange.messages[len(self._messages) :]
-            if any(map(_is_said, rest)):
+            if any(message.is_said for message in rest):
                 self._played.source = "miss"
             elif self._played.source != "miss":
                 self._messages += rest
@@ -86,7 +80,7 @@ class Conversation:
 
     def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], Noted]:
         script, at = recording.exchange.messages, len(self._messages)
-        if at >= len(script) or not _is_said(script[at]) or script[at].kind != message.kind:
+        if at >= len(script) or not script[at].is_said or script[at].kind != message.kind:
             return [Change("message", None, message.data[:200].decode(errors="replace"))], {}
         old, new = (self._player.canon.call(self._request(m)) for m in (script[at], message))
         return self._player.matcher.compare(recording, old, new)
@@ -94,7 +88,3 @@ class Conversation:
     def _request(self, message: Message) -> Request:
         url = self._hit.recording.exchange.request.url.partition("?")[0]
         return Request("GET", url, (), self._player.parser.parse(message.data))
-
-
-def _is_said(message: Message) -> bool:
-    return message.sender == "client" and message.kind != "close"

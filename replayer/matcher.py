@@ -41,6 +41,9 @@ class Hit:
     exact: bool = False
     changes: list[Change] = attrs.Factory(list)
     """The real differences, when the match is loose."""
+    undecided: bool = False
+    """WebSockets to one URL differ only by what is said on them, so until the client has spoken,
+    any of their recordings may be the one, and none is used up."""
 
 
 @attrs.frozen
@@ -77,8 +80,9 @@ class Matcher:
 
     def match(self, call: Call) -> Hit | Miss:
         for recording in _waiting(self._identical.get(call.key)):
-            recording.played = True
-            return Hit(recording, exact=True)
+            undecided = any(message.is_said for message in recording.exchange.messages[:1])
+            recording.played = not undecided
+            return Hit(recording, exact=True, undecided=undecided)
         for recording in islice(_waiting(self._alike.get(_outline(call))), _MOST_TRIED):
             real, noise = self.compare(recording, recording.call, call, quickly=True)
             if not real:

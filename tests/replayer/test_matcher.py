@@ -1,3 +1,7 @@
+import attrs
+
+from retape.cassettes.model import Message
+from retape.replayer.conversation import Conversation
 from retape.replayer.matcher import Hit, Miss
 from tests.support.builders import cassette, playing, request, response
 
@@ -25,3 +29,17 @@ def test_a_supplied_credential_matches_by_its_place_and_an_issued_one_does_not()
     assert isinstance(match({"b": "rotated"}), Miss)
     hit = match({"a": "use rotated now"})
     assert isinstance(hit, Hit) and [s.new for (s,) in hit.noise.values()] == ["rotated"]
+
+
+def test_a_handshake_uses_up_no_recording_until_the_client_has_spoken():
+    handshake = request(method="GET")
+    recorded = cassette([(handshake, response(status=101))] * 2)
+    talks = [
+        attrs.evolve(exchange, messages=(Message("client", word),))
+        for exchange, word in zip(recorded.exchanges, (b"one", b"two"), strict=True)
+    ]
+    player = playing(attrs.evolve(recorded, exchanges=tuple(talks)))
+    first, second = (player.answer("GET", handshake.url, (), b"") for _ in range(2))
+    # The first client speaks before the server has taken up the second.
+    assert Conversation(player, first).hear(Message("client", b"two")) is None
+    assert Conversation(player, second).hear(Message("client", b"one")) is None
