@@ -1,4 +1,4 @@
-"""How each tool records and replays the chat agent. Each peer has an environment of its own."""
+"""How each tool records and replays the chat agent. Each has an environment of its own."""
 
 import os
 import shutil
@@ -6,30 +6,38 @@ import socket
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
-from timing import RETAPE, process
+from timing import process
 
 AGENT = str(Path(__file__).with_name("chat_agent.py"))
+ROOT = Path(__file__).parents[1]
 ENVIRONMENTS = Path(__file__).with_name(".peers")
 PACKAGES = {
     "plain": [],
+    "retape": ["-c", str(ROOT / "constraints.txt"), str(ROOT)],
     "timefork": ["timefork==0.3.3"],
     "cassetter": ["cassetter==0.17.0"],
     "vcrpy": ["vcrpy==9.4.2"],
     "mitmdump": ["mitmproxy==12.3.2"],
 }
-PEERS = [name for name in PACKAGES if name != "plain"]
+PEERS = [name for name in PACKAGES if name not in ("plain", "retape")]
 
 
 def program(environment, name="python"):
+    return str(_installed(environment) / "bin" / name)
+
+
+@cache
+def _installed(environment):
     folder = ENVIRONMENTS / environment
-    if not (folder / "ready").exists():
+    if environment == "retape" or not (folder / "ready").exists():  # Ours may have changed.
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         install = ["-m", "pip", "install", "-q", "requests==2.34.2", *PACKAGES[environment]]
         subprocess.run([folder / "bin/python", *install], check=True)
         (folder / "ready").touch()
-    return str(folder / "bin" / name)
+    return folder
 
 
 class Contender:
@@ -65,7 +73,8 @@ class Contender:
         if self.name == "floor":
             self._run(*self.agent)
         elif self.name == "retape":
-            self._run(RETAPE, "record" if recording else "replay", "tape", "--", *self.agent)
+            verb = "record" if recording else "replay"
+            self._run(program("retape", "retape"), verb, "tape", "--", *self.agent)
         elif self.name == "timefork":
             timefork = program("timefork", "timefork")
             verb = ["record"] if recording else ["replay", "last", "--on-diverge", "block"]

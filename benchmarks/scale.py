@@ -11,7 +11,7 @@ from pathlib import Path
 
 from contenders import Contender, program
 from instant import instant_server
-from timing import RETAPE, medians, once, process, row
+from timing import medians, once, process, row
 
 from tests.support.builders import URL, cassette, playing, request, response
 
@@ -49,7 +49,7 @@ def long_conversation(scratch, url, trust):
     for tool in (floor, long):
         tool.folder.mkdir()
     for verb in ("record", "replay"):
-        command = [sys.executable, "-c", PEAK, verb, "tape", "--", *long.agent]
+        command = [program("retape"), "-c", PEAK, verb, "tape", "--", *long.agent]
         result = subprocess.run(
             command, cwd=long.folder, env=long.env, capture_output=True, check=True
         )
@@ -109,7 +109,7 @@ def added_latency(scratch, url, trust):
     agent = [program("plain"), "-c", LATENCY, url, trust["SSL_CERT_FILE"]]
     environ = {"PATH": os.environ["PATH"], "HOME": str(scratch), **trust}
     result = subprocess.run(
-        [RETAPE, "record", "x", "--", *agent],
+        [program("retape", "retape"), "record", "x", "--", *agent],
         cwd=scratch,
         env=environ,
         capture_output=True,
@@ -122,7 +122,10 @@ def added_latency(scratch, url, trust):
 
 def start_up(scratch, *_):
     environ = {"PATH": os.environ["PATH"]}
-    jobs = {"bare": (sys.executable, "-c", "pass"), "help": (RETAPE, "--help")}
+    jobs = {
+        "bare": (program("plain"), "-c", "pass"),
+        "help": (program("retape", "retape"), "--help"),
+    }
     took = medians({name: process(*command, env=environ) for name, command in jobs.items()}, 21)
     row("retape --help / a bare interpreter", f"{took['help'] / took['bare']:.2f}", "at most 4")
 

@@ -31,11 +31,16 @@ class Address(NamedTuple):
 
     @property
     def loopback(self) -> bool:
-        try:
-            ip = ipaddress.ip_address(self.host)
-        except ValueError:
-            return self.host.rpartition(".")[2] == "localhost"
-        return ip.is_loopback or ip.is_unspecified
+        return _is_loopback(self.host)
+
+
+@lru_cache(1024)
+def _is_loopback(host: str) -> bool:
+    try:
+        ip = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+    return ip.is_loopback or ip.is_unspecified
 
 
 @lru_cache(1024)

@@ -24,7 +24,8 @@ _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
-_READ_BYTES = 256 * 1024
+_READ_BYTES = 64 * 1024
+_AHEAD_BYTES = 4 * MIB
 _PATIENCE_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
 
@@ -67,10 +68,11 @@ class Wire:
         return event if isinstance(event, h11.Request) else None
 
     def body(self, head: h11.Request) -> bytes:
-        stated = int(dict(head.headers).get(b"content-length", 0))
+        fields = dict(head.headers)
+        stated = 0 if b"transfer-encoding" in fields else int(fields.get(b"content-length", 0))
         parts: list[bytes] = []
         size = 0
-        coming = self.parts()
+        coming = self.parts(ahead=stated)
         while max(size, stated) <= BODY_BYTES:
             if (part := next(coming, None)) is None:
                 return b"".join(parts)
@@ -78,10 +80,14 @@ class Wire:
             size += len(part)
         raise LimitError(f"the request's body is past the limit of {BODY_BYTES // MIB} MiB")
 
-    def parts(self) -> Iterator[bytes]:
-        """The request's body as it comes, of any size."""
+    def parts(self, ahead: int = 0) -> Iterator[bytes]:
+        """The request's body as it comes, of any size. `ahead` bytes of it are read in one go."""
         if self.http.they_are_waiting_for_100_continue:
             self.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
+        # TLS gives 16 KiB at a time, and h11 takes longer over each than reading it does.
+        ahead = min(ahead, _AHEAD_BYTES) - len(self.http.trailing_data[0])
+        while ahead > 0 and (data := self._receive()):
+            ahead -= len(data)
         while isinstance(event := self._next(), h11.Data):
             yield event.data
 
@@ -140,9 +146,13 @@ class Wire:
 
     def _next(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            hurry(self.socket)
-            self.http.receive_data(self.socket.recv(_READ_BYTES))
+            self._receive()
         return event
+
+    def _receive(self) -> bytes:
+        hurry(self.socket)
+        self.http.receive_data(data := self.socket.recv(_READ_BYTES))
+        return data
 
     def send(self, *events: h11.Event) -> None:
         if data := b"".join(self.http.send(event) or b"" for event in events):

@@ -89,14 +89,16 @@ def replay(
         session = session or load()
         session.redactor.command(command)
         server = session.serve(listener, authority, pace, running.pid, namespace)
-        # So that the threads which serve do not wait long for this one.
-        sys.setswitchinterval(0.0002)
+        # A thread that serves gives way at each system call, and must not wait long for this one.
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(1e-6)
         from retape.proxy.mcp_host import Host
 
         redact = session.player.settings.redact
         host = Host(door, redact, os.environ, environ, server.warnings)
         host.replay(server.stage)
         session.warm_up()
+        sys.setswitchinterval(usual)
         status = running.wait()
         host.stop()
         report = session.finish(status, fail_on, trace)

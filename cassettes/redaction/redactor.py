@@ -33,8 +33,8 @@ class Redactor:
         self._finder = Finder(settings, self._names)
         self._vault = Vault()
         self._renamed: dict[bytes, bytes] = {}
-        self._headers: dict[tuple[str, str], str] = {}
-        self._headers_learned = 0
+        self._heads: dict[tuple[str, str], str] = {}
+        self._heads_learned = 0
         self._own_rules = bool(settings.fields or settings.patterns)
         self._pieces = Rewriter(self._piece)
         self.variables = self._names.variables(environ)
@@ -75,7 +75,7 @@ class Redactor:
 
     def request(self, request: Request) -> Request:
         headers = self._redact_headers(request.headers, issued=False)
-        url = self.text(request.url)
+        url = self._in_head("", request.url, issued=False)
         body = request.body
         if isinstance(body, dict) and isinstance(value := body.get("value"), str):
             label = body.get("name") or body.get("key")
@@ -152,7 +152,7 @@ class Redactor:
                 secret.placeholder = self._vault.placeholder(secret.name, issued)
                 self._renamed[old.encode()] = secret.placeholder.encode()
         self._pieces = Rewriter(self._piece)
-        self._headers.clear()
+        self._heads.clear()
         return bool(first)
 
     def _piece(self, key: str, piece: Json) -> Json:
@@ -186,13 +186,16 @@ class Redactor:
         return self.text(text)
 
     def _redact_headers(self, headers: Headers, issued: bool) -> Headers:
-        if self._headers_learned != self.learned or len(self._headers) > 1000:
-            self._headers.clear()
-            self._headers_learned = self.learned
-        for pair in headers:
-            if pair not in self._headers:
-                self._headers[pair] = self.text(self._header(*pair, issued), issued)
-        return tuple((pair[0], self._headers[pair]) for pair in headers)
+        return tuple((name, self._in_head(name, value, issued)) for name, value in headers)
+
+    def _in_head(self, name: str, value: str, issued: bool) -> str:
+        """A header's value or, with no name, the URL. Most are the same from call to call."""
+        if self._heads_learned != self.learned or len(self._heads) > 1000:
+            self._heads.clear()
+            self._heads_learned = self.learned
+        if (name, value) not in self._heads:
+            self._heads[name, value] = self.text(self._header(name, value, issued), issued)
+        return self._heads[name, value]
 
     def _header(self, name: str, value: str, issued: bool) -> str:
         kind = name.lower()

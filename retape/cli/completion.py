@@ -21,15 +21,7 @@ def completion(context: click.Context, shell: str) -> None:
     click.echo(script(context.find_root().command, {}, "retape", "_RETAPE_COMPLETE").source())
 
 
-def complete_names(group: click.Group) -> None:
-    """Lets every argument that takes a cassette's name offer those in cassettes/."""
-    for command in group.commands.values():
-        for parameter in command.params:
-            if isinstance(parameter, click.Argument) and parameter.name in ("name", "names"):
-                parameter._custom_shell_complete = _names
-
-
-def _names(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+def cassette_names(typed: str) -> list[CompletionItem]:
     folder = Path("cassettes")
     names = (str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.jsonl"))
     found = [name for name in names if name.startswith(typed) and not name.startswith(".")]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from retape import config
-from retape.cli import cli
+from retape.cli.commands import COMMANDS, cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,7 +36,9 @@ def test_the_readmes_commands_run(project, origin):
 @each_page
 def test_commands_in_the_docs_use_real_flags(page):
     for words in (words for words in commands(page) if words[0] == "retape"):
-        flags = {flag for parameter in cli.commands[words[1]].params for flag in parameter.opts}
+        flags = {
+            flag for parameter in cli.get_command(None, words[1]).params for flag in parameter.opts
+        }
         own = words[: words.index("--")] if "--" in words else words
         assert {word.partition("=")[0] for word in own if word.startswith("--")} <= flags
 
@@ -61,4 +63,4 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_lists_every_command():
     text = (ROOT / "docs/commands.md").read_text()
-    assert [name for name in cli.commands if f"`{name}" not in text] == []
+    assert [name for name in COMMANDS if f"`{name}" not in text] == []

@@ -6,14 +6,18 @@ import pytest
 from click.testing import CliRunner
 
 import retape
-from retape.cli import cli
+from retape.cli.commands import COMMANDS, cli
 from tests.support.project import RETAPE
 
 
-@pytest.mark.parametrize("command", cli.commands)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_help_has_an_example(command):
     example = CliRunner().invoke(cli, [command, "--help"]).output.partition("Example")[2]
     assert f"retape {command}" in example or f'"{command}"' in example
+
+
+def test_a_mistyped_command_gets_a_suggestion(project):
+    assert "'replay'" in project.retape("replya", status=2).stderr
 
 
 def test_the_version_is_printed(project):
