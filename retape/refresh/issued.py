@@ -47,7 +47,7 @@ class Reissuer(Redactor):
                 found[placeholder] = value
                 if len(value) >= SHORTEST:
                     (known or self._vault.add(value, "", issued=True)).placeholder = placeholder
-        self._headers.clear()
+        self._heads.clear()
         return self.response(self._renumbered(new)), found
 
     def _renumbered(self, response: Response) -> Response:
