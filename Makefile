@@ -11,7 +11,7 @@ demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
 
 test: lint $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The first run gives each peer an environment of its own, in benchmarks/.peers.
 bench: $(VENV)/.dev

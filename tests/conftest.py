@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.origin import Origin, make_certificate  # noqa: E402
 from tests.support.project import Project  # noqa: E402
+
+gc.set_threshold(50_000)  # The SDKs that the tests import make each collection slow.
 
 settings.register_profile(
     "seeded",

@@ -73,6 +73,7 @@ def run(pytester, monkeypatch, project, origin):
     # A project's own modules of these names must not get in the way.
     pytester.makepyfile(proxy="raise SystemExit('ours')", test_suite=SUITE)
     pytester.mkpydir("cassettes")
+    pytester.makeconftest("import gc; gc.set_threshold(200_000)")  # SDKs import sooner.
     pytester.makeini("[pytest]\nretape_keys = OPENAI_API_KEY")
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "OPENAI_API_KEY", "HTTPS_PROXY"):
         monkeypatch.delenv(name, raising=False)

@@ -1,5 +1,6 @@
 """Two conversations on the anthropic SDK: plain and streamed."""
 
+import _quick  # noqa: F401
 import anthropic
 from tools import MODEL, QUESTION, SCHEMA, in_parallel
 

@@ -1,3 +1,4 @@
+import _quick  # noqa: F401
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition

@@ -2,6 +2,7 @@
 
 import json
 
+import _quick  # noqa: F401
 import openai
 from tools import MODEL, QUESTION, SCHEMA, in_parallel
 

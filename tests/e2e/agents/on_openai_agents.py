@@ -1,3 +1,4 @@
+import _quick  # noqa: F401
 from agents import Agent, Runner, function_tool
 from tools import MODEL, QUESTION, weather
 

@@ -1,3 +1,4 @@
+import _quick  # noqa: F401
 from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 from tools import MODEL, QUESTION, weather

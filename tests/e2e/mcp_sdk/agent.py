@@ -8,6 +8,7 @@ import os
 import sys
 from contextlib import AsyncExitStack
 
+import _quick  # noqa: F401
 import anyio
 import mcp
 from mcp import types

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import _quick  # noqa: F401
 import anyio
 from mcp import types
 from pydantic import BaseModel
