@@ -22,6 +22,9 @@ class Conversation:
             assert self._played.hit
             self._hit: Hit = self._played.hit
             player.open += 1
+        # Connections to one URL differ only by what is said on them, so until the client has
+        # spoken or left, any of their recordings may be the one.
+        self._undecided = self._hit.recording.awaits_client and not self._hit.changes
 
     def due(self) -> Message | None:
         """The server's next message, or None when it is the client's turn."""
@@ -42,15 +45,12 @@ class Conversation:
         player = self._player
         with player.lock:
             message = attrs.evolve(message, data=player.redactor.data(message.data))
-            options = [self._hit.recording]
-            if self._hit.undecided:
-                options = player.matcher.waiting(self._hit.recording.call) or options
+            options = self._options(speaking=True) or [self._hit.recording]
             compared = [(option, *self._compare(option, message)) for option in options]
             recording, real, noted = min(compared, key=lambda option: len(option[1]))
-            used_up = self._hit.undecided and recording.played
-            recording.played = True
+            used_up = self._undecided and recording.claimed
             self._messages.append(message)
-            self._hit = attrs.evolve(self._hit, recording=recording, undecided=False)
+            self._choose(recording, claim=not real)
             if real or used_up:
                 self._played.source = "miss"
                 miss = Miss(recording, real, int(used_up))
@@ -66,8 +66,10 @@ class Conversation:
 
     def end(self) -> None:
         with self._player.lock:
+            if silent := self._options(speaking=False):
+                self._choose(silent[0], claim=True)
             rest = self._hit.recording.exchange.messages[len(self._messages) :]
-            if any(message.is_said for message in rest):
+            if self._undecided or any(message.is_said for message in rest):
                 self._played.source = "miss"
             elif self._played.source != "miss":
                 self._messages += rest
@@ -77,6 +79,14 @@ class Conversation:
             )
             self._player.open -= 1
             self._player.lock.notify_all()
+
+    def _options(self, speaking: bool) -> list[Recording]:
+        free = self._player.matcher.unclaimed(self._hit.recording.call) if self._undecided else []
+        return [option for option in free if option.exchange.messages[0].is_said == speaking]
+
+    def _choose(self, recording: Recording, claim: bool) -> None:
+        recording.claimed |= claim and self._undecided
+        self._hit, self._undecided = attrs.evolve(self._hit, recording=recording), False
 
     def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], Noted]:
         script, at = recording.exchange.messages, len(self._messages)

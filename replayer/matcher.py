@@ -31,6 +31,13 @@ class Recording:
     played: bool = False
     lent: bool = False
     """Given to a changed request. It stays free for the request that it was recorded for."""
+    claimed: bool = False
+    """Of a WebSocket. A handshake plays the next recording, but a client that speaks first then
+    claims whichever has its message."""
+
+    @property
+    def awaits_client(self) -> bool:
+        return any(message.sender == "client" for message in self.exchange.messages[:1])
 
 
 @attrs.frozen
@@ -41,9 +48,6 @@ class Hit:
     exact: bool = False
     changes: list[Change] = attrs.Factory(list)
     """The real differences, when the match is loose."""
-    undecided: bool = False
-    """WebSockets to one URL differ only by what is said on them, so until the client has spoken,
-    any of their recordings may be the one, and none is used up."""
 
 
 @attrs.frozen
@@ -80,9 +84,8 @@ class Matcher:
 
     def match(self, call: Call) -> Hit | Miss:
         for recording in _waiting(self._identical.get(call.key)):
-            undecided = any(message.is_said for message in recording.exchange.messages[:1])
-            recording.played = not undecided
-            return Hit(recording, exact=True, undecided=undecided)
+            recording.played = True
+            return Hit(recording, exact=True)
         for recording in islice(_waiting(self._alike.get(_outline(call))), _MOST_TRIED):
             real, noise = self.compare(recording, recording.call, call, quickly=True)
             if not real:
@@ -104,9 +107,10 @@ class Matcher:
         played = sum(recording.call.key == call.key for recording in same_tool)
         return Miss(closest, real, played or int(not real))
 
-    def waiting(self, call: Call) -> list[Recording]:
-        """The recordings of exactly this call that have not been played."""
-        return list(dict.fromkeys(_waiting(self._identical.get(call.key))))
+    def unclaimed(self, call: Call) -> list[Recording]:
+        """The WebSockets of exactly this handshake that await a client, played or not."""
+        same = (r for r in self._by_tool[call.tool] if r.call.key == call.key)
+        return [r for r in same if r.awaits_client and not r.claimed]
 
     def release(self, recording: Recording) -> None:
         """Makes a recording that was matched, but not served, wait again."""

@@ -1,7 +1,9 @@
 """Replays MCP's Streamable HTTP transport."""
 
 import select
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 import attrs
@@ -17,11 +19,36 @@ _GLANCE_S = 0.2
 """How often a waiting stream looks whether its client has left."""
 
 
+class _Standing:
+    """A session's GET stream, which outlives the connections that carry it."""
+
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._turn = threading.Lock()
+        self._unsent: Chunk | Exchange | None = None
+
+    def due(self, wire: Wire) -> Iterator[Chunk]:
+        """A message that finds its client gone is kept for the next connection."""
+        poll = select.poll()
+        poll.register(wire.socket, select.POLLIN)
+        while not poll.poll(0):
+            with self._turn:
+                with suppress(Empty):
+                    self._unsent = self._unsent or self._outlet.get(timeout=_GLANCE_S)
+                if poll.poll(0):
+                    break
+                content, self._unsent = self._unsent, None
+            if isinstance(content, Chunk):
+                yield content
+        raise ConnectionResetError
+
+
 class Sessions:
     def __init__(self, stage: Stage, pace: bool) -> None:
         self._stage = stage
         self._pace = pace
         self._clients: dict[str, Client] = {}
+        self._standing: dict[str, _Standing] = {}
         self._places = {address(url) for url in stage.script.urls if url.startswith("http")}
 
     def recognise(self, method: str, url: str, headers: Headers, body: bytes) -> Request | None:
@@ -41,9 +68,9 @@ class Sessions:
             return wire.play(Exchange(request, Response(200)), method, self._pace)
         if method == "GET":
             exchange = Exchange(request, Response(200, "", mcp.EVENTS, streamed=True))
-            outlet = self._stage.standing(client)
-        else:
-            exchange, outlet = self._stage.hear(client, request, body, SimpleQueue())
+            standing = self._standing.setdefault(session, _Standing(self._stage.standing(client)))
+            return wire.play(exchange, method, self._pace, standing.due(wire))
+        exchange, outlet = self._stage.hear(client, request, body, SimpleQueue())
         chunks, response = _due(outlet, wire), exchange.response
         if response and not response.streamed:
             # One document: the last message, which is an error if the call was cut short.

@@ -70,7 +70,7 @@ def replay(
                 error.add_note(str(report))
             raise
         report = session._report = Report(playing.finish(None, fail_on))
-    _warn(map(playing.redactor.text, problems))
+    _warn(map(playing.redactor.text, list(problems)))  # A call that was cut off may yet add one.
     if not report.passed:
         raise ReplayError(report)
 

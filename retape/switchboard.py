@@ -32,6 +32,8 @@ class Switchboard:
         self._attendant: Attendant | None = None
         self._idle: Attendant | None = None
         self._busy = threading.Lock()
+        self._switching = threading.Lock()
+        """Held while a connection is given its attendant, and while that changes."""
         self._accepting = threading.Event()
         self._accepting.set()
         self._connections: set[socket.socket] = set()
@@ -48,47 +50,54 @@ class Switchboard:
             )
         saved = {name: os.environ.get(name) for name in variables}
         try:
-            self._attendant = attendant
-            if attendant is None:
-                self._accepting.clear()
             _retape_shim.pinned.update(variables)
-            self._switch(variables)
+            self._switch(attendant, variables, accepting=attendant is not None)
             yield
         finally:
-            self._attendant = None
             _retape_shim.pinned.clear()
-            self._switch(saved)
-            self._accepting.set()
+            self._switch(None, saved, accepting=True)
             self._busy.release()
 
-    def _switch(self, variables: Mapping[str, str | None]) -> None:
-        for name, value in variables.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-        # A pooled connection would go on leading where it led before.
-        _retape_shim.disconnect()
-        for connection in list(self._connections):
+    def _switch(
+        self, attendant: Attendant | None, variables: Mapping[str, str | None], accepting: bool
+    ) -> None:
+        with self._switching:
+            # A call made during a replay must not reach the forwarder by waiting in the backlog.
             with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+                while self._attendant:
+                    self.listener.accept()[0].close()
+            self._attendant = attendant
+            (self._accepting.set if accepting else self._accepting.clear)()
+            for name, value in variables.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
+            # A pooled connection would go on leading where it led before.
+            _retape_shim.disconnect()
+            for connection in list(self._connections):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def _accept(self) -> None:
         poll = select.poll()
         poll.register(self.listener, select.POLLIN)
         while self._accepting.wait() and poll.poll():
-            if self._accepting.is_set():
-                with suppress(OSError):
+            with self._switching, suppress(OSError):
+                if self._accepting.is_set():
                     connection, _ = self.listener.accept()
                     connection.setblocking(True)
-                    threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+                    handle = connection.dup()  # Starting TLS takes the original over.
+                    self._connections.add(handle)
+                    work = connection, handle, self._attendant
+                    threading.Thread(target=self._attend, args=work, daemon=True).start()
 
-    def _attend(self, connection: socket.socket) -> None:
-        # A copy, because starting TLS takes the original over.
-        with connection.dup() as handle:
-            self._connections.add(handle)
+    def _attend(
+        self, connection: socket.socket, handle: socket.socket, attendant: Attendant | None
+    ) -> None:
+        with handle:
             try:
-                (self._attendant or self._forwarder())(connection)
+                (attendant or self._forwarder())(connection)
             finally:
                 self._connections.discard(handle)
 

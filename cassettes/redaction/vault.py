@@ -60,7 +60,7 @@ class Vault:
 
     def _candidates(self, data: bytes) -> Iterable[bytes]:
         if len(self._spellings) <= _FEW:
-            return self._spellings
+            return tuple(self._spellings)  # A late call may add one while a report is redacted.
         # A service may set a new cookie on every call. Any eight bytes hold five that start at a
         # multiple of four, so this finds them all at a cost that does not grow with their number.
         grams = self._grams

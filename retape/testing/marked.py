@@ -107,7 +107,7 @@ class MarkedTest:
     def after_teardown(self, failed: bool) -> None:
         self._failed |= failed
         session = self._session
-        for text in self._warnings:
+        for text in list(self._warnings):  # A call that was cut off may yet add one.
             warnings.warn(f"retape: {plain(session.redactor.text(text), 500)}", stacklevel=1)
         with self._at_home():
             if isinstance(session, Recording):

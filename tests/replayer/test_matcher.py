@@ -31,7 +31,7 @@ def test_a_supplied_credential_matches_by_its_place_and_an_issued_one_does_not()
     assert isinstance(hit, Hit) and [s.new for (s,) in hit.noise.values()] == ["rotated"]
 
 
-def test_a_handshake_uses_up_no_recording_until_the_client_has_spoken():
+def test_a_websocket_gets_the_recording_of_its_first_message():
     handshake = request(method="GET")
     recorded = cassette([(handshake, response(status=101))] * 2)
     talks = [
