@@ -1,6 +1,7 @@
 """The secret values that a run has shown so far, and where they recur."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote, quote_plus, unquote
@@ -11,6 +12,8 @@ from retape.cassettes.redaction import placeholders
 
 SHORTEST = 8
 _FEW = 100
+_OPENS = re.compile(rb"[{\[:,]\s*\\*\Z")
+_CLOSES = re.compile(rb"\s*[}\]:,]")
 
 
 @attrs.define(eq=False)
@@ -55,8 +58,11 @@ class Vault:
         for spelling in self._candidates(data):
             start = data.find(spelling)
             while start >= 0:
-                yield start, start + len(spelling), self._spellings[spelling]
-                start = data.find(spelling, start + len(spelling))
+                end = start + len(spelling)
+                left, right = _within_string(data, start, end)
+                if right - left >= SHORTEST:
+                    yield left, right, self._spellings[spelling]
+                start = data.find(spelling, end)
 
     def _candidates(self, data: bytes) -> Iterable[bytes]:
         if len(self._spellings) <= _FEW:
@@ -67,9 +73,20 @@ class Vault:
         return {s for at in range(0, len(data), 4) for s in grams.get(data[at : at + 5], ())}
 
 
+def _within_string(data: bytes, start: int, end: int) -> tuple[int, int]:
+    """The span less JSON's own quotes, which a quoted value, such as a cookie's, also matches."""
+    found = data[start:end]
+    opened = found.lstrip(b"\\")
+    if opened.startswith(b'"') and _OPENS.search(data, max(0, start - 256), start):
+        start = end - len(opened) + 1
+    if found.endswith(b'"') and _CLOSES.match(data, end):
+        end -= len(found) - len(found[:-1].rstrip(b"\\"))
+    return start, end
+
+
 def _spellings(value: str) -> set[bytes]:
     """`value` as it may stand in a URL, in JSON, or in JSON inside JSON."""
-    plain = {value, unquote(value)}
+    plain = {value, unquote(value), value.strip('"')}
     with suppress(ValueError):
         plain.add(json.loads(f'"{value}"'))
     spellings = set(plain)

@@ -169,6 +169,7 @@ def test_a_secret_split_across_deltas_and_chunks_is_found(cuts, size):
 )
 @example("Basic instinct", 0)
 @example('""', 2)
+@example("%22after", 2)
 @example('"\\', 2)
 def test_redaction_keeps_json_whole_and_is_done_once(password, depth):
     body = {"password": password, "after": "kept"}
@@ -182,6 +183,20 @@ def test_redaction_keeps_json_whole_and_is_done_once(password, depth):
         value = json.loads(value["text"])
     assert value["after"] == "kept"
     assert re.fullmatch(r"__REDACTED_(1_)?PASSWORD__", value["password"])
+
+
+@pytest.mark.parametrize("cookie", [f'"{SECRET}"', f"%22{SECRET}%22"])
+def test_a_quoted_cookie_leaves_json_its_own_quotes(cookie):
+    def body(value):
+        return {"user": value, "inner": json.dumps({"user": value}), "raw": f'"{value}"'}
+
+    sent = response(body(SECRET), headers={"Set-Cookie": f"sid={cookie}; Path=/"})
+    hidden = "__REDACTED_1_SID__"
+    assert json.loads(Redactor(Redact(), {}).response(sent).body) == body(hidden) | {"raw": hidden}
+
+
+def test_a_quoted_secret_is_found_without_its_quotes():
+    assert Redactor(Redact(), {"A_KEY": f'"{SECRET}"'}).text(f"/{SECRET}") == "/__REDACTED_A_KEY__"
 
 
 def test_a_short_password_is_hidden_only_in_its_place(store):
