@@ -106,8 +106,8 @@ class Causes:
             first = self._found[place][0]
             if (
                 is_call
-                and step.source != "injected"
                 and first.pattern == "drift"
+                and first.cause
                 and RANK[own[0].severity] > RANK[first.severity]
             ):
                 first.severity = own[0].severity
@@ -147,7 +147,11 @@ class Causes:
 
         if place[0] and step.source == "miss" and root:
             # A miss fails the replay, whichever finding has come to stand for it.
-            (found[0] if found else root).severity = "fatal"
+            lifted = self._owner(place, step) if step.kind != "model" else None
+            standing = (found or (lifted and self._found[lifted]) or [root])[0]
+            if standing.severity != "fatal":
+                standing.severity = "fatal"
+                standing.message += f" Step {step.step}, {step.tool}, is not in the cassette."
         before = self._alignment.pairs.get(step.step) if place[0] else None
         answered_alike = before is not None and same_hash(before.output_sha, step.output_sha)
         if step.kind == "model" and (cause := root or carried):

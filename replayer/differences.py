@@ -78,7 +78,8 @@ class Differences:
         if not self._note_repeat(finding, step) and self._explained < _MOST_EXPLAINED:
             self._explained += 1
             old, target = self._old, (step.tool, self._new.args(step))
-            recorded = [other for other in old.steps if other.call_id is None]
+            calls = (other for other in old.steps if other.call_id is None)
+            recorded = [o for o in calls if (o.kind == "model") == (step.kind == "model")]
             if closest := nearest(target, recorded, lambda other: (other.tool, old.args(other))):
                 finding.steps.append(closest)
                 finding.changes = differences((closest.tool, old.args(closest)), target)
@@ -206,8 +207,12 @@ class Differences:
             return [finding]
         if not found:
             return []
-        if step.source == "injected":
+        # Such an answer is ours, so it says nothing about the service.
+        if step.source == "injected" or before.source in ("injected", "miss"):
             message = f"Step {step.step} got an injected answer."
+            if step.source != "injected":
+                what = "was a miss" if before.source == "miss" else "got an injected answer"
+                message = f"Step {step.step} {what} in the baseline."
             return [Finding("drift", "expected", step.tool, [step, before], message, "", found)]
         write = next(self._writes.touching(step), None) if step.effect != "write" else None
         if write is None or step.kind == "model":

@@ -52,13 +52,15 @@ class Report:
     """Lines to show before the verdict."""
     extra: dict[str, Json] = attrs.Factory(dict)
     """More for the JSON summary."""
+    objection: str = ""
+    """Why the command fails, whatever the findings."""
 
     def gates(self, finding: Finding) -> bool:
         return finding.state == "new" and RANK[finding.severity] >= RANK[self.fail_on]
 
     @property
     def passed(self) -> bool:
-        return not any(map(self.gates, self.findings))
+        return not (self.objection or any(map(self.gates, self.findings)))
 
     def groups(self) -> dict[Finding, list[Finding]]:
         """Each root cause, with the findings that follow from it."""
@@ -83,6 +85,8 @@ class Report:
             for run in self.runs
         ]
         summary = {**self.counts(), "findings": len(self.findings), "runs": runs, **self.extra}
+        if self.objection:
+            summary["objection"] = self.objection
         if self.runs and self.runs[-1].replayed and not self.gate_all:
             summary["requests"] = requests(self.runs[-1])
         return {

@@ -148,6 +148,15 @@ class Director:
         report.extra.update(tokens_spent=spent, tokens_saved=saved, writes_held_back=self.held_back)
         for name in dict.fromkeys(self.held_back):
             report.notes.append(f"{name} is a write, and was not sent; --writes sends it")
+        run = report.runs[-1]
+        unsure = (
+            s for s in steps if s.source == "live" and s.call_id is None and s.kind != "model"
+        )
+        owners = (run.numbered.get(step.within or 0, step) for step in unsure)
+        for name in dict.fromkeys(owner.tool for owner in owners if owner.effect == "unknown"):
+            report.notes.append(
+                f"{name} went live and may be a write; state its effect in the settings"
+            )
         for injection, _ in self.waiting:
             report.notes.append(f"nothing was injected at {injection.target}: it was not called")
         report.notes.extend(self._notes)

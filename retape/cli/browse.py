@@ -119,7 +119,7 @@ def diff(
 
 
 @click.command()
-@click.argument("names", metavar="RUN...", nargs=-1)
+@click.argument("names", metavar="[RUN...]", nargs=-1)
 @click.option(
     "--mock",
     metavar="MOCK",

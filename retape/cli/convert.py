@@ -56,7 +56,7 @@ def _stem(file: Path) -> str:
 
 def _import_file(file: Path, target: Path, force: bool, settings: "Settings") -> int:
     from retape import sessions, store
-    from retape.cassettes.formats import readers, vcr_messages
+    from retape.cassettes.formats import keys, readers, vcr_messages
     from retape.cassettes.model import Header, Outcome
     from retape.cassettes.redaction.redactor import Redactor
     from retape.cassettes.writer import Writer
@@ -66,7 +66,8 @@ def _import_file(file: Path, target: Path, force: bool, settings: "Settings") ->
         raise RetapeError(f"{target} exists. Give another NAME, or --force to replace it.")
     exchanges, warnings = readers.foreign(file)
     started = min((e.started for e in exchanges if e.started), default=sessions.now())
-    writer = Writer(target, Header(store.new_id(), started), Redactor(settings.redact, os.environ))
+    header = Header(store.new_id(), started, secrets=keys.variables(exchanges))
+    writer = Writer(target, header, Redactor(settings.redact, os.environ))
     for exchange in exchanges:
         writer.add(exchange)
     saved = writer.finish(Outcome(), force=True).cassette.exchanges

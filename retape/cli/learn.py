@@ -48,4 +48,5 @@ def learn(name: str, command: tuple[str, ...]) -> None:
     for line in lesson.unexplained[:10]:
         output.say(plain(f"nondeterminism, not learned: {line}", 600))
     output.warn(proof.warnings)
-    output.conclude(proof.report, (), explain=False, err=True, failed=bool(lesson.unexplained))
+    objection = "the reruns differ in ways that no rule explains" * bool(lesson.unexplained)
+    output.conclude(attrs.evolve(proof.report, objection=objection), (), explain=False, err=True)

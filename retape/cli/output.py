@@ -141,7 +141,6 @@ def conclude(
     explain: bool,
     as_json: bool = False,
     err: bool = False,
-    failed: bool = False,
 ) -> NoReturn:
     """Shows and writes a report, and exits with its verdict."""
     from retape.reports import terminal
@@ -159,4 +158,4 @@ def conclude(
         say("\n".join(terminal.lines(report)), err)
     for path in paths:
         files.write(report, path)
-    sys.exit(0 if report.passed and not failed else 1)
+    sys.exit(0 if report.passed else 1)

@@ -38,11 +38,15 @@ class _NamesThenAgent(click.Command):
     type=output.FILE,
     help="Take the answers from a cassette, or a file that `import` reads. Uses no network.",
 )
-@click.option("--check", is_flag=True, help="Write nothing, and exit with status 1 on fatal drift.")
+@click.option("--check", is_flag=True, help="Leave the cassette as it is, and fail on fatal drift.")
 @click.option(
     "--only", multiple=True, metavar="TOOL", help="Renew only this tool; * is any text. Repeatable."
 )
-@click.option("--writes", is_flag=True, help="Also send writes, and calls of unknown effect.")
+@click.option(
+    "--writes",
+    is_flag=True,
+    help="Also send writes, and calls of unknown effect. A COMMAND sends the latter anyway.",
+)
 @click.option(
     "--credential",
     "credentials",
@@ -88,9 +92,10 @@ def refresh(
 
         (path,) = paths
         report, lines = rerun(path, command, writes=writes, only=only, check=check, fail_on=fail_on)
-        result = "nothing written" if check or lines < 0 else f"{count(lines, 'line')} changed"
-        report.notes.append(f"{path}: {result}")
-        output.conclude(report, reports, explain, err=True, failed=lines < 0)
+        if not report.objection:
+            result = "nothing written" if check else f"{count(lines, 'line')} changed"
+            report.notes.append(f"{path}: {result}")
+        output.conclude(report, reports, explain, err=True)
     job = _job(file, credentials, writes, only)
     output.conclude(_renew(paths, job, check, fail_on), reports, explain, err=True)
 

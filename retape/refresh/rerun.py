@@ -26,15 +26,14 @@ def rerun(
     check: bool,
     fail_on: str,
 ) -> tuple[Report, int]:
-    """The report and the number of lines changed; -1, with a note, when none may be."""
+    """The report and the number of lines changed."""
     plan = Plan(frozenset({"tools", "misses"}), writes=writes, only=tuple(only))
     replayed = launch.replay(path, command, fail_on=fail_on, plan=plan)
     report, player, judged = replayed.report, replayed.session.player, replayed.session.judgement
     assert judged
     report.notes.extend(f"warning: {warning}" for warning in replayed.warnings)
     if reason := next(_objections(player, judged), None):
-        report.notes.append(f"{path} is left as it was: {reason}")
-        return report, -1
+        return attrs.evolve(report, objection=f"{path} is left as it was: {reason}"), 0
     if check:
         return report, 0
     old = player.cassette

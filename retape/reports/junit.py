@@ -18,6 +18,9 @@ def render(report: Report) -> str:
     # CI systems take a file with no cases for an error.
     if report.passed:
         SubElement(suite, "testcase", classname="retape", name=f"fail-on {report.fail_on}")
+    if report.objection:
+        case = SubElement(suite, "testcase", classname="retape", name="the command")
+        SubElement(case, "failure", message=plain(report.objection, 600))
     seen: Counter[str] = Counter()
     for root, followers in report.groups().items():
         name = unstyle(terminal.title(root))

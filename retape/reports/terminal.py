@@ -22,7 +22,8 @@ def lines(report: Report) -> Iterator[str]:
         if followers:
             verb = "follows" if len(followers) == 1 else "follow"
             yield f"{_INDENT}{count(len(followers), 'later difference')} {verb} from this one"
-        for follower in [f for f in followers if _stands_out(f, root)][:3]:
+        notable = (follower for follower in followers if _stands_out(follower, root))
+        for follower in sorted(notable, key=lambda follower: -RANK[follower.severity])[:3]:
             yield f"{_INDENT}  {title(follower)}"
             yield f"{_INDENT}    {plain(follower.message, 300)}"
         if root.fix and root.state != "fixed":
@@ -68,6 +69,10 @@ def _finding(finding: Finding, name_run: bool) -> Iterator[str]:
 def summary(report: Report) -> str:
     parts = [f"{number} {severity}" for severity, number in report.counts().items() if number]
     parts = parts or ["no new findings" if report.findings else "no findings"]
+    if report.objection:
+        parts.insert(0, plain(report.objection))
+    elif report.passed and report.fail_on == "never" and report.counts()["fatal"]:
+        parts.append("no finding is set to fail")
     if report.gate_all:
         steps = sum(len(run.steps) for run in report.runs)
         return " · ".join([*parts, f"{count(steps, 'step')} in {count(len(report.runs), 'run')}"])

@@ -162,6 +162,21 @@ def test_what_vcrpy_records_replays_without_its_secrets(project, plain_origin):
     assert set(project.files_holding("7f3a9c1e5b7d2f4a6c8e")) == inputs
 
 
+def test_an_imported_cassette_gives_sdks_their_key_variables(project):
+    def interaction(url, headers):
+        request = {"method": "GET", "uri": url, "headers": headers}
+        return {"request": request, "response": {"status": {"code": 200}, "body": {"string": "ok"}}}
+
+    calls = [
+        interaction("https://api.openai.com/v1/models", {}),
+        interaction("https://shop.test/", {"Authorization": "Bearer __REDACTED_SHOP_TOKEN__"}),
+    ]
+    project.write("keys.yaml", yaml.safe_dump(calls))
+    project.retape("import", "keys.yaml", "run")
+    result = project.replay(["sh", "-c", "echo $OPENAI_API_KEY $SHOP_TOKEN"], status=1)
+    assert result.stdout == "__REDACTED_OPENAI_API_KEY__ __REDACTED_SHOP_TOKEN__\n"
+
+
 def test_headers_and_reasons_that_http_forbids_do_not_break_a_replay(project):
     request = {"method": "GET", "uri": "https://shop.test", "headers": {}}
     response = {

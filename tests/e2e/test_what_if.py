@@ -103,6 +103,33 @@ def test_faults_and_answers_are_injected(project, origin, agent):
         assert project.replay(agent, "--fault", bad, status=2).stdout == ""
 
 
+def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
+    project, origin, agent
+):
+    project.write("hot.json", '{"heat": 40}')
+    origin.routes |= routes(
+        turns([("weather", {"city": "Oslo"})], [("weather", {"city": "Rome"})], ".")
+    )
+    result = project.replay(agent, "--answer", "weather=@hot.json", "--live", "model", status=1)
+    root = result.report["findings"][0]
+    assert (root["severity"], root["message"]) == (
+        "expected",
+        "Its call at step 3 got an injected answer.",
+    )
+    assert "/weather, is not in the cassette" in result.stderr
+
+    findings = json.loads(project.retape("diff", "last", "run", "--json", status=None).stdout)
+    drift = [f for f in findings["findings"] if f["pattern"] == "drift" and f["tool"] == "weather"]
+    assert [(f["severity"], f["cause"]) for f in drift] == [("expected", None)]
+
+
+def test_a_live_call_of_unknown_effect_is_named(project, origin):
+    origin.routes["/act"] = lambda _: {"ok": True}
+    agent = ["curl", "-sd", "x", f"{origin.url}/act"]
+    project.record(agent)
+    assert "/act went live and may be a write" in project.replay(agent, "--live", "tools").stderr
+
+
 def test_a_real_sdk_retries_a_fault_and_gets_the_recording(project, origin):
     origin.routes |= routes(turns("Hello."))
     agent = project.agent(f"""
@@ -165,7 +192,9 @@ def test_a_refresh_with_the_agent_pays_only_for_what_changed(project, origin, ag
     assert seen(origin) == [WEATHER] and project.cassette().read_text() == before
 
     origin.routes["/weather"] = lambda call: call.reply({}, 503)
-    assert project.retape("refresh", "run", "--", *agent, status=None).returncode != 0
+    said = project.retape("refresh", "run", "--report", "r.xml", "--", *agent, status=1).stderr
+    assert "FAIL   cassettes/run.jsonl is left as it was" in said
+    assert 'failures="1"' in (project.path / "r.xml").read_text()
     origin.routes["/weather"] = lambda _: {"celsius": 9}
     project.retape("refresh", "run", "--check", "--", *agent, status=1)
     assert project.cassette().read_text() == before

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retape.cassettes.settings import Settings, SeverityRule
+from retape.replayer.findings import Finding, report
+from retape.reports import terminal
 from tests.support import builders
 from tests.support.builders import cassette, request, response
 from tests.support.runs import CHAT, Use, compared, live, random_script, replay, stored, traced
@@ -206,3 +208,10 @@ def test_any_traffic_has_no_diff_with_itself(calls):
     pairs = [(request(body, url, verb), response(*answer)) for verb, url, body, *answer in calls]
     run = traced(cassette(pairs * 2))
     assert compared(run, run) == compared(run, stored(run)) == []
+
+
+def test_the_terminal_shows_the_worst_of_many_followers():
+    root = Finding("drift", "expected", "t", [], "", "")
+    rest = [Finding("changed", "suspicious", "t", [], "", "", caused_by=root) for _ in range(4)]
+    rest.append(Finding("outcome", "fatal", None, [], "The agent failed.", "", caused_by=root))
+    assert "The agent failed." in "".join(terminal.lines(report([root, *rest], [], "fatal")))
