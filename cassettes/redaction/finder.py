@@ -66,6 +66,7 @@ _FLAGGED = re.compile(rb"--([a-z][a-z-]{2,32}) ([^\s\"]{16,8192})")
 _LISTED = re.compile(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
 _MULTIPART_VALUE = re.compile(rb"[^\r]{1,8192}")
 _NUMBER = re.compile(rb"[\d.]+(?=\s{0,64}[,}])")
+_AFTER_STRING = re.compile(rb'\s{0,64}(?:[}\]]|,(?:\s|\\+n){0,64}\\*")')
 _QUOTE = re.compile(rb"(?<!\\)(\\*+)([\"'\n])")
 
 
@@ -141,6 +142,10 @@ class Finder:
                     yield Found(*held.span(1), name)
                 continue
             if pair[3]:
+                # A streamed piece may stop after the name. The next quote then ends the piece.
+                unlike = not pair[1].startswith(pair[2] + pair[3])
+                if unlike and pair[3] == b'"' and _AFTER_STRING.match(data, start):
+                    continue
                 end = _closing_quote(data, start, len(pair[2]), pair[3])
             else:
                 value = (_BARE_VALUE if pair[1] == b"=" else _MULTIPART_VALUE).match(data, start)
@@ -162,4 +167,6 @@ def _closing_quote(data: bytes, start: int, escapes: int, quote: bytes) -> int:
             return match.start(2) - escapes
         if match[2] == b"\n" or (match[2] == b'"' and slashes < max(escapes, quote == b"'")):
             break  # The text around this string ended first.
+        if match[2] == b'"' != quote and _AFTER_STRING.match(data, match.end()):
+            break
     return start

@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from itertools import combinations, pairwise
 from urllib.parse import quote
 
 import pytest
@@ -169,6 +170,7 @@ def test_a_secret_split_across_deltas_and_chunks_is_found(cuts, size):
 )
 @example("Basic instinct", 0)
 @example('""', 2)
+@example('password":', 0)
 @example("%22after", 2)
 @example('"\\', 2)
 def test_redaction_keeps_json_whole_and_is_done_once(password, depth):
@@ -197,6 +199,28 @@ def test_a_quoted_cookie_leaves_json_its_own_quotes(cookie):
 
 def test_a_quoted_secret_is_found_without_its_quotes():
     assert Redactor(Redact(), {"A_KEY": f'"{SECRET}"'}).text(f"/{SECRET}") == "/__REDACTED_A_KEY__"
+
+
+@pytest.mark.parametrize("text", ['{"password": "x"}', "{'password': 'x'}", '{"token":"x"}'])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_piece_that_stops_before_a_secret_is_left_whole(text, depth):
+    for cut in range(text.index("x") + 1):
+        for body in ({"piece": text[:cut], "after": "it's"}, {"a": {"b": text[:cut]}, "c": "it's"}):
+            for _ in range(depth - 1):
+                body = {"text": json.dumps(body), "after": "it's"}
+            assert json.loads(Redactor(Redact(), {}).response(response(body)).body) == body
+
+
+@pytest.mark.parametrize("text", ['{"password":"hunter2","n":1}', "{'password': 'hunter2'}"])
+def test_streamed_arguments_stay_json_wherever_they_are_cut(text):
+    for cuts in combinations(range(1, len(text)), 2):
+        pieces = [text[start:end] for start, end in pairwise([0, *cuts, None])]
+        events = (json.dumps({"arguments": piece, "index": "it's"}) for piece in pieces)
+        sent = stream(*(f"data: {event}\n\n".encode() for event in events))
+        kept = [json.loads(c.data[5:]) for c in Redactor(Redact(), {}).response(sent).chunks]
+        joined = "".join(event["arguments"] for event in kept)
+        assert re.sub(r"__REDACTED_(1_)?PASSWORD__", "hunter2", joined) == text != joined, pieces
+        assert {event["index"] for event in kept} == {"it's"}
 
 
 def test_a_short_password_is_hidden_only_in_its_place(store):
