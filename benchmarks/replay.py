@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as name, instant_server(Path(name)) as (url, 
         recorded = medians({tool.name: tool.record for tool in quick}, rounds=3 * (turns == 200))
         recorded |= {tool.name: once(tool.record) for tool in slow}
         sizes = {tool.name: tool.stored() for tool in tools}
-        took = medians({tool.name: tool.replay for tool in quick}, rounds=9 if turns == 20 else 5)
+        took = medians({tool.name: tool.replay for tool in quick}, rounds=21 if turns == 20 else 9)
         took |= {tool.name: once(tool.replay) for tool in slow}
         row(f"floor, {turns} turns", f"{took['floor']:.2f} s")
         for tool in tools[1:]:
