@@ -11,7 +11,7 @@ from pathlib import Path
 
 from contenders import Contender, program
 from instant import instant_server
-from timing import medians, once, process, row
+from timing import medians, process, row
 
 from tests.support.builders import URL, cassette, playing, request, response
 
@@ -59,11 +59,8 @@ def long_conversation(scratch, url, trust):
             "under 300 MB",
         )
     row("stored: 2,000 turns / 200", f"{long.stored() / short.stored():.1f}", "at most 11")
-    row(
-        "replay, 2,000 turns / floor, once",
-        f"{once(long.replay) / once(floor.replay):.2f}",
-        "at most 1.5",
-    )
+    took = medians({"floor": floor.replay, "retape": long.replay}, rounds=3)
+    row("replay, 2,000 turns / floor", f"{took['retape'] / took['floor']:.2f}", "at most 1.5")
 
 
 def large_cassette(*_):
@@ -131,6 +128,7 @@ def start_up(scratch, *_):
 
 
 with tempfile.TemporaryDirectory() as name, instant_server(Path(name)) as (url, trust):
-    for part in (start_up, added_latency, large_cassette, long_conversation):
+    # The large cassette comes last, because a child inherits this process's peak memory.
+    for part in (start_up, added_latency, long_conversation, large_cassette):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part(Path(name), url, trust)
