@@ -4,6 +4,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 CLIENTS := tests/e2e/clients
 MCP := tests/e2e/mcp_sdk
 export PATH := $(BIN):$(PATH)
+# The tests start Python a thousand times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench demo test lint constraints
 

@@ -107,7 +107,8 @@ class Finder:
         """Generated values in `{"name": …, "value": …}`, after a flag, or in a named list."""
         places = [
             (match[1].decode(), *match.span(2))
-            for pattern in (_LABELLED, _FLAGGED)
+            for pattern, sign in ((_LABELLED, b"alue"), (_FLAGGED, b"--"))
+            if sign in data  # Far quicker than the search.
             for match in pattern.finditer(data)
         ]
         for match in _LISTED.finditer(data):

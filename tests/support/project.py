@@ -5,7 +5,12 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import chdir
 from pathlib import Path
+
+from click.testing import CliRunner
+
+from retape.cli.commands import cli
 
 RETAPE = str(Path(sys.executable).with_name("retape"))
 
@@ -78,8 +83,11 @@ class Project:
         return result
 
     def steps(self, run="last"):
-        lines = self.retape("show", run, "--json").stdout.split("\n")
-        return [json.loads(line) for line in lines if line]
+        """From `retape show --json`, run in this process since so many tests look at a trace."""
+        with chdir(self.path):
+            shown = CliRunner().invoke(cli, ["show", str(run), "--json"], catch_exceptions=False)
+        assert shown.exit_code == 0, shown.output
+        return [json.loads(line) for line in shown.stdout.split("\n") if line]
 
     def cassette(self, name="run"):
         return self.path / "cassettes" / f"{name}.jsonl"
