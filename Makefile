@@ -7,12 +7,16 @@ export PATH := $(BIN):$(PATH)
 # The tests start Python a thousand times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo test lint constraints
+.PHONY: bench demo test lint pytest constraints
 
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
 
-test: lint $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
+# Side by side, since the linters use one core.
+test: $(VENV)/.dev
+	@$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_modules/.installed)
 	$(BIN)/pytest -n 3 --dist worksteal
 
 # The first run gives each peer an environment of its own, in benchmarks/.peers.

@@ -1,4 +1,5 @@
 import re
+import shutil
 import sys
 
 import pytest
@@ -9,23 +10,32 @@ UNRELATED = [
     f"-pno:{name}" for name in ("anyio", "hypothesispytest", "langsmith_plugin", "recording")
 ]
 
+# In a file of its own, since the SDK takes a second to import.
+SDK = """
+    import os, openai, pytest
+
+    MODEL = openai.OpenAI(base_url=os.environ["URL"] + "/v1", max_retries=0)
+
+    @pytest.mark.retape
+    def test_an_sdk_made_at_import_time(retape_trace):
+        MODEL.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}])
+        assert retape_trace.tools == ["weather"] and retape_trace.tokens > 0
+        assert retape_trace.calls("weather")[0].args == {"city": "Oslo"}
+"""
 SUITE = """
-    import asyncio, os, subprocess, httpx, openai, pytest, requests
+    import asyncio, os, subprocess, httpx, pytest, requests
 
     URL = os.environ["URL"]
     EARLY = httpx.Client()
-    MODEL = openai.OpenAI(base_url=URL + "/v1", max_retries=0)
     PAGE = int(os.environ.get("PAGE", 1))
 
     def test_unmarked_before():
         assert EARLY.get(URL + "/live").status_code == 200
 
     @pytest.mark.retape
-    def test_clients_made_at_import_time(retape_trace):
+    def test_a_client_made_at_import_time(retape_trace):
         assert EARLY.get(URL + "/early").json() == {"path": "/early"}
-        MODEL.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}])
-        assert retape_trace.tools == ["weather"] and retape_trace.tokens > 0
-        assert retape_trace.calls("weather")[0].args == {"city": "Oslo"}
+        assert len(retape_trace.steps) == 1
 
     @pytest.mark.retape("named")
     @pytest.mark.parametrize("word", ["a/b", "a_b"])
@@ -97,11 +107,14 @@ def test_a_suite_records_replays_offline_and_fails_on_a_change(run, pytester, or
     assert origin.calls == []
 
     key = {"OPENAI_API_KEY": "sk-test-0123456789abcdefghijklmn"}
-    run("--retape=record", **key).assert_outcomes(passed=8)
+    sdk = pytester.makepyfile(test_sdk=SDK)
+    run("--retape=record", **key).assert_outcomes(passed=9)
     names = sorted(p.name for p in (pytester.path / "cassettes").rglob("*.jsonl"))
-    assert len(names) == 6 and "named[a_b].jsonl" in names
+    assert len(names) == 7 and "named[a_b].jsonl" in names
 
-    run().assert_outcomes(passed=8)
+    run().assert_outcomes(passed=9)
+    sdk.unlink()
+    shutil.rmtree(pytester.path / "cassettes/test_sdk")
     assert [path for _, path, _ in origin.calls] == ["/live"] * 3
 
     changed = run("-n", "2", "-k", "not unmarked", PAGE="2")

@@ -2,6 +2,7 @@
 
 import sys
 
+import _quick  # noqa: F401
 import boto3
 from botocore.config import Config
 

@@ -6,6 +6,7 @@ import sys
 names = [name for name in os.environ if name.upper().endswith(("_PROXY", "_CA", "_BUNDLE", "FILE"))]
 hidden = {name: os.environ.pop(name) for name in names}
 
+import _quick  # noqa: E402, F401
 import httpx  # noqa: E402
 import openai  # noqa: E402
 import requests  # noqa: E402

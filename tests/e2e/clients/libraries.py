@@ -9,6 +9,7 @@ import ssl
 import sys
 import urllib.request
 
+import _quick  # noqa: F401
 import aiohttp
 import certifi
 import httpx
