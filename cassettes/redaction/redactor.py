@@ -247,10 +247,8 @@ class Redactor:
         if secret := self._vault.get(value):
             return secret.placeholder
         # A short word, such as the password "postgres", is hidden only in its place: replacing
-        # it everywhere would wreck the text around it. Escapes and quotes add no length, since
-        # the JSON around a value is made of them too.
-        bare = value.replace("\\", "").replace('"', "")
-        distinct = len(bare) >= 12 or looks_random(bare, SHORTEST)
+        # it everywhere would wreck the text around it.
+        distinct = len(value) >= 12 or looks_random(value, SHORTEST)
         if recurs and distinct and placeholders.MARK not in value:
             return self._vault.add(value, name, issued).placeholder
         variable = next((key for key, held in self.variables.items() if held == value), None)
