@@ -77,5 +77,9 @@ class Run:
             or (owners[step.within].tool, "tool") != (step.tool, step.kind)
         ]
 
+    def owner(self, step: Step) -> Step:
+        """The tool that made this call, or else the step itself."""
+        return self.numbered.get(step.within or 0, step)
+
     def args(self, step: Step) -> Any:
         return self.whole_args.get(step.step, step.args)

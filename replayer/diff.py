@@ -51,7 +51,7 @@ def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:
                     swapped[step.step], swapped[other.step] = other, step
     overtaken: dict[Finding, Finding] = {}
     for before, step in moved:
-        tool = alignment.new.numbered.get(step.within or 0, step).tool
+        tool = alignment.new.owner(step).tool
         message = f"Step {step.step} was step {before.step} in the baseline"
         finding = Finding("reordered", "expected", tool, [step, before], f"{message}.", "")
         if other_step := swapped.get(before.step) or swapped.get(before.within or 0):

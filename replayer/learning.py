@@ -76,7 +76,7 @@ def _sent(player: Player) -> Iterator[tuple[tuple[int, int], tuple[Call, Call]]]
     """By recording and message: what was recorded there, and what this rerun sent."""
 
     def said(request: Request, messages: tuple[Message, ...]) -> list[Call]:
-        own = [m.data for m in messages if m.sender == "client" and m.kind != "close"]
+        own = [m.data for m in messages if m.is_said]
         url = request.url.partition("?")[0]
         requests = [request, *(Request("GET", url, (), player.parser.parse(data)) for data in own)]
         return [player.canon.call(one) for one in requests]

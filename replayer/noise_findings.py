@@ -20,7 +20,7 @@ class NoiseFindings:
         self._found: dict[Hashable, Finding] = {}
 
     def add(self, run: Run, step: Step, noted: Noted) -> None:
-        tool = step.tool if step.kind == "model" else run.numbered.get(step.within or 0, step).tool
+        tool = step.tool if step.kind == "model" else run.owner(step).tool
         for change, swaps in noted.items():
             kinds = sorted({swap.kind for swap in swaps})
             place = tuple(part for part in change.path if isinstance(part, str))

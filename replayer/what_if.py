@@ -119,7 +119,7 @@ class Director:
         known = self._by_name.get(name, [])
         if isinstance(match, Hit) and match.recording.index in self._steps:
             known = [self._steps[match.recording.index]]
-        own = {name, *(self._owner(step).tool for step in known)}
+        own = {name, *(self._run.owner(step).tool for step in known)}
 
         if mcp.is_mcp(request) and mcp.method(request.body) != "tools/call":
             return "tools" in self.plan.live  # The session that any live call needs.
@@ -148,11 +148,10 @@ class Director:
         report.extra.update(tokens_spent=spent, tokens_saved=saved, writes_held_back=self.held_back)
         for name in dict.fromkeys(self.held_back):
             report.notes.append(f"{name} is a write, and was not sent; --writes sends it")
-        run = report.runs[-1]
         unsure = (
             s for s in steps if s.source == "live" and s.call_id is None and s.kind != "model"
         )
-        owners = (run.numbered.get(step.within or 0, step) for step in unsure)
+        owners = map(report.runs[-1].owner, unsure)
         for name in dict.fromkeys(owner.tool for owner in owners if owner.effect == "unknown"):
             report.notes.append(
                 f"{name} went live and may be a write; state its effect in the settings"
@@ -171,9 +170,6 @@ class Director:
             return str(jsonrpc.params(request.body).get("name"))
         return call.tool
 
-    def _owner(self, step: Step) -> Step:
-        return self._run.numbered.get(step.within or 0, step)
-
     def _is_write(self, call: Call, name: str, own: set[str], known: list[Step]) -> bool:
         if _is_model(call):
             return False
@@ -181,7 +177,9 @@ class Director:
             return stated == "write"
         # The settings may speak of the tool that makes this call, or one like it at another path.
         kin = [s for s in self._steps.values() if not known and _alike(s.tool, name)]
-        inherited = set(map(self._tools.stated_effect, own | {self._owner(s).tool for s in kin}))
+        inherited = set(
+            map(self._tools.stated_effect, own | {self._run.owner(s).tool for s in kin})
+        )
         evident = evident_effect(call)
         hinted = any(step.effect == "write" and step.kind == "tool" for step in known)
         return evident == "write" or hinted or ("write" in inherited and evident != "read")

@@ -71,10 +71,8 @@ class Trace:
     def _own(self) -> Iterator[Step]:
         """A tool and its own MCP call are one call."""
         run = self._run()
-        for step, public in zip(run.steps, Trace(lambda: run).steps, strict=True):
-            owner = run.numbered.get(step.within or 0)
-            if owner is None or owner.tool != step.tool:
-                yield public
+        counted = {step.step for step in run.counted}
+        return (step for step in Trace(lambda: run).steps if step.step in counted)
 
     def __str__(self) -> str:
         return click.unstyle("\n".join(tree.lines(self._run())))
