@@ -9,10 +9,11 @@ from pathlib import Path
 
 from timing import RETAPE, medians, process, row
 
-from retape.cassettes import jsons, trace_file
+from retape.cassettes import jsons
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces import trace_file
 from retape.cli import GC_THRESHOLD
-from retape.replayer.diff import diff
+from retape.replayer.diff.compare import diff
 
 PLAIN_SCRIPT = """
 import collections, hashlib, json, sys

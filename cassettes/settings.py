@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from retape.cassettes.steps import Effect
+from retape.cassettes.traces.steps import Effect
 
 type Severity = Literal["expected", "suspicious", "fatal"]
 type Pattern = Literal[

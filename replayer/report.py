@@ -7,8 +7,8 @@ import attrs
 
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Pattern, Severity, SeverityRule, names
-from retape.cassettes.steps import Run, Step
-from retape.replayer.changes import ABSENT, Change
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.json_changes import ABSENT, Change
 
 RANK: dict[str, int] = {"expected": 0, "suspicious": 1, "fatal": 2, "never": 3}
 _MOST_CHANGES = 50

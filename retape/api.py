@@ -6,17 +6,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from retape import config, embedded, lookup, store
-from retape.cassettes import outline
+from retape import config
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import outline
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
-from retape.replayer import checks, findings
-from retape.replayer.diff import diff as compare
+from retape.cassettes.traces.steps import Run
+from retape.history import lookup, store
+from retape.replayer import report
+from retape.replayer.diff.compare import diff as compare
+from retape.replayer.findings import checks
 from retape.reports.scrubbing import scrub
 from retape.reports.text import plain
 from retape.results import ReplayError, Report, Session, Trace
+from retape.runner import in_process
 
 type Name = str | os.PathLike[str]
 type FailOn = Literal["expected", "suspicious", "fatal", "never"]
@@ -32,7 +35,7 @@ def record(name: Name, *, force: bool = False) -> Iterator[Session]:
     store.prepare()
     recording, status = None, 1
     try:
-        with embedded.recording(path, settings) as (recording, problems):
+        with in_process.recording(path, settings) as (recording, problems):
             try:
                 yield Session(Trace(recording.trace))
             except SystemExit as end:
@@ -58,7 +61,7 @@ def replay(
     """
     _check_level(fail_on)
     path = outline.existing(os.fspath(name))
-    with embedded.replaying(path, config.load(), loose, strict) as (playing, problems):
+    with in_process.replaying(path, config.load(), loose, strict) as (playing, problems):
         session = Session(Trace(playing.trace))
         try:
             yield session
@@ -87,7 +90,7 @@ def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Repo
     settings = config.load()
     old, new = (_runs(run, settings)[-1] for run in (a, b))
     found = compare(old, new, settings)
-    return _scrubbed(findings.report(found, [old, new], fail_on, settings.severity), settings)
+    return _scrubbed(report.report(found, [old, new], fail_on, settings.severity), settings)
 
 
 def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
@@ -96,11 +99,11 @@ def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
     settings = config.load()
     loaded = [one for run in runs or ["last"] for one in _runs(run, settings)]
     found = checks.check(loaded, settings)
-    report = findings.report(found, loaded, fail_on, settings.severity, gate_all=True)
-    return _scrubbed(report, settings)
+    checked = report.report(found, loaded, fail_on, settings.severity, gate_all=True)
+    return _scrubbed(checked, settings)
 
 
-def _scrubbed(report: findings.Report, settings: Settings) -> Report:
+def _scrubbed(report: report.Report, settings: Settings) -> Report:
     scrub(report, Redactor(settings.redact, os.environ))
     return Report(report)
 
@@ -110,8 +113,8 @@ def _runs(run: Name | Trace, settings: Settings) -> list[Run]:
 
 
 def _check_level(fail_on: str) -> None:
-    if fail_on not in findings.RANK:
-        raise RetapeError(f"fail_on is {fail_on!r}. Use one of {', '.join(findings.RANK)}.")
+    if fail_on not in report.RANK:
+        raise RetapeError(f"fail_on is {fail_on!r}. Use one of {', '.join(report.RANK)}.")
 
 
 def _warn(problems: Iterable[str]) -> None:

@@ -12,13 +12,14 @@ from typing import Any
 import attrs
 from vcr.persisters.filesystem import CassetteNotFoundError, FilesystemPersister
 
-from retape import config, store
-from retape.cassettes import reader
+from retape import config
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import reader
+from retape.cassettes.files.writer import Writer
 from retape.cassettes.formats import vcr, vcr_export, vcr_matchers, vcr_messages
 from retape.cassettes.model import Exchange, Header, Outcome
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.writer import Writer
+from retape.history import store
 
 type _Path = str | os.PathLike[str]
 

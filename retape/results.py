@@ -9,8 +9,8 @@ import msgspec
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import names
-from retape.cassettes.steps import Run
-from retape.replayer import findings
+from retape.cassettes.traces.steps import Run
+from retape.replayer import report
 from retape.reports import terminal, tree
 
 
@@ -100,7 +100,7 @@ class Finding:
 class Report:
     """The findings of a replay, a diff or a check. As text, it is what the command prints."""
 
-    def __init__(self, report: findings.Report) -> None:
+    def __init__(self, report: report.Report) -> None:
         self._report = report
 
     @property

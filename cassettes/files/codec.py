@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 import attrs
 import msgspec
 
-from retape.cassettes import edits, jsons, stored
+from retape.cassettes import jsons
 from retape.cassettes.convert import converter, structure
-from retape.cassettes.intake import whole
+from retape.cassettes.files import edits, stored
+from retape.cassettes.http.intake import whole
+from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Body, Chunk, Exchange, Json, Message, Request, Response
-from retape.cassettes.pieces import is_history
 
 _SMALL = 512
 """Bytes of body, below which a request is more useful whole."""

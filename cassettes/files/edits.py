@@ -9,9 +9,9 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 
 from retape.cassettes import jsons
+from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.limits import NESTING
 from retape.cassettes.model import Json
-from retape.cassettes.pieces import extends, is_history
 
 type Edit = dict[str, Json]
 

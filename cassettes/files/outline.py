@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retape.cassettes import lines
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import lines
 
 FORMAT = "retape-cassette"
 VERSION = 1

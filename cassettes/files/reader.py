@@ -5,12 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from retape.cassettes import jsons, lines
-from retape.cassettes.codec import Decoder
+from retape.cassettes import jsons
 from retape.cassettes.convert import structure
+from retape.cassettes.files import lines
+from retape.cassettes.files.codec import Decoder
+from retape.cassettes.files.outline import damaged, outline
 from retape.cassettes.limits import NESTING
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
-from retape.cassettes.outline import damaged, outline
 
 
 def read(path: Path, outlined: bool = False) -> Cassette:

@@ -10,12 +10,13 @@ from pathlib import Path
 import attrs
 import msgspec
 
-from retape.cassettes import jsons, lines, reader, stored
-from retape.cassettes.codec import Encoder
+from retape.cassettes import jsons
 from retape.cassettes.convert import converter, structure
 from retape.cassettes.errors import file_errors
+from retape.cassettes.files import lines, reader, stored
+from retape.cassettes.files.codec import Encoder
+from retape.cassettes.files.outline import FORMAT, VERSION, outline
 from retape.cassettes.model import Exchange, Header, Outcome, Request
-from retape.cassettes.outline import FORMAT, VERSION, outline
 
 
 @attrs.frozen(eq=False)

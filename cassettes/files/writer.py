@@ -12,20 +12,21 @@ from typing import Protocol
 import attrs
 import msgspec
 
-from retape.cassettes import intake, reader, unfinished
-from retape.cassettes.codec import Encoder
 from retape.cassettes.convert import converter
 from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.files import reader, unfinished
+from retape.cassettes.files.codec import Encoder
+from retape.cassettes.files.outline import FORMAT, VERSION
+from retape.cassettes.http import intake
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import BODY_BYTES, LINE_BYTES, MIB
 from retape.cassettes.model import Cassette, Exchange, Failure, Header, Headers, Outcome, Request
-from retape.cassettes.outline import FORMAT, VERSION
-from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 
 _CONTROLS = bytes(set(range(32)) - set(b"\n\r\t"))
 
 
-class Tape(Protocol):
+class ExchangeWriter(Protocol):
     """What takes the exchanges of a live run."""
 
     def learn(self, variables: Mapping[str, str]) -> None: ...

@@ -12,14 +12,14 @@ import attrs
 import urllib3
 from urllib3.fields import RequestField
 
-from retape.cassettes import intake
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.formats import vcr_messages
 from retape.cassettes.formats.documents import REPAIR, SHRINK
 from retape.cassettes.formats.losses import Losses
+from retape.cassettes.http import intake
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Exchange, Failure, Message, Request, Response
-from retape.cassettes.pieces import Parser
 
 type _Object = dict[str, Any]
 type _Pairs = list[tuple[str, Any]]

@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from retape.cassettes import mcp
 from retape.cassettes.convert import timestamp
 from retape.cassettes.formats import har
 from retape.cassettes.formats.losses import Losses
 from retape.cassettes.formats.vcr_export import body_bytes
+from retape.cassettes.http import mcp
 from retape.cassettes.model import Cassette, Exchange, Headers, Json, Request, Response, header
 
 

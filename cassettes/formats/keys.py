@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from retape.cassettes import placeholders
 from retape.cassettes.model import Exchange
-from retape.cassettes.redaction import placeholders
 
 # The makers' SDKs do not start without these.
 _BY_HOST = {

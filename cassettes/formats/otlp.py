@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from retape.cassettes import jsons, mcp_steps
+from retape.cassettes import jsons
 from retape.cassettes.convert import moment
 from retape.cassettes.formats.losses import Losses
 from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces import mcp_steps
+from retape.cassettes.traces.steps import Run, Step
 
 type Span = dict[str, Json]
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from retape.cassettes import outline, reader
+from retape.cassettes.files import outline, reader
 from retape.cassettes.model import Exchange
 
 

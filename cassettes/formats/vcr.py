@@ -10,9 +10,9 @@ from vcr.serialize import CASSETTE_FORMAT_VERSION
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.formats import documents, vcr_messages
 from retape.cassettes.formats.documents import REPAIR, SHRINK
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Exchange, Response, header
-from retape.cassettes.pieces import Parser
 
 _TOTAL_BYTES = 2 * BODY_BYTES
 """All the bodies of a file. Without it, many small gzip bodies could each inflate to the limit."""

@@ -9,11 +9,11 @@ from vcr.request import Request as VcrRequest
 from vcr.serialize import serialize
 from vcr.serializers import jsonserializer, yamlserializer
 
-from retape.cassettes import intake, mcp
+from retape.cassettes import placeholders
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.formats.losses import Losses
+from retape.cassettes.http import intake, mcp
 from retape.cassettes.model import Cassette, Exchange, Headers, Request, header, media_type
-from retape.cassettes.redaction import placeholders
 
 type Interaction = tuple[Any, dict[str, Any]]
 

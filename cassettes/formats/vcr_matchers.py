@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
+from retape.cassettes import placeholders
 from retape.cassettes.errors import LimitError
 from retape.cassettes.formats import vcr_messages
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Json, Request, media_type
-from retape.cassettes.pieces import Parser
-from retape.cassettes.redaction import placeholders
 
 type Matcher = Callable[[Any, Any], Any]
 

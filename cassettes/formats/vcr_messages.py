@@ -11,10 +11,10 @@ from urllib.parse import quote, unquote, urlencode
 from vcr.migration import PARTS, build_uri
 from vcr.request import Request as VcrRequest
 
-from retape.cassettes import intake, sse
-from retape.cassettes.inflate import inflate
+from retape.cassettes.http import intake, sse
+from retape.cassettes.http.inflate import inflate
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Headers, Request, Response, header, media_type, without
-from retape.cassettes.pieces import Parser
 
 type Message = dict[Any, Any]
 

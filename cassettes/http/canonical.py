@@ -7,10 +7,10 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlspl
 
 import attrs
 
-from retape.cassettes import jsonrpc, jsons
+from retape.cassettes import jsons, placeholders
+from retape.cassettes.http import jsonrpc
+from retape.cassettes.http.pieces import Memo, Rewriter, extends, is_history
 from retape.cassettes.model import Json, Request, header, media_type
-from retape.cassettes.pieces import Memo, Rewriter, extends, is_history
-from retape.cassettes.redaction import placeholders
 from retape.cassettes.settings import Match
 
 # What SDKs make up by themselves.
@@ -37,7 +37,7 @@ class Call:
         return self.form, self.sha
 
 
-class Canon:
+class Canonicalizer:
     """Gives requests their canonical form. Equal pieces of any two become the same object."""
 
     def __init__(self, settings: Match) -> None:

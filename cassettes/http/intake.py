@@ -7,12 +7,12 @@ from itertools import accumulate, pairwise
 
 import attrs
 
-from retape.cassettes import sse
 from retape.cassettes.errors import LimitError
-from retape.cassettes.inflate import inflate
+from retape.cassettes.http import sse
+from retape.cassettes.http.inflate import inflate
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import EVENTS
 from retape.cassettes.model import Chunk, Headers, Request, Response, header, media_type, without
-from retape.cassettes.pieces import Parser
 
 _CONNECTION = frozenset(
     {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "transfer-encoding"}

@@ -8,8 +8,10 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from retape.cassettes import jsonrpc, jsons, outputs, sse
+from retape.cassettes import jsons
+from retape.cassettes.http import jsonrpc, sse
 from retape.cassettes.model import Chunk, Exchange, Headers, Json, Request, Response, header
+from retape.cassettes.traces import outputs
 
 STDIO = "mcp+stdio://"
 LISTEN = "subscriptions/listen"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from retape.cassettes.redaction.placeholders import MARK, words
+from retape.cassettes.placeholders import MARK, words
 from retape.cassettes.settings import Redact
 
 ENDINGS = (

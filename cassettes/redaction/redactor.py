@@ -12,10 +12,10 @@ from itertools import pairwise
 
 import attrs
 
-from retape.cassettes import fragments, intake, jsons
+from retape.cassettes import jsons, placeholders
+from retape.cassettes.http import fragments, intake
+from retape.cassettes.http.pieces import Rewriter, map_strings
 from retape.cassettes.model import Exchange, Headers, Json, Request, Response
-from retape.cassettes.pieces import Rewriter, map_strings
-from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.names import Names, looks_random, scheme_length
 from retape.cassettes.redaction.vault import SHORTEST, Secret, Vault

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 import attrs
 
-from retape.cassettes.redaction import placeholders
+from retape.cassettes import placeholders
 
 SHORTEST = 8
 _FEW = 100

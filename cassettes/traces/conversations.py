@@ -9,9 +9,9 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS
 from retape.cassettes.dialects.base import Answer, Dialect, ToolCall, ToolResult
+from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.model import Json
-from retape.cassettes.nodes import Node
-from retape.cassettes.pieces import extends, is_history
+from retape.cassettes.traces.nodes import Node
 
 _LOOK_BACK = 200
 """How many items from the end of a conversation the previous turn's last item may lie."""

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.cassettes.nodes import Node
+from retape.cassettes.traces.nodes import Node
 
 _MOST_VALUES = 2000
 _MOST_OPEN = 256

@@ -1,9 +1,10 @@
 """Reads a run's MCP exchanges as steps."""
 
-from retape.cassettes import jsonrpc, jsons, mcp
+from retape.cassettes import jsons
+from retape.cassettes.http import jsonrpc, mcp
 from retape.cassettes.model import Json
-from retape.cassettes.nodes import Node
-from retape.cassettes.steps import Effect, Step
+from retape.cassettes.traces.nodes import Node
+from retape.cassettes.traces.steps import Effect, Step
 
 API = "mcp"
 

@@ -4,7 +4,7 @@ import attrs
 
 from retape.cassettes.dialects.base import Usage
 from retape.cassettes.model import Exchange, Json
-from retape.cassettes.steps import Effect, Kind, Source
+from retape.cassettes.traces.steps import Effect, Kind, Source
 
 
 @attrs.define(eq=False)

@@ -2,10 +2,11 @@
 
 import msgspec
 
-from retape.cassettes import jsons, sse
-from retape.cassettes.canonical import readable
+from retape.cassettes import jsons
+from retape.cassettes.http import sse
+from retape.cassettes.http.canonical import readable
+from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Exchange, Json, Response, Sender, header, media_type
-from retape.cassettes.pieces import map_strings
 
 LARGE = 256 * 1024
 """Bytes of JSON, past which a trace holds a summary of a value."""

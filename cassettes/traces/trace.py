@@ -6,23 +6,28 @@ from datetime import MAXYEAR, datetime, timedelta
 
 import attrs
 
-from retape.cassettes import graph, jsons, mcp, outputs
-from retape.cassettes.canonical import Call, Canon
-from retape.cassettes.conversations import Conversations
+from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
-from retape.cassettes.mcp_steps import McpSteps, is_housekeeping
+from retape.cassettes.http import mcp
+from retape.cassettes.http.canonical import Call, Canonicalizer
+from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.model import Cassette, Exchange, Json
-from retape.cassettes.nodes import Node
-from retape.cassettes.pieces import extends, is_history
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Effect, Run, Source, Step
-from retape.cassettes.tools import Tools, evident_effect
+from retape.cassettes.traces import graph, outputs
+from retape.cassettes.traces.conversations import Conversations
+from retape.cassettes.traces.mcp_steps import McpSteps, is_housekeeping
+from retape.cassettes.traces.nodes import Node
+from retape.cassettes.traces.steps import Effect, Run, Source, Step
+from retape.cassettes.traces.tools import Tools, evident_effect
 
 _LONG_HISTORY = 16
 
 
 def trace(
-    cassette: Cassette, canon: Canon, settings: Settings, sources: Sequence[Source] | None = None
+    cassette: Cassette,
+    canon: Canonicalizer,
+    settings: Settings,
+    sources: Sequence[Source] | None = None,
 ) -> Run:
     """`sources` says where each exchange's answer came from, when the run was a replay."""
     tools, conversations, servers = Tools(settings.tools), Conversations(), McpSteps()

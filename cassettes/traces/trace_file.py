@@ -9,12 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from retape.cassettes import jsons, lines
+from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import lines
 from retape.cassettes.limits import NESTING
 from retape.cassettes.model import Json
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
 
 _DECODER = msgspec.json.Decoder(Step, float_hook=jsons.number)
 

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from retape.cassettes.outline import Outline
-from retape.cassettes.redaction import placeholders
-from retape.replayer.authority import Authority
+from retape.cassettes import placeholders
+from retape.cassettes.files.outline import Outline
+from retape.replayer.net.authority import Authority
 
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _BYPASSES = ("no_proxy", "NO_PROXY", "all_proxy", "ALL_PROXY")
@@ -19,7 +19,7 @@ _BUNDLES = (
     "HTTPLIB2_CA_CERTS",
 )
 _EXTRA_BUNDLE = "NODE_EXTRA_CA_CERTS"
-_SHIMS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shims")
+_SHIMS = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "shims")
 
 _SECRET = re.compile(
     r"(API)?KEY|TOKEN|SECRET|(PG)?PASS(WORD|WD|PHRASE)?|AUTH(ORIZATION)?|CREDENTIALS?"

@@ -12,10 +12,10 @@ import threading
 
 from retape.cassettes.errors import RetapeError
 
-_KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
+_KEEPER = os.path.join(os.path.dirname(__file__), "namespace_helper.py")
 
 
-class Namespace:
+class NetworkNamespace:
     def __init__(self) -> None:
         if not hasattr(os, "unshare"):
             raise RetapeError(
@@ -59,7 +59,7 @@ class Namespace:
             for space in self._spaces:
                 os.setns(space)
 
-    def __enter__(self) -> "Namespace":
+    def __enter__(self) -> "NetworkNamespace":
         return self
 
     def __exit__(self, *_: object) -> None:

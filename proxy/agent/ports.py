@@ -7,7 +7,7 @@ from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
-from retape.replayer.routes import Holder
+from retape.replayer.net.routes import Holder
 
 _LISTENING = "0A"
 _FRESH_S = 0.5

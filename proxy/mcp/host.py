@@ -9,18 +9,18 @@ from queue import SimpleQueue
 
 import attrs
 
-from retape.cassettes import mcp
+from retape.cassettes import placeholders
+from retape.cassettes.files.writer import ExchangeWriter
+from retape.cassettes.http import mcp
 from retape.cassettes.model import Chunk, Failure, Request
-from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
-from retape.cassettes.writer import Tape
-from retape.proxy import mcp_names
-from retape.proxy.mcp_link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Door, Link
-from retape.proxy.mcp_live import LiveTape
-from retape.proxy.mcp_recorder import HEADERS, StdioRecorder, messages
-from retape.replayer.mcp import Client, Outlet, Stage
-from retape.replayer.wire import attend_all
+from retape.proxy.mcp import server_names
+from retape.proxy.mcp.link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Link, WrapperSocket
+from retape.proxy.mcp.live import LiveExchangeWriter
+from retape.proxy.mcp.recorder import HEADERS, StdioRecorder, messages
+from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
+from retape.replayer.server.connection import accept_connections
 
 _LISTS = ("PYTHONPATH", "NODE_OPTIONS")
 """Variables to which a client may add its own part."""
@@ -41,12 +41,12 @@ class Wrapper:
         self.link.send(START, json.dumps(self.environ).encode())
 
 
-class Host:
+class McpHost:
     """`outer` is the environment that retape was given, and `inner` the agent's."""
 
     def __init__(
         self,
-        door: Door,
+        door: WrapperSocket,
         redact: Redact,
         outer: Mapping[str, str],
         inner: Mapping[str, str],
@@ -60,12 +60,14 @@ class Host:
         self._recorders: list[StdioRecorder] = []
         self._lock = threading.Lock()
 
-    def record(self, writer: Tape) -> None:
+    def record(self, writer: ExchangeWriter) -> None:
         self._serve(lambda wrapper: self._record(wrapper, writer))
 
-    def replay(self, stage: Stage) -> None:
+    def replay(self, stage: McpPlayer) -> None:
         if stage.player.tools_are_live:
-            self._serve(lambda wrapper: self._record(wrapper, LiveTape(wrapper.url, stage.player)))
+            self._serve(
+                lambda wrapper: self._record(wrapper, LiveExchangeWriter(wrapper.url, stage.player))
+            )
         else:
             self._serve(lambda wrapper: _replay(wrapper, stage))
 
@@ -86,7 +88,7 @@ class Host:
                         connection.shutdown(socket.SHUT_RDWR)
 
         if self._door.listener:
-            attend_all(self._door.listener, attend)
+            accept_connections(self._door.listener, attend)
         else:
             self._warn("/tmp cannot be written, so `retape mcp` runs its server live, unrecorded.")
 
@@ -102,8 +104,8 @@ class Host:
             return
         redactor = Redactor(self._redact, {**self._outer, **greeting["environ"]})
         command, home = redactor.command(greeting["command"]), environ.get("HOME", "")
-        name = greeting["name"] or mcp_names.server_name(command, greeting["folder"], home)
-        url = f"{mcp.STDIO}{mcp_names.host(name)}/"
+        name = greeting["name"] or server_names.server_name(command, greeting["folder"], home)
+        url = f"{mcp.STDIO}{server_names.host(name)}/"
         secrets = {k: v for k, v in redactor.variables.items() if not placeholders.ANY.search(v)}
         self._wrappers.add(greeting["pid"])
         try:
@@ -124,7 +126,7 @@ class Host:
             restored = {k: v for k, v in self._outer.items() if k not in self._inner} | restored
         return restored
 
-    def _record(self, wrapper: Wrapper, writer: Tape) -> None:
+    def _record(self, wrapper: Wrapper, writer: ExchangeWriter) -> None:
         writer.learn(wrapper.secrets)
         recorder = StdioRecorder(wrapper.url, writer)
         with self._lock:
@@ -133,7 +135,9 @@ class Host:
         ending = Failure("disconnect", "the server ended")
         for kind, line in wrapper.lines:
             held = (
-                writer.intercept(line) if kind == CLIENT and isinstance(writer, LiveTape) else None
+                writer.intercept(line)
+                if kind == CLIENT and isinstance(writer, LiveExchangeWriter)
+                else None
             )
             if held is not None:
                 for answer in held:
@@ -158,7 +162,7 @@ class Host:
         self._warnings[text] = None
 
 
-def _replay(wrapper: Wrapper, stage: Stage) -> None:
+def _replay(wrapper: Wrapper, stage: McpPlayer) -> None:
     outlet: Outlet = SimpleQueue()
     client, link = Client(outlet), wrapper.link
     link.send(CLIENT)  # Any first line tells the wrapper to start listening to its client.

@@ -45,7 +45,7 @@ class Link:
             yield from ((line[:1], line[1:]) for line in lines if line.endswith(b"\n"))
 
 
-class Door:
+class WrapperSocket:
     """A run's socket. Wrappers wait in its backlog until it is served."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Door:
                 return
             self.close()
 
-    def __enter__(self) -> "Door":
+    def __enter__(self) -> "WrapperSocket":
         return self
 
     def __exit__(self, *_: object) -> None:

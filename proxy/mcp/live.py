@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from retape.cassettes import intake, mcp
+from retape.cassettes.http import intake, mcp
 from retape.cassettes.model import Exchange, Headers, Request
-from retape.proxy.mcp_recorder import HEADERS, messages
-from retape.replayer.player import Played, Player
+from retape.proxy.mcp.recorder import HEADERS, messages
+from retape.replayer.server.player import Played, Player
 
 
-class LiveTape:
+class LiveExchangeWriter:
     """Stands where the recorder expects a cassette's writer, and fills in the player's run."""
 
     def __init__(self, url: str, player: Player) -> None:

@@ -3,9 +3,10 @@
 import time
 from datetime import UTC, datetime
 
-from retape.cassettes import jsonrpc, jsons, mcp, sse
+from retape.cassettes import jsons
+from retape.cassettes.files.writer import ExchangeWriter
+from retape.cassettes.http import jsonrpc, mcp, sse
 from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
-from retape.cassettes.writer import Tape
 
 HEADERS = (("Content-Type", "application/json"),)
 
@@ -19,7 +20,7 @@ def messages(line: bytes) -> list[tuple[Json, bytes]]:
 
 
 class _Open:
-    def __init__(self, request: Request, writer: Tape) -> None:
+    def __init__(self, request: Request, writer: ExchangeWriter) -> None:
         self.request = request
         self._writer = writer
         self._order = writer.next_order()
@@ -44,7 +45,7 @@ class _Open:
 class StdioRecorder:
     """One connection. Not thread-safe."""
 
-    def __init__(self, url: str, writer: Tape) -> None:
+    def __init__(self, url: str, writer: ExchangeWriter) -> None:
         self._url = url
         self._writer = writer
         self._open: dict[str, _Open] = {}

@@ -4,8 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from retape.cassettes import jsons
-from retape.cassettes.redaction import placeholders
+from retape.cassettes import jsons, placeholders
 
 _LAUNCHER = re.compile(
     r"(python|pypy)[\d.]*t?|node|npx|bunx?|deno|tsx|uvx?|pipx|poetry|run|env|(ba)?sh|-[muy]|--yes"

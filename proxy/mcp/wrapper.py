@@ -15,12 +15,11 @@ from queue import SimpleQueue
 from typing import IO, NoReturn
 
 from retape.cassettes.errors import RetapeError
-from retape.proxy import mcp_link
-from retape.proxy.mcp_link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Link
+from retape.proxy.mcp.link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Link, find
 
 
 def wrap(command: Sequence[str], name: str | None) -> NoReturn:
-    found = mcp_link.find()
+    found = find()
     if found is None:
         _become(command, os.environ)
     link, between = found

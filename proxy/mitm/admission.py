@@ -10,15 +10,15 @@ from mitmproxy.proxy import layer
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http._events import RequestHeaders
 
-from retape.proxy.recorder import headers_of, url_of
-from retape.replayer.gate import Gate, RefusedError
-from retape.replayer.routes import address
+from retape.proxy.mitm.recorder import headers_of, url_of
+from retape.replayer.net.access import AccessControl, RefusedError
+from retape.replayer.net.routes import address
 
 
 class Admission:
     """A flow that it has answered or killed is refused, and later addons leave it alone."""
 
-    def __init__(self, gate: Gate, warn: Callable[[str], None]) -> None:
+    def __init__(self, gate: AccessControl, warn: Callable[[str], None]) -> None:
         self._gate = gate
         self._warn = warn
         self._tunnels: dict[str, str] = {}

@@ -8,26 +8,26 @@ from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 
-import retape.proxy.lean  # noqa: F401 (it must come first)
+import retape.proxy.mitm.patches  # noqa: F401 (it must come first)
 
 # isort: split
 from mitmproxy import http, master, options, tls
 from mitmproxy.addons import next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy import mode_servers, server_hooks
 
+from retape.cassettes.files.writer import Writer
 from retape.cassettes.limits import BODY_BYTES
-from retape.cassettes.writer import Writer
-from retape.proxy import environment
-from retape.proxy.admission import Admission
-from retape.proxy.chain import Chain
-from retape.proxy.recorder import OneRun, Runs
-from retape.proxy.routing import RoutingRecorder
-from retape.proxy.tunnel import Tunnel
-from retape.proxy.upstream import Upstream, skip_interim_responses
-from retape.replayer.authority import Authority, distrust_warning
-from retape.replayer.gate import Gate
-from retape.replayer.routes import Routes
-from retape.replayer.wire import hurry
+from retape.proxy.agent import environment
+from retape.proxy.mitm.admission import Admission
+from retape.proxy.mitm.recorder import OneRun, Runs
+from retape.proxy.mitm.routing import RoutingRecorder
+from retape.proxy.mitm.upstream import Upstream, skip_interim_responses
+from retape.proxy.outbound.policy import OutboundPolicy
+from retape.proxy.outbound.tunnel import Tunnel
+from retape.replayer.net.access import AccessControl
+from retape.replayer.net.authority import Authority, distrust_warning
+from retape.replayer.net.routes import Routes
+from retape.replayer.server.connection import quick_ack
 
 _DRAIN_S = 0.5
 
@@ -42,7 +42,7 @@ class LiveProxy:
         environ: Mapping[str, str],
         writer: Writer | Runs,
         routes: Routes,
-        gate: Gate | None = None,
+        gate: AccessControl | None = None,
         warn: Callable[[str], None] | None = None,
     ) -> None:
         """Warnings go to `warn`, or else gather in `warnings`."""
@@ -52,7 +52,7 @@ class LiveProxy:
         runs = OneRun(writer) if isinstance(writer, Writer) else writer
         self._listener = listener
         self._authority = authority
-        chain, tunnel = Chain(environ), Tunnel(environ, authority)
+        chain, tunnel = OutboundPolicy(environ), Tunnel(environ, authority)
         self._recorder = RoutingRecorder(runs, routes, tunnel, chain, self._detach, self._warn)
         self._upstream = Upstream(chain, listener.getsockname()[1])
         self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
@@ -146,7 +146,7 @@ class LiveProxy:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if client := self._clients.get(flow.client_conn.peername):
-            hurry(client.get_extra_info("socket"))
+            quick_ack(client.get_extra_info("socket"))
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
         """mitmproxy leaves a connection open when its task is cancelled at the wrong moment."""

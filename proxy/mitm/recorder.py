@@ -12,8 +12,9 @@ from urllib.parse import quote, urlsplit
 from mitmproxy import http
 from mitmproxy.net.http.url import hostport
 
-from retape.cassettes import intake
 from retape.cassettes.errors import LimitError, RetapeError
+from retape.cassettes.files.writer import Writer
+from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import (
     Chunk,
@@ -24,7 +25,6 @@ from retape.cassettes.model import (
     Request,
     Sender,
 )
-from retape.cassettes.writer import Writer
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
 _SLOW_BYTES = 4 * MIB

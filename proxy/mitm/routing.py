@@ -10,11 +10,11 @@ from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
 from retape.cassettes.model import Exchange, Failure, Request
-from retape.proxy import chain
-from retape.proxy.recorder import Recorder, Runs
-from retape.proxy.tunnel import Tunnel
-from retape.replayer import protocols
-from retape.replayer.routes import Address, Routes, address
+from retape.proxy.mitm.recorder import Recorder, Runs
+from retape.proxy.outbound import policy
+from retape.proxy.outbound.tunnel import Tunnel
+from retape.replayer.net import protocols
+from retape.replayer.net.routes import Address, Routes, address
 
 
 class RoutingRecorder(Recorder):
@@ -23,7 +23,7 @@ class RoutingRecorder(Recorder):
         runs: Runs,
         routes: Routes,
         tunnel: Tunnel,
-        proxies: chain.Chain,
+        proxies: policy.OutboundPolicy,
         detach: Callable[[http.HTTPFlow], socket.socket],
         warn: Callable[[str], None],
     ) -> None:
@@ -62,7 +62,7 @@ class RoutingRecorder(Recorder):
         self._hold(target, None, protocols.warning(target, protocol, replaying=False))
         choice.layer = layers.TCPLayer(context, ignore=True)
         if not context.client.tls and (proxy := self._proxies.proxy("https", *target)):
-            context.server.via = proxy.scheme, chain.location(proxy)  # type: ignore[assignment]
+            context.server.via = proxy.scheme, policy.location(proxy)  # type: ignore[assignment]
             stack = HttpUpstreamProxy.make(context, send_connect=True)
             stack /= choice.layer
             choice.layer = stack[0]

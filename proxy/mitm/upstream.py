@@ -10,14 +10,14 @@ from mitmproxy.proxy import events, layer, server_hooks
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http._http1 import Http1Client
 
-from retape.proxy.chain import Chain, credentials, location
+from retape.proxy.outbound.policy import OutboundPolicy, credentials, location
 
 _OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "::ffff:127.0.0.1")
 _INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d\b.*?\n\r?\n", re.DOTALL)
 
 
 class Upstream:
-    def __init__(self, chain: Chain, own_port: int) -> None:
+    def __init__(self, chain: OutboundPolicy, own_port: int) -> None:
         self._chain = chain
         self._own_port = own_port
 

@@ -17,7 +17,7 @@ from urllib3.util import Url, parse_url
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Chunk, Headers, Response
-from retape.proxy import chain
+from retape.proxy.outbound import policy
 
 
 class OutgoingError(RetapeError):
@@ -128,7 +128,7 @@ def _manager(
         return urllib3.PoolManager(maxsize=16, ssl_context=trust)
     return urllib3.ProxyManager(
         f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
-        proxy_headers={name.decode(): value.decode() for name, value in chain.credentials(proxy)},
+        proxy_headers={name.decode(): value.decode() for name, value in policy.credentials(proxy)},
         maxsize=16,
         proxy_ssl_context=trust,
         ssl_context=trust,
@@ -148,7 +148,7 @@ def _parsed(url: str) -> Url:
 def _proxy(target: Url, environ: Mapping[str, str]) -> SplitResult | None:
     port = target.port or (443 if target.scheme == "https" else 80)
     try:
-        return chain.Chain(environ).proxy(target.scheme or "", target.host or "", port)
+        return policy.OutboundPolicy(environ).proxy(target.scheme or "", target.host or "", port)
     except RetapeError:
         raise OutgoingError("the proxy variable should be http:// or https:// and a host") from None
 

@@ -8,7 +8,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 from retape.cassettes.errors import RetapeError
 
 
-class Chain:
+class OutboundPolicy:
     def __init__(self, environ: Mapping[str, str]) -> None:
         def variable(name: str) -> str:
             return environ.get(name) or environ.get(name.upper()) or ""

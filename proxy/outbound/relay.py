@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from retape.cassettes import intake
 from retape.cassettes.errors import LimitError
+from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, without
-from retape.outgoing import Client, OutgoingError
-from retape.replayer.player import Played, Player
-from retape.replayer.wire import Wire
+from retape.proxy.outbound.client import Client, OutgoingError
+from retape.replayer.server.connection import ClientConnection
+from retape.replayer.server.player import Played, Player
 
 _OURS = frozenset(
     {"connection", "content-length", "expect", "transfer-encoding"}
@@ -27,7 +27,7 @@ class Relay:
         self._player = player
         self._client = Client(environ)
 
-    def __call__(self, wire: Wire, played: Played, request: Request) -> bool:
+    def __call__(self, wire: ClientConnection, played: Played, request: Request) -> bool:
         """`request` is as the agent sent it. Returns whether the connection lives on."""
         assert isinstance(request.body, bytes)
         method, headers = request.method, without(request.headers, _OURS)

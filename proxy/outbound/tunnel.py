@@ -11,10 +11,11 @@ from urllib.parse import SplitResult, urlsplit
 import h11
 
 from retape.cassettes.limits import HEAD_BYTES
-from retape.proxy import chain, environment
-from retape.replayer.authority import Authority
-from retape.replayer.routes import Address, address
-from retape.replayer.wire import ESTABLISHED, Wire
+from retape.proxy.agent import environment
+from retape.proxy.outbound import policy
+from retape.replayer.net.authority import Authority
+from retape.replayer.net.routes import Address, address
+from retape.replayer.server.connection import ESTABLISHED, ClientConnection
 
 _READ_BYTES = 256 * 1024
 _DIAL_S = 30
@@ -45,7 +46,7 @@ class Tunnel:
         with server:
             _splice(client, server, b"", ESTABLISHED)
 
-    def forward(self, wire: Wire, head: h11.Request, url: str, own: bool) -> bool:
+    def forward(self, wire: ClientConnection, head: h11.Request, url: str, own: bool) -> bool:
         """Serves one request. Returns whether the client's connection lives on."""
         parts, target = urlsplit(url), address(url)
         headers = [pair for pair in head.headers.raw_items() if pair[0].lower() not in _FOR_US]
@@ -57,7 +58,7 @@ class Tunnel:
             if proxy and parts.scheme == "http" and b"upgrade" not in dict(head.headers):
                 # Proxies commonly refuse a tunnel to port 80, so this goes as a request.
                 server = stack.enter_context(self._dial_proxy(proxy))
-                path, headers = url, headers + chain.credentials(proxy)
+                path, headers = url, headers + policy.credentials(proxy)
             else:
                 server = stack.enter_context(self._dial(target, own, proxy))
             if parts.scheme == "https":
@@ -69,7 +70,7 @@ class Tunnel:
         return False
 
     def _proxy(self, scheme: str, target: Address) -> SplitResult | None:
-        return chain.Chain(self._environ).proxy(scheme, *target)
+        return policy.OutboundPolicy(self._environ).proxy(scheme, *target)
 
     def _dial(self, target: Address, own: bool, proxy: SplitResult | None) -> socket.socket:
         if own:
@@ -78,7 +79,7 @@ class Tunnel:
             return _connect(target)
         server = self._dial_proxy(proxy)
         lines = [f"CONNECT {target} HTTP/1.1".encode(), f"Host: {target}".encode()]
-        lines += [b": ".join(header) for header in chain.credentials(proxy)]
+        lines += [b": ".join(header) for header in policy.credentials(proxy)]
         with ExitStack() as failing:
             failing.enter_context(server)
             server.sendall(b"\r\n".join([*lines, b"", b""]))
@@ -105,7 +106,7 @@ class Tunnel:
         raise OSError("connection refused")
 
     def _dial_proxy(self, proxy: SplitResult) -> socket.socket:
-        host, port = chain.location(proxy)
+        host, port = policy.location(proxy)
         server = _connect((host, port))
         return self._secure(server, host) if proxy.scheme == "https" else server
 
@@ -129,7 +130,7 @@ def _connect(target: tuple[str, int]) -> socket.socket:
     return server
 
 
-def _relay(wire: Wire, request: h11.Request, server: socket.socket) -> bool:
+def _relay(wire: ClientConnection, request: h11.Request, server: socket.socket) -> bool:
     http = h11.Connection(h11.CLIENT, max_incomplete_event_size=HEAD_BYTES)
     server.sendall(http.send(request))
     for part in wire.parts():

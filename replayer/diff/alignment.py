@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import accumulate
 
-from retape.cassettes.mcp_steps import is_housekeeping
 from retape.cassettes.settings import Rule
-from retape.cassettes.steps import Run, Step
-from retape.replayer.nearest import likeness
-from retape.replayer.quiet import Quiet, call_key
+from retape.cassettes.traces.mcp_steps import is_housekeeping
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.matching.nearest import likeness
+from retape.replayer.noise.noise_free_key import NoiseFreeKey, call_key
 
 _WINDOW = 8
 """How many unpaired steps on each side of a step's expected place it is compared with."""
@@ -30,7 +30,7 @@ class Alignment:
         self._position = {step.step: place for step, place in zip(old.steps, places, strict=True)}
         self._pair_equal(lambda step: step.args_sha and (step.tool, step.args_sha))
         self._pair_equal(call_key)
-        quiet = Quiet(old, rules), Quiet(new, rules)
+        quiet = NoiseFreeKey(old, rules), NoiseFreeKey(new, rules)
         self._pair_equal(lambda step: quiet[new.numbered.get(step.step) is step].key(step))
         self._pair_alike(lambda step: step.tool, least=1.4)
         self._pair_alike(_family, least=0.55)

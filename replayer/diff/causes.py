@@ -6,13 +6,13 @@ A root cause reaches a step through a parent, in either run, whose result differ
 import re
 from collections.abc import Hashable, Iterator
 
-from retape.cassettes.mcp_steps import is_optional
-from retape.cassettes.steps import Step
-from retape.replayer.alignment import Alignment
-from retape.replayer.differences import Differences
-from retape.replayer.drift import same_hash
-from retape.replayer.findings import RANK, Finding
-from retape.replayer.quiet import call_key
+from retape.cassettes.traces.mcp_steps import is_optional
+from retape.cassettes.traces.steps import Step
+from retape.replayer.diff.alignment import Alignment
+from retape.replayer.diff.drift import same_hash
+from retape.replayer.diff.step_comparison import Differences
+from retape.replayer.noise.noise_free_key import call_key
+from retape.replayer.report import RANK, Finding
 
 type Place = tuple[bool, int]
 """A step of the new run (True) or one that only the baseline has (False), and its number."""

@@ -3,28 +3,28 @@
 from collections.abc import Iterator
 
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run, Step
-from retape.replayer import checks, patterns
-from retape.replayer.alignment import Alignment
-from retape.replayer.causes import Causes
-from retape.replayer.changes import Change
-from retape.replayer.differences import Differences
-from retape.replayer.evidence import Traced
-from retape.replayer.findings import Finding
-from retape.replayer.noise import Noise
-from retape.replayer.noise_findings import NoiseFindings
-from retape.replayer.resources import Writes
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.diff.alignment import Alignment
+from retape.replayer.diff.causes import Causes
+from retape.replayer.diff.noise_findings import NoiseFindings
+from retape.replayer.diff.resources import Writes
+from retape.replayer.diff.step_comparison import Differences
+from retape.replayer.findings import checks, patterns
+from retape.replayer.json_changes import Change
+from retape.replayer.noise.classifier import NoiseClassifier
+from retape.replayer.noise.evidence import Traced
+from retape.replayer.report import Finding
 
 
 def diff(
     old: Run,
     new: Run,
     settings: Settings,
-    noise: Noise | None = None,
+    noise: NoiseClassifier | None = None,
     noted: NoiseFindings | None = None,
 ) -> list[Finding]:
     """A replay passes what its matcher knows of `noise`, and what it has `noted` so far."""
-    noise, noted = noise or Noise(Traced(old), Traced(new)), noted or NoiseFindings()
+    noise, noted = noise or NoiseClassifier(Traced(old), Traced(new)), noted or NoiseFindings()
     alignment = Alignment(old, new, settings.rules)
     causes = Causes(alignment, Differences(alignment, noise, settings.rules, noted))
     reordered = list(_reordered(alignment, causes))

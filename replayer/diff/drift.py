@@ -8,14 +8,14 @@ from msgspec import UNSET
 
 from retape.cassettes import jsons
 from retape.cassettes.convert import moment
-from retape.cassettes.mcp_steps import lists_tools
 from retape.cassettes.model import Json
-from retape.cassettes.outputs import kind_of
-from retape.cassettes.steps import Step
+from retape.cassettes.traces.mcp_steps import lists_tools
+from retape.cassettes.traces.outputs import kind_of
+from retape.cassettes.traces.steps import Step
 from retape.replayer import lazy
-from retape.replayer.changes import ABSENT, Change, changes
-from retape.replayer.clocks import Span, parse
-from retape.replayer.findings import Finding
+from retape.replayer.json_changes import ABSENT, Change, changes
+from retape.replayer.noise.clocks import Span, parse
+from retape.replayer.report import Finding
 
 _RESPONSE_ID = lazy.pattern(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
 _RESPONSE_ID_VALUE = lazy.pattern(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")

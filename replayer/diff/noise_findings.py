@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable
 
-from retape.cassettes.steps import Run, Step
-from retape.replayer.changes import Change
-from retape.replayer.findings import Finding
-from retape.replayer.noise import Noted
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.json_changes import Change
+from retape.replayer.noise.classifier import Noted
+from retape.replayer.report import Finding
 
 _REASONS = {
     "clock": "a clock reading",

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 
 from retape.cassettes import jsons
-from retape.cassettes.steps import Step
+from retape.cassettes.traces.steps import Step
 from retape.replayer import lazy
 
 PAGING = lazy.pattern(

@@ -5,18 +5,19 @@ from collections.abc import Hashable, Sequence
 from retape.cassettes import dialects
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity
-from retape.cassettes.steps import Step
-from retape.replayer import drift, lazy
-from retape.replayer.alignment import Alignment
-from retape.replayer.changes import Change, changes
-from retape.replayer.findings import Finding
-from retape.replayer.nearest import differences, nearest
-from retape.replayer.noise import Noise
-from retape.replayer.noise_findings import NoiseFindings
-from retape.replayer.quiet import call_key, scope
-from retape.replayer.resources import PAGING, Writes, same_resource
-from retape.replayer.rules import Applicable
-from retape.replayer.shapes import LEARN, looks_like_noise
+from retape.cassettes.traces.steps import Step
+from retape.replayer import lazy
+from retape.replayer.diff import drift
+from retape.replayer.diff.alignment import Alignment
+from retape.replayer.diff.noise_findings import NoiseFindings
+from retape.replayer.diff.resources import PAGING, Writes, same_resource
+from retape.replayer.json_changes import Change, changes
+from retape.replayer.matching.nearest import differences, nearest
+from retape.replayer.noise.classifier import NoiseClassifier
+from retape.replayer.noise.noise_free_key import call_key, scope
+from retape.replayer.noise.rules import Applicable
+from retape.replayer.noise.shapes import LEARN, looks_like_noise
+from retape.replayer.report import Finding
 
 _UNDO = "Undo the change, or record again if it is intended."
 _MOST_EXPLAINED = 20
@@ -31,7 +32,11 @@ class Differences:
     """Call `at` for each step of the new run, in order."""
 
     def __init__(
-        self, alignment: Alignment, noise: Noise, rules: Sequence[Rule], noted: NoiseFindings
+        self,
+        alignment: Alignment,
+        noise: NoiseClassifier,
+        rules: Sequence[Rule],
+        noted: NoiseFindings,
     ) -> None:
         self._noise, self._rules, self._noted = noise, rules, noted
         self._pairs = alignment.pairs

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from retape.cassettes.model import Header
 from retape.cassettes.settings import Settings, duration
-from retape.replayer.findings import Finding
+from retape.replayer.report import Finding
 
 
 def describe(header: Header, now: datetime) -> str:

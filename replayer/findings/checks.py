@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run, Step
-from retape.replayer import drift, invariants, patterns
-from retape.replayer.findings import Finding
-from retape.replayer.patterns import Calls, Occurrence
-from retape.replayer.quiet import call_key
-from retape.replayer.resources import Writes
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.diff import drift
+from retape.replayer.diff.resources import Writes
+from retape.replayer.findings import invariants, patterns
+from retape.replayer.findings.patterns import Calls, Occurrence
+from retape.replayer.noise.noise_free_key import call_key
+from retape.replayer.report import Finding
 
 
 def within(run: Run, groups: Calls, settings: Settings, baseline: Run | None) -> list[Occurrence]:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from retape.cassettes.settings import Invariants, Pattern, names
-from retape.cassettes.steps import Run, Step
-from retape.replayer.findings import Finding
-from retape.replayer.patterns import Calls, Occurrence, widths
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.findings.patterns import Calls, Occurrence, widths
+from retape.replayer.report import Finding
 
 
 def occurrences(run: Run, groups: Calls, rules: Invariants) -> Iterator[Occurrence]:

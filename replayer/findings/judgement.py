@@ -3,12 +3,12 @@
 import attrs
 
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
-from retape.cassettes.steps import Run
-from retape.cassettes.trace import trace
-from retape.replayer.diff import diff
-from retape.replayer.findings import Finding
-from retape.replayer.noise_findings import NoiseFindings
-from retape.replayer.player import Played, Player
+from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.trace import trace
+from retape.replayer.diff.compare import diff
+from retape.replayer.diff.noise_findings import NoiseFindings
+from retape.replayer.report import Finding
+from retape.replayer.server.player import Played, Player
 
 _CLOSING_S = 2
 

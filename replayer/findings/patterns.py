@@ -11,13 +11,13 @@ from msgspec import UNSET
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity, Thresholds
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
 from retape.replayer import lazy
-from retape.replayer.changes import Change
-from retape.replayer.drift import step_changes
-from retape.replayer.findings import Finding
-from retape.replayer.quiet import Quiet, call_key
-from retape.replayer.resources import PAGING, named_things
+from retape.replayer.diff.drift import step_changes
+from retape.replayer.diff.resources import PAGING, named_things
+from retape.replayer.json_changes import Change
+from retape.replayer.noise.noise_free_key import NoiseFreeKey, call_key
+from retape.replayer.report import Finding
 
 _ADVANCES = lazy.pattern(r"cursor|page|offset|version|revision|etag|token")
 _STAYS = lazy.pattern(r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$")
@@ -37,7 +37,7 @@ class Occurrence(NamedTuple):
 def calls(run: Run, rules: Sequence[Rule]) -> Calls:
     """The steps of a run, grouped by tool and arguments, generated values aside."""
     groups: Calls = defaultdict(list)
-    quiet = Quiet(run, rules)
+    quiet = NoiseFreeKey(run, rules)
     siblings = Counter(step.parents[:1] for step in run.steps if step.kind == "model")
     for step in run.steps:
         key: Hashable = step.tool, step.args_sha

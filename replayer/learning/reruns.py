@@ -10,15 +10,15 @@ from collections.abc import Iterator
 import attrs
 
 from retape.cassettes import jsons
-from retape.cassettes.canonical import Call
+from retape.cassettes.http.canonical import Call
 from retape.cassettes.model import Message, Request
 from retape.cassettes.settings import Rule
-from retape.replayer import clocks, shapes
-from retape.replayer.changes import Change, changes
-from retape.replayer.evidence import Served
-from retape.replayer.player import Player
-from retape.replayer.rules import Applicable, Scope, host_of
-from retape.replayer.shapes import Varying
+from retape.replayer.json_changes import Change, changes
+from retape.replayer.noise import clocks, shapes
+from retape.replayer.noise.evidence import Served
+from retape.replayer.noise.rules import Applicable, Scope, host_of
+from retape.replayer.noise.shapes import Varying
+from retape.replayer.server.player import Player
 
 
 @attrs.frozen

@@ -3,10 +3,11 @@
 import json
 import re
 
-from retape.cassettes import intake, jsonrpc, jsons, sse
+from retape.cassettes import jsons
+from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.model import Json, Request, Response, media_type
-from retape.replayer.matcher import Miss
-from retape.replayer.shapes import LEARN, looks_like_noise
+from retape.replayer.matching.matcher import Miss
+from retape.replayer.noise.shapes import LEARN, looks_like_noise
 
 _MOST_CHANGES = 3
 _DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")

@@ -10,14 +10,14 @@ from itertools import islice
 
 import attrs
 
-from retape.cassettes.canonical import Call, Canon
+from retape.cassettes.http.canonical import Call, Canonicalizer
+from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Exchange
-from retape.cassettes.pieces import is_history
 from retape.cassettes.settings import Rule
-from retape.replayer.changes import ABSENT, Change, changes
-from retape.replayer.nearest import nearest
-from retape.replayer.noise import Noise, Noted
-from retape.replayer.rules import Applicable, Scope, host_of
+from retape.replayer.json_changes import ABSENT, Change, changes
+from retape.replayer.matching.nearest import nearest
+from retape.replayer.noise.classifier import NoiseClassifier, Noted
+from retape.replayer.noise.rules import Applicable, Scope, host_of
 
 _MOST_TRIED = 300
 """How many waiting recordings are tried for noise, in order, before only the nearest is."""
@@ -62,8 +62,8 @@ class Matcher:
     def __init__(
         self,
         exchanges: Sequence[Exchange],
-        canon: Canon,
-        noise: Noise,
+        canon: Canonicalizer,
+        noise: NoiseClassifier,
         rules: Sequence[Rule] = (),
         tools_of: Callable[[int], set[str]] = lambda _: set(),
         loose: bool = False,

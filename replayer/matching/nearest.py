@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Sequence
 
 from retape.cassettes.model import Json
-from retape.replayer.changes import Change, changes, similarity
+from retape.replayer.json_changes import Change, changes, similarity
 
 type Target = tuple[str, Json]
 """A tool and its arguments."""

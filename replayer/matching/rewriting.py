@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import attrs
 
-from retape.cassettes import fragments, intake
+from retape.cassettes.http import fragments, intake
 from retape.cassettes.model import Response
-from retape.replayer.noise import ID_NAME, is_distinctive
+from retape.replayer.noise.classifier import ID_NAME, is_distinctive
 
 # A short id, such as 17, is replaced only under a name that says it is one.
 _NAMED = re.compile(rf"(?i)(?:{ID_NAME})\\*\"?: ?\\*\"?\Z".encode())

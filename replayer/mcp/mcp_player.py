@@ -9,11 +9,12 @@ from queue import SimpleQueue
 
 import attrs
 
-from retape.cassettes import intake, jsonrpc, jsons, mcp
+from retape.cassettes import jsons
+from retape.cassettes.http import intake, jsonrpc, mcp
 from retape.cassettes.model import Chunk, Exchange, Json, Request, Response
-from retape.replayer import answers
-from retape.replayer.mcp_script import SLACK_S, Part, Script, listing
-from retape.replayer.player import Player
+from retape.replayer.matching import answers
+from retape.replayer.mcp.timeline import SLACK_S, Part, Timeline, listing
+from retape.replayer.server.player import Player
 
 type Outlet = SimpleQueue[Chunk | Exchange]
 """Takes the chunks of a response as they fall due, and then its exchange to mark the end."""
@@ -38,7 +39,7 @@ class _Scene:
 
 
 @attrs.frozen
-class _Debt:
+class _PendingReply:
     """A reply that the server awaits, with the recording's times."""
 
     scene: _Scene
@@ -60,15 +61,15 @@ class Client:
         """For each subscription, and under None for the GET stream."""
         self.subscriptions: dict[Part, Json] = {}
         self.scenes: list[_Scene] = []
-        self.owes: dict[str, _Debt] = {}
+        self.owes: dict[str, _PendingReply] = {}
         """By the id of the server's request."""
 
 
-class Stage:
+class McpPlayer:
     """Safe to call from many threads."""
 
     def __init__(self, player: Player) -> None:
-        self.script = Script(player.cassette.exchanges)
+        self.script = Timeline(player.cassette.exchanges)
         self.player = player
         self._listed: dict[str, Part] = {}
         self._lock = player.lock
@@ -143,7 +144,7 @@ class Stage:
             if isinstance(line.content, Chunk):
                 message = mcp.carried(line.content)
                 if (at := self.script.replied(scene.part, message, line.at)) is not None:
-                    client.owes[jsons.spell(message["id"])] = _Debt(scene, line.at, at)
+                    client.owes[jsons.spell(message["id"])] = _PendingReply(scene, line.at, at)
             (line.outlet or scene.outlet).put(line.content)
         return False
 

@@ -8,12 +8,12 @@ from queue import Empty, SimpleQueue
 
 import attrs
 
-from retape.cassettes import intake, mcp
+from retape.cassettes.http import intake, mcp
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Chunk, Exchange, Headers, Request, Response
-from retape.cassettes.pieces import Parser
-from retape.replayer.mcp import Client, Outlet, Stage
-from retape.replayer.routes import address
-from retape.replayer.wire import Wire
+from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
+from retape.replayer.net.routes import address
+from retape.replayer.server.connection import ClientConnection
 
 _GLANCE_S = 0.2
 """How often a waiting stream looks whether its client has left."""
@@ -27,7 +27,7 @@ class _Standing:
         self._turn = threading.Lock()
         self._unsent: Chunk | Exchange | None = None
 
-    def due(self, wire: Wire) -> Iterator[Chunk]:
+    def due(self, wire: ClientConnection) -> Iterator[Chunk]:
         """A message that finds its client gone is kept for the next connection."""
         poll = select.poll()
         poll.register(wire.socket, select.POLLIN)
@@ -44,7 +44,7 @@ class _Standing:
 
 
 class Sessions:
-    def __init__(self, stage: Stage, pace: bool) -> None:
+    def __init__(self, stage: McpPlayer, pace: bool) -> None:
         self._stage = stage
         self._pace = pace
         self._clients: dict[str, Client] = {}
@@ -58,7 +58,7 @@ class Sessions:
         request = Request(method, url, headers, Parser().parse(body))
         return request if mcp.is_mcp(request) else None
 
-    def play(self, wire: Wire, request: Request, body: bytes) -> bool:
+    def play(self, wire: ClientConnection, request: Request, body: bytes) -> bool:
         """Answers one request. Returns whether the connection lives on."""
         method, session = request.method, mcp.session(request)
         client = self._clients.setdefault(session, Client())
@@ -81,7 +81,7 @@ class Sessions:
         return wire.play(exchange, method, self._pace, chunks)
 
 
-def _due(outlet: Outlet, wire: Wire) -> Iterator[Chunk]:
+def _due(outlet: Outlet, wire: ClientConnection) -> Iterator[Chunk]:
     poll = select.poll()
     poll.register(wire.socket, select.POLLIN)
     while True:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from retape.cassettes import jsonrpc, jsons, mcp
+from retape.cassettes import jsons
+from retape.cassettes.http import jsonrpc, mcp
 from retape.cassettes.model import Chunk, Exchange, Json
 
 SLACK_S = 0.002
@@ -41,7 +42,7 @@ class Part:
         return self.start + min(at_ms, 10**12) / 1000
 
 
-class Script:
+class Timeline:
     def __init__(self, exchanges: Sequence[Exchange]) -> None:
         self._parts: dict[int, Part] = {}
         self.urls: set[str] = set()

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Chunk, Headers, Response, header, without
-from retape.replayer.routes import address
+from retape.replayer.net.routes import address
 
 NO_LABEL = "retape"
 """The proxy user name that names no run. Some clients send no password without a name."""
@@ -71,7 +71,7 @@ def upstream_url(text: str) -> str:
     return url.rstrip("/")
 
 
-class Gate:
+class AccessControl:
     def __init__(
         self, url: str, token: str = "", upstream: str = "", recorded: Iterable[str] = ()
     ) -> None:

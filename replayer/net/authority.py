@@ -33,7 +33,7 @@ class Authority:
         import shutil
         import tempfile
 
-        from retape.replayer import certificates
+        from retape.replayer.net import certificates
 
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=home))
@@ -59,7 +59,7 @@ class Authority:
                 if 0 <= time.time() - path.stat().st_mtime < _RENEW_LEAF_AFTER_S:
                     return path
                 path.unlink()
-            from retape.replayer import certificates
+            from retape.replayer.net import certificates
 
             _write(path, certificates.leaf(self.key_pair.read_bytes(), host))
         return path

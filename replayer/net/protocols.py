@@ -2,7 +2,7 @@
 
 import re
 
-from retape.replayer.routes import Address
+from retape.replayer.net.routes import Address
 
 TLS_HANDSHAKE = b"\x16"
 

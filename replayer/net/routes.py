@@ -12,7 +12,7 @@ import attrs
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Cassette, Headers
 from retape.cassettes.settings import Network, names
-from retape.replayer import telemetry
+from retape.replayer.net import telemetry
 
 type Route = Literal["cassette", "own", "passthrough", "ignore"]
 type Holder = Literal["agent", "other", "nobody"]

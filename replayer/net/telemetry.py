@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from retape.cassettes import intake
+from retape.cassettes.http import intake
 from retape.cassettes.model import Headers, Response, media_type
 
 _LANGFUSE = "/api/public/ingestion"

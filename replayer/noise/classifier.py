@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
-from retape.cassettes.redaction.placeholders import ANONYMOUS, MARK
+from retape.cassettes.placeholders import ANONYMOUS, MARK
 from retape.cassettes.settings import Rule
-from retape.replayer import clocks, lazy, rules
-from retape.replayer.changes import Change, shared_length
-from retape.replayer.evidence import Evidence
+from retape.replayer import lazy
+from retape.replayer.json_changes import Change, shared_length
+from retape.replayer.noise import clocks, rules
+from retape.replayer.noise.evidence import Evidence
 
 ID_NAME = (
     r"(?:request|req|trace|span|correlation)[-_ ]?(?:id|uuid)|idempotency[-_ ]?(?:key|token|id)"
@@ -46,7 +47,7 @@ type _Token = tuple[int, int, int, Swap]
 """A swap, with where it starts in the old text, and where it ends in the old and the new."""
 
 
-class Noise:
+class NoiseClassifier:
     def __init__(self, old: Evidence, new: Evidence, strict: bool = False) -> None:
         self._old, self._new = old, new
         self._strict = strict
@@ -76,9 +77,9 @@ class Noise:
                 explained[change] = swaps
         return [change for change in changes if change not in explained], explained
 
-    def between(self, other: "Noise") -> "Noise":
+    def between(self, other: "NoiseClassifier") -> "NoiseClassifier":
         """For comparing this replay with another of the same cassette."""
-        return Noise(self._new, other._new, self._strict)
+        return NoiseClassifier(self._new, other._new, self._strict)
 
     def explains(self, old: str, new: str) -> bool:
         return (old, new) in self._accepted or bool(not self._strict and self._clock(old, new, {}))

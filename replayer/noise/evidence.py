@@ -10,8 +10,8 @@ from typing import Protocol
 from retape.cassettes import jsons
 from retape.cassettes.convert import moment
 from retape.cassettes.model import Response
-from retape.cassettes.steps import Run
-from retape.replayer.clocks import Span
+from retape.cassettes.traces.steps import Run
+from retape.replayer.noise.clocks import Span
 
 _LARGEST = 4 * 1024 * 1024
 

@@ -8,10 +8,10 @@ import msgspec
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule
-from retape.cassettes.steps import Run, Step
-from retape.replayer import clocks, rules
-from retape.replayer.evidence import Traced
-from retape.replayer.noise import ID_FIELD, ID_IN_TEXT
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.noise import clocks, rules
+from retape.replayer.noise.classifier import ID_FIELD, ID_IN_TEXT
+from retape.replayer.noise.evidence import Traced
 
 _SORTED = msgspec.json.Encoder(order="sorted")
 _MAY_BE_NOISY = re.compile(
@@ -34,7 +34,7 @@ def scope(run: Run, step: Step) -> rules.Scope:
     return rules.Scope(tools, rules.host_of(step.tool) if step.kind == "http" else None)
 
 
-class Quiet:
+class NoiseFreeKey:
     def __init__(self, run: Run, own: Sequence[Rule]) -> None:
         self._run, self._rules = run, own
         self._evidence = Traced(run)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from retape.replayer import clocks, lazy
-from retape.replayer.changes import Change
+from retape.replayer import lazy
+from retape.replayer.json_changes import Change
+from retape.replayer.noise import clocks
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"

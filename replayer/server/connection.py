@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 import h11
 
-from retape.cassettes import intake
 from retape.cassettes.errors import LimitError
+from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Response, without
 
@@ -30,14 +30,14 @@ _PATIENCE_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
 
 
-def hurry(connection: socket.socket) -> None:
+def quick_ack(connection: socket.socket) -> None:
     """Acknowledges at once: behind a proxy, urllib3 holds each write back for the last's ack."""
     if hasattr(socket, "TCP_QUICKACK"):
         with suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
-def attend_all(listener: socket.socket, attend: Callable[[socket.socket], None]) -> None:
+def accept_connections(listener: socket.socket, attend: Callable[[socket.socket], None]) -> None:
     """Gives each connection a thread, in the background, until the listener is shut or closed."""
 
     def accept() -> None:
@@ -54,7 +54,7 @@ def attend_all(listener: socket.socket, attend: Callable[[socket.socket], None])
     threading.Thread(target=accept, daemon=True).start()
 
 
-class Wire:
+class ClientConnection:
     def __init__(self, connection: socket.socket, received: bytes = b"") -> None:
         self.socket = connection
         self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=HEAD_BYTES)
@@ -150,7 +150,7 @@ class Wire:
         return event
 
     def _receive(self) -> bytes:
-        hurry(self.socket)
+        quick_ack(self.socket)
         self.http.receive_data(data := self.socket.recv(_READ_BYTES))
         return data
 

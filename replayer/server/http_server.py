@@ -1,4 +1,4 @@
-"""The replay server: an HTTP proxy with no code to dial out. What may leave goes to `Detours`.
+"""The replay server: an HTTP proxy with no code to dial out. What may leave goes to `Passthrough`.
 
 It gives each connection a thread, and leaves parsing to h11. An asynchronous framework would
 take longer to import than a short replay takes to run.
@@ -16,19 +16,24 @@ import h11
 
 from retape.cassettes.errors import LimitError
 from retape.cassettes.model import Exchange, Headers, Request, header
-from retape.replayer import protocols
-from retape.replayer.authority import Authority, distrust_warning
-from retape.replayer.detours import Detours
-from retape.replayer.gate import Gate, RefusedError
-from retape.replayer.mcp import Stage
-from retape.replayer.mcp_http import Sessions
-from retape.replayer.player import Played, Player
-from retape.replayer.routes import Address, address
-from retape.replayer.wire import ESTABLISHED, Wire, attend_all, hurry
+from retape.replayer.mcp.mcp_player import McpPlayer
+from retape.replayer.mcp.streamable_http import Sessions
+from retape.replayer.net import protocols
+from retape.replayer.net.access import AccessControl, RefusedError
+from retape.replayer.net.authority import Authority, distrust_warning
+from retape.replayer.net.routes import Address, address
+from retape.replayer.server.connection import (
+    ESTABLISHED,
+    ClientConnection,
+    accept_connections,
+    quick_ack,
+)
+from retape.replayer.server.passthrough import Passthrough
+from retape.replayer.server.player import Played, Player
 
 _OPENING_BYTES = 16 * 1024
 
-type Relay = Callable[[Wire, Played, Request], bool]
+type Relay = Callable[[ClientConnection, Played, Request], bool]
 """Carries out a call that a what-if sends live. Returns whether the connection lives on."""
 
 
@@ -47,16 +52,16 @@ class ReplayServer:
         self,
         player: Player,
         authority: Authority,
-        detours: Detours,
+        detours: Passthrough,
         pace: bool = False,
         relay: Relay | None = None,
-        gate: Gate | None = None,
+        gate: AccessControl | None = None,
     ) -> None:
         self._gate = gate
         self.player = player
         self.pace = pace
         self._relay = relay
-        self.stage = Stage(player)
+        self.stage = McpPlayer(player)
         self._mcp = Sessions(self.stage, pace)
         self.warnings = detours.warnings
         self._detours = detours
@@ -64,22 +69,22 @@ class ReplayServer:
         self._lock = threading.Lock()
 
     def start(self, listener: socket.socket) -> None:
-        attend_all(listener, self.attend)
+        accept_connections(listener, self.attend)
 
     def attend(self, connection: socket.socket) -> None:
         with connection, suppress(OSError, h11.ProtocolError, ValueError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
-                self._converse(Wire(connection), "")
+                self._converse(ClientConnection(connection), "")
             except h11.RemoteProtocolError:
                 # The error quotes the request, secrets included.
                 self.warnings["a request was cut off or is not HTTP/1.1, and got no answer."] = None
 
-    def _converse(self, wire: Wire, origin: str) -> None:
+    def _converse(self, wire: ClientConnection, origin: str) -> None:
         while (head := wire.head()) and self._respond(wire, head, origin):
             pass
 
-    def _respond(self, wire: Wire, head: h11.Request, origin: str) -> bool:
+    def _respond(self, wire: ClientConnection, head: h11.Request, origin: str) -> bool:
         """Deals with one request. Returns whether the connection lives on, as do those below."""
         method, target = head.method.decode(), head.target.decode(errors="replace")
         headers = tuple(
@@ -115,7 +120,9 @@ class ReplayServer:
             return wire.play(self.player.refuse(method, url, f"{error}."), method, pace=False)
         return self._answer(wire, head, Request(method, url, headers, body), body)
 
-    def _answer(self, wire: Wire, head: h11.Request, request: Request, body: bytes) -> bool:
+    def _answer(
+        self, wire: ClientConnection, head: h11.Request, request: Request, body: bytes
+    ) -> bool:
         parts = request.method, request.url, request.headers, body
         if not self.player.tools_are_live and (message := self._mcp.recognise(*parts)):
             return self._mcp.play(wire, message, body)
@@ -127,13 +134,13 @@ class ReplayServer:
             assert self._relay
             return self._relay(wire, answer, request)
         if answer.response and answer.response.status == 101:
-            from retape.replayer import websocket
+            from retape.replayer.server import websocket
 
             websocket.converse(wire, head, answer, self.player, self.pace)
             return False
         return wire.play(answer, request.method, self.pace)
 
-    def _turn_away(self, wire: Wire, method: str, refusal: RefusedError) -> bool:
+    def _turn_away(self, wire: ClientConnection, method: str, refusal: RefusedError) -> bool:
         for _ in wire.parts():
             pass
         self.warnings[str(refusal)] = None
@@ -152,7 +159,7 @@ class ReplayServer:
         if self._refuses(opening, place):
             return
         if not opening.startswith(protocols.TLS_HANDSHAKE):
-            self._converse(Wire(connection), f"http://{target.removesuffix(':80')}")
+            self._converse(ClientConnection(connection), f"http://{target.removesuffix(':80')}")
             return
         host = place.host
         try:
@@ -163,10 +170,12 @@ class ReplayServer:
                 self.warnings[distrust_warning(host, self._authority)] = None
             return
         with secure:
-            hurry(secure)  # The request waits for an ack of the handshake's last message.
+            quick_ack(secure)  # The request waits for an ack of the handshake's last message.
             opening = secure.recv(_OPENING_BYTES)
             if not self._refuses(opening, place):
-                self._converse(Wire(secure, opening), f"https://{target.removesuffix(':443')}")
+                self._converse(
+                    ClientConnection(secure, opening), f"https://{target.removesuffix(':443')}"
+                )
 
     def _refuses(self, opening: bytes, place: Address) -> bool:
         """Whether a tunnel carries what no cassette can hold. That is one miss for each host."""

@@ -12,12 +12,12 @@ import h11
 
 from retape.cassettes.model import Exchange, Headers, Json, Request
 from retape.cassettes.settings import Network
-from retape.replayer import telemetry
-from retape.replayer.routes import Address, Holder, Route, Routes, address
-from retape.replayer.wire import Wire
+from retape.replayer.net import telemetry
+from retape.replayer.net.routes import Address, Holder, Route, Routes, address
+from retape.replayer.server.connection import ClientConnection
 
 if TYPE_CHECKING:
-    from retape.replayer.findings import Report
+    from retape.replayer.report import Report
 
 _MOST_NOTES = 10
 
@@ -27,10 +27,10 @@ class Carrier(Protocol):
 
     def carry(self, client: socket.socket, target: Address, own: bool) -> None: ...
 
-    def forward(self, wire: Wire, head: h11.Request, url: str, own: bool) -> bool: ...
+    def forward(self, wire: ClientConnection, head: h11.Request, url: str, own: bool) -> bool: ...
 
 
-class Detours:
+class Passthrough:
     def __init__(
         self,
         network: Network,
@@ -72,7 +72,7 @@ class Detours:
         else:
             client.sendall(b"HTTP/1.1 403 Isolated by retape\r\nContent-Length: 0\r\n\r\n")
 
-    def forward(self, route: Route, wire: Wire, head: h11.Request, url: str) -> bool:
+    def forward(self, route: Route, wire: ClientConnection, head: h11.Request, url: str) -> bool:
         """Returns whether the client's connection lives on."""
         target, parts = address(url), urlsplit(url)
         shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from retape.cassettes import intake
-from retape.cassettes.canonical import Call, Canon
 from retape.cassettes.errors import LimitError
+from retape.cassettes.http import intake
+from retape.cassettes.http.canonical import Call, Canonicalizer
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Cassette, Exchange, Failure, Headers, Request, Response
-from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run, Source, Step
-from retape.replayer import answers, rewriting
-from retape.replayer.clocks import Span
-from retape.replayer.evidence import Live, Served, local_offset, stated_offset
-from retape.replayer.matcher import Hit, Matcher, Miss
-from retape.replayer.noise import ID_FIELD, Noise, Noted
+from retape.cassettes.traces.steps import Run, Source, Step
+from retape.replayer.matching import answers, rewriting
+from retape.replayer.matching.matcher import Hit, Matcher, Miss
+from retape.replayer.noise.classifier import ID_FIELD, NoiseClassifier, Noted
+from retape.replayer.noise.clocks import Span
+from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
 
 if TYPE_CHECKING:
-    from retape.replayer.what_if import Plan
+    from retape.replayer.server.what_if import Plan
 
 
 @attrs.define(eq=False)
@@ -52,7 +52,7 @@ class Player:
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
-        self.canon = Canon(settings.match)
+        self.canon = Canonicalizer(settings.match)
         self.parser = Parser()
         self.lock = threading.Condition()
         self.played: list[Played] = []
@@ -61,7 +61,7 @@ class Player:
         self._now = now
         self._served = Served()
         started, offset, recorded = now(), local_offset(), _span(cassette)
-        noise = Noise(
+        noise = NoiseClassifier(
             Live(lambda: recorded, self._served),
             Live(lambda: Span(started, now(), offset), self._served),
             strict,
@@ -69,19 +69,19 @@ class Player:
         self.matcher = Matcher(
             cassette.exchanges, self.canon, noise, settings.rules, self._tools_of, loose
         )
-        self.director = None
+        self.what_if = None
         if plan:
-            from retape.replayer.what_if import Director
+            from retape.replayer.server.what_if import WhatIfPolicy
 
-            self.director = Director(plan, self.baseline, settings)
+            self.what_if = WhatIfPolicy(plan, self.baseline, settings)
 
     @property
     def tools_are_live(self) -> bool:
-        return self.director is not None and "tools" in self.director.plan.live
+        return self.what_if is not None and "tools" in self.what_if.plan.live
 
     @cached_property
     def baseline(self) -> Run:
-        from retape.cassettes.trace import trace
+        from retape.cassettes.traces.trace import trace
 
         return trace(self.cassette, self.canon, self.settings)
 
@@ -94,11 +94,11 @@ class Player:
         return self.baseline.numbered[self._steps[index]]
 
     def _tools_of(self, index: int) -> set[str]:
-        from retape.replayer import quiet
+        from retape.replayer.noise import noise_free_key
 
         if index not in self._steps:
             return set()
-        return set(quiet.scope(self.baseline, self.step_of(index)).tools)
+        return set(noise_free_key.scope(self.baseline, self.step_of(index)).tools)
 
     def answer(self, method: str, url: str, headers: Headers, body: bytes) -> Exchange:
         """What to send, and when. Any failure of ours is a miss."""
@@ -165,7 +165,7 @@ class Player:
     def _answer(self, request: Request, may_dial: bool) -> Exchange | Played:
         call = self.canon.call(request)
         match = self.matcher.match(call)
-        if self.director and (departure := self._depart(request, call, match, may_dial)):
+        if self.what_if and (departure := self._depart(request, call, match, may_dial)):
             return departure
         if isinstance(match, Miss):
             return self._miss(request, answers.explain(match, call.tool, self.name))
@@ -188,10 +188,10 @@ class Player:
     def _depart(
         self, request: Request, call: Call, match: Hit | Miss, may_dial: bool
     ) -> Exchange | Played | None:
-        assert self.director
+        assert self.what_if
         hit = match if isinstance(match, Hit) else None
-        live = may_dial and self.director.goes_live(request, call, match)
-        if injection := self.director.injection(match, call, live):
+        live = may_dial and self.what_if.goes_live(request, call, match)
+        if injection := self.what_if.injection(match, call, live):
             if hit and injection.fault:
                 self.matcher.release(hit.recording)  # A retry gets it.
             exchange = injection.exchange(request)

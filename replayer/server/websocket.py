@@ -10,16 +10,18 @@ from wsproto.utilities import ProtocolError, generate_accept_token
 
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Exchange, Message, header
-from retape.replayer.conversation import Conversation
-from retape.replayer.player import Player
-from retape.replayer.wire import Wire
+from retape.replayer.server.connection import ClientConnection
+from retape.replayer.server.player import Player
+from retape.replayer.server.websocket_player import WebSocketPlayer
 
 _NO_CLOSE_FRAME = 1006
 _POLICY_VIOLATION = 1008
 
 
-def converse(wire: Wire, head: h11.Request, exchange: Exchange, player: Player, pace: bool) -> None:
-    conversation = Conversation(player, exchange)
+def converse(
+    wire: ClientConnection, head: h11.Request, exchange: Exchange, player: Player, pace: bool
+) -> None:
+    conversation = WebSocketPlayer(player, exchange)
     try:
         _accept(wire, head, exchange)
         frames = Connection(ConnectionType.SERVER, trailing_data=wire.http.trailing_data[0])
@@ -30,7 +32,7 @@ def converse(wire: Wire, head: h11.Request, exchange: Exchange, player: Player, 
         conversation.end()
 
 
-def _accept(wire: Wire, head: h11.Request, exchange: Exchange) -> None:
+def _accept(wire: ClientConnection, head: h11.Request, exchange: Exchange) -> None:
     token = generate_accept_token(dict(head.headers).get(b"sec-websocket-key", b""))
     headers = [
         (b"Upgrade", b"websocket"),
@@ -47,7 +49,9 @@ def _accept(wire: Wire, head: h11.Request, exchange: Exchange) -> None:
     wire.socket.sendall(wire.http.send(accepted) or b"")
 
 
-def _talk(wire: Wire, frames: Connection, conversation: Conversation, pace: bool) -> None:
+def _talk(
+    wire: ClientConnection, frames: Connection, conversation: WebSocketPlayer, pace: bool
+) -> None:
     heard = _messages(wire, frames)
     last_ms = None
     while True:
@@ -83,7 +87,7 @@ def _talk(wire: Wire, frames: Connection, conversation: Conversation, pace: bool
 
 
 def _close(
-    wire: Wire, frames: Connection, heard: Iterator[Message], code: int, reason: str
+    wire: ClientConnection, frames: Connection, heard: Iterator[Message], code: int, reason: str
 ) -> None:
     wire.socket.sendall(frames.send(events.CloseConnection(code % 65536, reason)))
     wire.socket.settimeout(1)
@@ -91,7 +95,7 @@ def _close(
         pass
 
 
-def _messages(wire: Wire, frames: Connection) -> Iterator[Message]:
+def _messages(wire: ClientConnection, frames: Connection) -> Iterator[Message]:
     """What the client says, until it closes."""
     data = bytearray()
     while len(data) <= BODY_BYTES:

@@ -2,16 +2,16 @@
 
 import attrs
 
-from retape.cassettes import intake
+from retape.cassettes.http import intake
 from retape.cassettes.model import Exchange, Message, Request, Response
-from retape.replayer import answers
-from retape.replayer.changes import Change
-from retape.replayer.matcher import Hit, Miss, Recording
-from retape.replayer.noise import Noted
-from retape.replayer.player import Player
+from retape.replayer.json_changes import Change
+from retape.replayer.matching import answers
+from retape.replayer.matching.matcher import Hit, Miss, Recording
+from retape.replayer.noise.classifier import Noted
+from retape.replayer.server.player import Player
 
 
-class Conversation:
+class WebSocketPlayer:
     def __init__(self, player: Player, handshake: Exchange) -> None:
         self._player = player
         self._messages: list[Message] = []

@@ -7,17 +7,18 @@ from urllib.parse import unquote
 
 import attrs
 
-from retape.cassettes import intake, jsonrpc, jsons, mcp, sse
-from retape.cassettes.canonical import Call
+from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.http import intake, jsonrpc, mcp, sse
+from retape.cassettes.http.canonical import Call
 from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
 from retape.cassettes.settings import Settings, names
-from retape.cassettes.steps import Run, Step
-from retape.cassettes.tools import Tools, evident_effect
-from retape.replayer import answers
-from retape.replayer.findings import Report
-from retape.replayer.matcher import Hit, Miss
+from retape.cassettes.traces.steps import Run, Step
+from retape.cassettes.traces.tools import Tools, evident_effect
+from retape.replayer.matching import answers
+from retape.replayer.matching.matcher import Hit, Miss
+from retape.replayer.report import Report
 
 _TIMEOUT_MS = 600_000
 
@@ -49,7 +50,7 @@ class Plan:
         return bool(self.live) or self.live_from is not None
 
 
-class Director:
+class WhatIfPolicy:
     """Carries out a plan. Raises RetapeError for one that names what the recording lacks."""
 
     def __init__(self, plan: Plan, baseline: Run, settings: Settings) -> None:

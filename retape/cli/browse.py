@@ -14,7 +14,7 @@ from retape.reports.text import count, plain
 
 if TYPE_CHECKING:
     from retape.cassettes.settings import Settings
-    from retape.replayer.findings import Report
+    from retape.replayer.report import Report
 
 
 @click.command()
@@ -29,7 +29,7 @@ def runs(limit: int, as_json: bool) -> None:
     """
     import json
 
-    from retape import store
+    from retape.history import store
 
     output.recover()
     found = store.listing()[:limit]
@@ -60,8 +60,9 @@ def show(name: str, as_json: bool) -> None:
     Example:
       retape show last
     """
-    from retape import config, lookup
-    from retape.cassettes import trace_file
+    from retape import config
+    from retape.cassettes.traces import trace_file
+    from retape.history import lookup
     from retape.reports import tree
 
     output.recover()
@@ -94,9 +95,10 @@ def diff(
     Example:
       retape diff triage last
     """
-    from retape import config, lookup
-    from retape.replayer.diff import diff
-    from retape.replayer.findings import report
+    from retape import config
+    from retape.history import lookup
+    from retape.replayer.diff.compare import diff
+    from retape.replayer.report import report
 
     output.recover()
     settings = config.load()
@@ -141,9 +143,10 @@ def check(
     Example:
       retape check traces.jsonl --report junit.xml
     """
-    from retape import config, lookup
-    from retape.replayer.checks import check
-    from retape.replayer.findings import report
+    from retape import config
+    from retape.history import lookup
+    from retape.replayer.findings.checks import check
+    from retape.replayer.report import report
 
     output.recover()
     settings = config.load()
@@ -152,7 +155,7 @@ def check(
     ]
     findings = check(found, settings)
     if mock:
-        from retape import mocks
+        from retape.refresh import mocks
 
         mismatches, unique = mocks.check(found, mock, settings)
         findings += mismatches

@@ -87,7 +87,7 @@ def shipping(url: str | None, token: str) -> Iterator[Callable[[str], None]]:
     if url is None:
         yield lambda _: None
         return
-    from retape.shipping import background
+    from retape.collector.shipping import background
 
     with background(connect(url, token), lambda text: output.warn([text])) as ship:
         yield ship
@@ -116,10 +116,11 @@ def collector(port: int, host: str, db: str | None, token: str) -> None:
     """
     from importlib.util import find_spec
 
-    from retape import config, store
-    from retape.proxy import agent
-    from retape.replayer.gate import is_loopback
-    from retape.replayer.routes import Address
+    from retape import config
+    from retape.history import store
+    from retape.proxy.agent import process
+    from retape.replayer.net.access import is_loopback
+    from retape.replayer.net.routes import Address
 
     token = _checked_token(token.strip())
     if not token and not is_loopback(host):
@@ -137,7 +138,7 @@ def collector(port: int, host: str, db: str | None, token: str) -> None:
     settings = config.load()
     if not db:
         store.prepare()
-    with agent.listen(port, host) as listener:
+    with process.listen(port, host) as listener:
         engine = connection.open_engine(db or str(store.FOLDER.parent / "collector.db"))
         application = app.create(Database(engine), settings, token)
         address = Address(*listener.getsockname()[:2])
@@ -165,9 +166,11 @@ def push(
     """
     from functools import cache
 
-    from retape import config, shipping, store
-    from retape.cassettes.steps import Run
+    from retape import config
+    from retape.cassettes.traces.steps import Run
+    from retape.collector import shipping
     from retape.collector.client import UnavailableError
+    from retape.history import store
 
     jobs: list[tuple[str | Run, str, str]] = []
     if not (names or everything):

@@ -36,7 +36,7 @@ def import_(file: Path, name: str | None, force: bool, beside: bool) -> None:
       retape import tests/cassettes --beside
     """
     from retape import config
-    from retape.cassettes import outline
+    from retape.cassettes.files import outline
 
     if beside and name:
         raise RetapeError("--beside names each cassette for its file. Leave out NAME.")
@@ -55,17 +55,18 @@ def _stem(file: Path) -> str:
 
 
 def _import_file(file: Path, target: Path, force: bool, settings: "Settings") -> int:
-    from retape import sessions, store
+    from retape.cassettes.files.writer import Writer
     from retape.cassettes.formats import keys, readers, vcr_messages
     from retape.cassettes.model import Header, Outcome
     from retape.cassettes.redaction.redactor import Redactor
-    from retape.cassettes.writer import Writer
+    from retape.history import store
+    from retape.runner import replaying
 
     output.recover(target.parent)
     if os.path.exists(target) and not force:
         raise RetapeError(f"{target} exists. Give another NAME, or --force to replace it.")
     exchanges, warnings = readers.foreign(file)
-    started = min((e.started for e in exchanges if e.started), default=sessions.now())
+    started = min((e.started for e in exchanges if e.started), default=replaying.now())
     header = Header(store.new_id(), started, secrets=keys.variables(exchanges))
     writer = Writer(target, header, Redactor(settings.redact, os.environ))
     for exchange in exchanges:
@@ -138,7 +139,7 @@ def export(name: str, kind: str, file: Path | None, endpoint: str | None, conten
       retape export triage --format har -o triage.har
       retape export last --format otlp --endpoint http://localhost:4318
     """
-    from retape.cassettes import outline, reader
+    from retape.cassettes.files import outline, reader
     from retape.cassettes.formats.losses import Losses
 
     if kind != "otlp" and (endpoint is not None or content):
@@ -168,9 +169,10 @@ def _export_spans(
 ) -> None:
     from datetime import UTC, datetime
 
-    from retape import config, lookup
+    from retape import config
     from retape.cassettes.formats import otlp
     from retape.cassettes.redaction.redactor import Redactor
+    from retape.history import lookup
 
     settings, now = config.load(), datetime.now(UTC)
     redactor = Redactor(settings.redact, os.environ)
@@ -180,7 +182,7 @@ def _export_spans(
     if file or endpoint is None:
         _write(otlp.encode(spans, service, __version__), file)
     if endpoint is not None:
-        from retape.otlp_endpoint import post
+        from retape.reports.otlp_endpoint import post
 
         output.say(f"sent {count(post(endpoint, spans, service, redactor, os.environ), 'span')}")
 

@@ -21,9 +21,10 @@ def learn(name: str, command: tuple[str, ...]) -> None:
     """
     import attrs
 
-    from retape import config, launch, rules_file
-    from retape.cassettes import outline
-    from retape.replayer import learning
+    from retape import config
+    from retape.cassettes.files import outline
+    from retape.replayer.learning.reruns import learn as compare_reruns
+    from retape.runner import child_process, rules_file
 
     output.recover(outline.locate(name).parent)
     path = outline.existing(name)
@@ -31,11 +32,13 @@ def learn(name: str, command: tuple[str, ...]) -> None:
     known = len(settings.rules)
     # A rule can let the agent get further, and so show more: a path that the model sends back.
     for _ in range(_MOST_ROUNDS):
-        reruns = [launch.replay(path, command, settings=settings, loose=True) for _ in range(2)]
-        lesson = learning.learn(reruns[0].session.player, reruns[1].session.player)
+        reruns = [
+            child_process.replay(path, command, settings=settings, loose=True) for _ in range(2)
+        ]
+        lesson = compare_reruns(reruns[0].session.player, reruns[1].session.player)
         settings = attrs.evolve(settings, rules=(*settings.rules, *lesson.rules))
         stopped_early = any(f.pattern == "missing" for f in reruns[0].report.findings)
-        proof = launch.replay(path, command, settings=settings)
+        proof = child_process.replay(path, command, settings=settings)
         if proof.report.passed or not lesson.rules or not (stopped_early or lesson.unexplained):
             break
 

@@ -14,6 +14,6 @@ def mcp(name: str | None, server: tuple[str, ...]) -> None:
     Example:
       retape mcp -- python server.py
     """
-    from retape.proxy.mcp_wrapper import wrap
+    from retape.proxy.mcp.wrapper import wrap
 
     wrap(server, name)

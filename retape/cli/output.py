@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from retape.cassettes import unfinished
 from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.files import unfinished
 from retape.reports.text import count, plain
 
 if TYPE_CHECKING:
-    from retape.replayer.findings import Report
+    from retape.replayer.report import Report
 
 REPORT_SUFFIXES = (".json", ".html", ".md", ".xml")
 
@@ -58,7 +58,7 @@ def check_writable(path: Path | None) -> Path | None:
                 path.touch()
                 path.unlink()
         if path.is_file() and path.stat().st_size:
-            from retape.cassettes.outline import is_cassette
+            from retape.cassettes.files.outline import is_cassette
 
             if is_cassette(path):
                 raise RetapeError(f"{path} is a cassette, and would be lost. Choose another file.")
@@ -147,7 +147,7 @@ def conclude(
 
     if explain:
         from retape import config
-        from retape.explain import explain as ask
+        from retape.reports.explain import explain as ask
 
         warn(filter(None, [ask(report, config.load(), os.environ)]))
     if as_json or paths:

@@ -30,25 +30,27 @@ def record(
     Example:
       retape record triage -- python agent.py
     """
-    from retape import config, sessions, store
-    from retape.cassettes import outline
-    from retape.proxy import agent, environment
-    from retape.proxy.ports import Ports
-    from retape.recording import Recording, collect_often
-    from retape.replayer.authority import Authority, home
-    from retape.replayer.routes import Routes
+    from retape import config
+    from retape.cassettes.files import outline
+    from retape.history import store
+    from retape.proxy.agent import environment, process
+    from retape.proxy.agent.ports import Ports
+    from retape.replayer.net.authority import Authority, home
+    from retape.replayer.net.routes import Routes
     from retape.reports.text import plain
     from retape.reports.tree import totals
+    from retape.runner import replaying
+    from retape.runner.recording import Recording, collect_often
 
     path = outline.locate(name)
     if trace and os.path.realpath(trace) == os.path.realpath(path):
         raise RetapeError(f"--trace {trace} would overwrite the cassette. Choose another file.")
     settings = config.load()
-    agent.check_command(command, os.environ)
+    process.check_command(command, os.environ)
     output.recover(path.parent)
     store.prepare()
     authority = Authority(home(os.environ))
-    listener = agent.listen()
+    listener = process.listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     ports = Ports(None, url)
     routes = Routes(settings.network, ports.holder)
@@ -56,19 +58,19 @@ def record(
     environ = environment.applied(os.environ, changes | environment.seeded(os.environ))
 
     # Unlike a replay, loaded before the agent starts: waiting for it could time a real call out.
-    from retape.proxy.live import LiveProxy
-    from retape.proxy.mcp_host import Host
-    from retape.proxy.mcp_link import Door
+    from retape.proxy.mcp.host import McpHost
+    from retape.proxy.mcp.link import WrapperSocket
+    from retape.proxy.mitm.live_proxy import LiveProxy
 
     recording = Recording(path, settings, environ, command)
-    door = Door()
+    door = WrapperSocket()
     try:
         proxy = LiveProxy(listener, authority, os.environ, recording.writer, routes)
         proxy.start()
         collect_often()
-        servers = Host(door, settings.redact, os.environ, environ, proxy.warnings)
+        servers = McpHost(door, settings.redact, os.environ, environ, proxy.warnings)
         servers.record(recording.writer)
-        running = agent.Agent(command, environ)
+        running = process.Agent(command, environ)
         ports.root = running.pid
     except BaseException:
         door.close()
@@ -81,12 +83,12 @@ def record(
         output.warn(map(recording.redactor.text, proxy.warnings))
         saved, run = recording.finish(status, force, trace)
         if not run.steps and not proxy.warnings:
-            output.warn([sessions.NOTHING_CAPTURED])
+            output.warn([replaying.NOTHING_CAPTURED])
         output.say(plain(f"recorded {totals(run)} -> {saved}"))
         if saved != path:
             reason = "lost a call" if recording.writer.lost else "made no call"
-            reason = agent.ending(status) if status else reason
+            reason = process.ending(status) if status else reason
             output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
     with shipping(collector, collector_token) as ship:
         ship(run.id)
-    agent.exit_as(status)
+    process.exit_as(status)

@@ -15,7 +15,7 @@ from retape.reports.text import count, plain
 if TYPE_CHECKING:
     from retape.refresh.fetching import Job
     from retape.refresh.renewal import Results
-    from retape.replayer.findings import Report
+    from retape.replayer.report import Report
 
 
 class _NamesThenAgent(click.Command):
@@ -78,7 +78,7 @@ def refresh(
       retape refresh triage --from newer.yaml
       retape refresh triage -- python agent.py
     """
-    from retape.cassettes import outline
+    from retape.cassettes.files import outline
 
     stated = click.get_current_context().get_parameter_source("fail_on")
     if not check and stated is ParameterSource.DEFAULT:
@@ -118,7 +118,7 @@ def _renew(paths: dict[Path, str], job: "Job", check: bool, fail_on: str) -> "Re
     import attrs
 
     from retape.refresh.renewal import Renewal
-    from retape.replayer.findings import report
+    from retape.replayer.report import report
 
     renewals = [Renewal(path, job) for path in paths]
     calls = [call for renewal in renewals for call in renewal.plan.calls]

@@ -49,8 +49,8 @@ def replay(
     Example:
       retape replay triage --report report.json -- python agent.py
     """
-    from retape import launch
-    from retape.cassettes import outline
+    from retape.cassettes.files import outline
+    from retape.runner import child_process
 
     output.recover(outline.locate(name).parent)
     path, target = outline.existing(name), None if save is None else outline.locate(save)
@@ -58,7 +58,7 @@ def replay(
         raise RetapeError(f"--save {save}: {target} exists. Choose a new name, or remove it.")
     if target:
         output.check_writable(target)
-    replayed = launch.replay(
+    replayed = child_process.replay(
         path,
         command,
         loose=loose,

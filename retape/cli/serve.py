@@ -13,7 +13,7 @@ from retape.cli.collector import collector_options, shipping
 from retape.reports.text import plain
 
 if TYPE_CHECKING:
-    from retape.cassettes.steps import Run
+    from retape.cassettes.traces.steps import Run
 
 _SECONDS = click.FloatRange(0, min_open=True)
 _FOR_RECORDING = ("idle", "roll")
@@ -73,8 +73,8 @@ def serve(
     Example:
       retape serve triage --record --port 8400 > retape.env
     """
-    from retape.cassettes import outline
-    from retape.serving import Service
+    from retape.cassettes.files import outline
+    from retape.runner.service import Service
 
     _check_mode(record)
     path = outline.locate(name)

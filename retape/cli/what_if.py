@@ -11,7 +11,7 @@ from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.limits import BODY_BYTES, MIB
 
 if TYPE_CHECKING:
-    from retape.replayer.what_if import Injection, Plan
+    from retape.replayer.server.what_if import Injection, Plan
 
 _OPTIONS = (
     click.option(
@@ -63,14 +63,14 @@ def plan(
         raise RetapeError("--writes needs --live or --live-from: nothing else goes live.")
     if not (live or live_from or faults or answers):
         return None
-    from retape.replayer.what_if import Plan
+    from retape.replayer.server.what_if import Plan
 
     injections = (*map(_fault, faults), *map(_answer, answers))
     return Plan(frozenset(live), live_from, writes, injections=injections)
 
 
 def _fault(text: str) -> "Injection":
-    from retape.replayer.what_if import Injection
+    from retape.replayer.server.what_if import Injection
 
     target, _, fault = text.rpartition("=")
     if not (target and re.fullmatch(r"[2-9]\d\d|timeout|disconnect", fault.lower(), re.ASCII)):
@@ -79,7 +79,7 @@ def _fault(text: str) -> "Injection":
 
 
 def _answer(text: str) -> "Injection":
-    from retape.replayer.what_if import Injection
+    from retape.replayer.server.what_if import Injection
 
     target, _, name = text.partition("=@")
     if not (target and name):

@@ -9,17 +9,17 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from retape import lookup
 from retape.cassettes.convert import timestamp
 from retape.cassettes.limits import MIB
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Step
+from retape.cassettes.traces.steps import Step
 from retape.collector import batches
 from retape.collector.contract import BODY_BYTES, LABEL_CHARS, Ending, RefusedError
 from retape.collector.database import Database, Entry
 from retape.collector.redaction import StepRedactor
-from retape.replayer.diff import diff
-from retape.replayer.findings import report
+from retape.history import lookup
+from retape.replayer.diff.compare import diff
+from retape.replayer.report import report
 
 _WRITERS = 2
 """Batches parsed at once. This bounds memory, and leaves threads for the readers."""

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from retape import __version__
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
+from retape.cassettes.traces.steps import Run
 from retape.collector import api, reference
 from retape.collector.contract import TOKEN_VARIABLE, Ending, RefusedError
 from retape.collector.database import Database

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from retape.cassettes import jsons, trace_file
+from retape.cassettes import jsons
 from retape.cassettes.convert import moment
 from retape.cassettes.limits import MIB
-from retape.cassettes.steps import Step
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Step
 from retape.collector.contract import BODY_BYTES, LARGEST_INTEGER, RUN_ID_BYTES, RefusedError
 from retape.collector.redaction import StepRedactor
 

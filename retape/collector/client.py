@@ -6,14 +6,14 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from retape import outgoing
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.limits import MIB
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
 from retape.collector import contract
 from retape.collector.contract import LABEL_CHARS, TOKEN_VARIABLE, Ending, RefusedError
-from retape.replayer.gate import is_loopback
+from retape.proxy.outbound import client
+from retape.replayer.net.access import is_loopback
 
 _BATCH_BYTES = 2 * MIB
 _TIMEOUT_S = 30
@@ -52,7 +52,7 @@ class Collector:
         self._headers = [("Authorization", f"Bearer {token}")] if token else []
         if is_loopback(urlsplit(url).hostname or ""):
             environ = {**environ, "no_proxy": "*"}  # A proxy's loopback is not ours.
-        self._client = outgoing.Client(environ)
+        self._client = client.Client(environ)
 
     def send(self, run: Run, label: str) -> int:
         """Returns how many steps were new. After a failure it is safe to send the run again."""
@@ -86,7 +86,7 @@ class Collector:
         headers = (*self._headers, *more)
         try:
             answer = self._client.send(method, self.url + path, headers, body, timeout_s=_TIMEOUT_S)
-        except outgoing.OutgoingError as error:
+        except client.OutgoingError as error:
             raise UnavailableError(
                 f"cannot reach {self.url}: {error}. Check that it is up."
             ) from None

@@ -6,11 +6,11 @@ from typing import Annotated
 import attrs
 import msgspec
 
-from retape.cassettes import trace_file
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.limits import MIB
 from retape.cassettes.model import Outcome
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Run, Step
 
 TOKEN_VARIABLE = "RETAPE_COLLECTOR_TOKEN"
 BODY_BYTES = 16 * MIB

@@ -15,8 +15,8 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from retape.cassettes import trace_file
-from retape.cassettes.steps import Run
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Run
 from retape.collector import batches, contract
 from retape.collector.batches import Line
 from retape.collector.connection import writing

@@ -14,7 +14,7 @@ from retape.cassettes.redaction.names import Names
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.redaction.vault import SHORTEST, Vault
 from retape.cassettes.settings import Redact
-from retape.cassettes.steps import Step
+from retape.cassettes.traces.steps import Step
 
 _FREE_FIELDS = ("tool", "args", "output", "schema", "status", "usage", "call_id", "api")
 

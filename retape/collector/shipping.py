@@ -12,13 +12,13 @@ from queue import SimpleQueue
 
 import attrs
 
-from retape import lookup, store
-from retape.cassettes import outline
 from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.files import outline
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
+from retape.cassettes.traces.steps import Run
 from retape.collector.client import Collector
 from retape.collector.contract import RefusedError
+from retape.history import lookup, store
 
 UNSENT = store.FOLDER.parent / "unsent"
 DEADLINE_S = 1.0

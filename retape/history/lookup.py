@@ -7,14 +7,15 @@ from pathlib import Path
 import attrs
 from msgspec.structs import replace
 
-from retape import store
-from retape.cassettes import outline, reader, trace_file
-from retape.cassettes.canonical import Canon
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import outline, reader
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
-from retape.cassettes.tools import Tools
-from retape.cassettes.trace import trace
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.tools import Tools
+from retape.cassettes.traces.trace import trace
+from retape.history import store
 
 
 def runs(name: str, settings: Settings) -> list[Run]:
@@ -42,7 +43,7 @@ def latest(wanted: int, settings: Settings) -> list[Run]:
 
 def _in_file(path: Path, settings: Settings) -> list[Run]:
     if path.is_file() and outline.is_cassette(path):
-        return [trace(reader.read(path), Canon(settings.match), settings)]
+        return [trace(reader.read(path), Canonicalizer(settings.match), settings)]
     found = trace_file.read(path)
     if not found:
         raise RetapeError(f"{path} is empty: line 1 should be a step or a header. Record it again.")

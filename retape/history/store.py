@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from retape.cassettes.errors import RetapeError, file_errors
 
 if TYPE_CHECKING:
-    from retape.cassettes.steps import Run
+    from retape.cassettes.traces.steps import Run
 
 FOLDER = Path(".retape", "runs")
 
@@ -29,7 +29,7 @@ def prepare() -> None:
 
 
 def save(run: "Run", mode: str, cassette: Path, copy: Path | None = None) -> None:
-    from retape.cassettes import trace_file
+    from retape.cassettes.traces import trace_file
 
     trace = trace_file.encode(run.steps)
     about = {
@@ -62,9 +62,9 @@ def listing() -> list[dict[str, Any]]:
 def load(run_id: str) -> "Run":
     import attrs
 
-    from retape.cassettes import trace_file
     from retape.cassettes.model import Outcome
-    from retape.cassettes.steps import Run
+    from retape.cassettes.traces import trace_file
+    from retape.cassettes.traces.steps import Run
 
     runs = trace_file.read(FOLDER / f"{run_id}.jsonl") or [Run(run_id, [])]
     about = _about(FOLDER / f"{run_id}.json")

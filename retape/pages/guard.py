@@ -1,7 +1,7 @@
 """Keeps other sites from reading a server that has no token."""
 
-from retape.replayer.gate import is_loopback
-from retape.replayer.routes import address
+from retape.replayer.net.access import is_loopback
+from retape.replayer.net.routes import address
 
 
 def is_loopback_host(header: str | None) -> bool:

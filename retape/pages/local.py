@@ -9,11 +9,11 @@ from socketserver import TCPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from retape import store
-from retape.cassettes import trace_file
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Run
+from retape.history import store
 from retape.pages import guard, site
 from retape.pages.timeline import moment
 

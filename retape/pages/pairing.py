@@ -8,11 +8,11 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.settings import Rule
-from retape.cassettes.steps import Step
+from retape.cassettes.traces.steps import Step
 from retape.pages.timeline import branched
-from retape.replayer.alignment import Alignment
-from retape.replayer.drift import same_hash
-from retape.replayer.findings import Finding, Report
+from retape.replayer.diff.alignment import Alignment
+from retape.replayer.diff.drift import same_hash
+from retape.replayer.report import Finding, Report
 
 MOST_ROWS = 200
 _SHORTEST_FOLD = 4

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from retape.cassettes.settings import Rule
 from retape.pages import timeline, values
 from retape.pages.pairing import Pairing, is_comparison
-from retape.replayer.findings import RANK, Finding, Report
+from retape.replayer.report import RANK, Finding, Report
 from retape.reports import terminal, tree
 from retape.reports.text import count, plain
 

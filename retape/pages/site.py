@@ -9,12 +9,12 @@ import attrs
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
-from retape.lookup import with_stated_effects
+from retape.cassettes.traces.steps import Run
+from retape.history.lookup import with_stated_effects
 from retape.pages import rendering, timeline
-from retape.replayer.checks import check
-from retape.replayer.diff import diff
-from retape.replayer.findings import report
+from retape.replayer.diff.compare import diff
+from retape.replayer.findings.checks import check
+from retape.replayer.report import report
 from retape.reports.text import plain
 
 RUNS_A_PAGE = 50

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import attrs
 
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
 from retape.reports.tree import branch
 
 ROWS_A_PAGE = 200

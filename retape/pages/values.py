@@ -9,8 +9,8 @@ import msgspec
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.cassettes.steps import Step
-from retape.replayer.changes import ABSENT, Change, shared_length
+from retape.cassettes.traces.steps import Step
+from retape.replayer.json_changes import ABSENT, Change, shared_length
 from retape.reports.text import plain
 
 _PAGE = 1_000_000

@@ -7,9 +7,8 @@ from functools import cache
 
 import attrs
 
-from retape.cassettes import jsons
+from retape.cassettes import jsons, placeholders
 from retape.cassettes.model import Exchange, Json, Request
-from retape.cassettes.redaction import placeholders
 from retape.refresh import values
 
 type Places = Mapping[jsons.Path, Json]

@@ -12,12 +12,12 @@ from urllib.parse import quote
 
 import attrs
 
+from retape.cassettes import placeholders
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Request
-from retape.cassettes.redaction import placeholders
 from retape.refresh import values
 from retape.refresh.plan import Skipped
-from retape.replayer import gate
+from retape.replayer.net import access
 
 # Narrower than what URL parsers take, so that none of them can read another host into it.
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?"
@@ -45,7 +45,7 @@ class Host:
 
     @property
     def is_loopback(self) -> bool:
-        return gate.is_loopback(self.name.strip("[]"))
+        return access.is_loopback(self.name.strip("[]"))
 
 
 class Credentials:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import attrs
 
-from retape.cassettes import jsonrpc, mcp
+from retape.cassettes.http import jsonrpc, mcp
 from retape.cassettes.model import Exchange, Json, Request, Response, without
 from retape.cassettes.settings import Settings
 from retape.refresh import chains, values

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 import attrs
 
-from retape.cassettes import intake, jsons
+from retape.cassettes import jsons, placeholders
+from retape.cassettes.http import intake
 from retape.cassettes.model import Cassette, Response
-from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.redaction.vault import SHORTEST
 from retape.cassettes.settings import Redact

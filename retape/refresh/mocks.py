@@ -18,17 +18,16 @@ import attrs
 import msgspec
 from msgspec import UNSET
 
-from retape import lookup
-from retape.cassettes import jsons
+from retape.cassettes import jsons, placeholders
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
-from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run, Step
-from retape.replayer.changes import Change
-from retape.replayer.drift import output_changes, same_hash
-from retape.replayer.findings import Finding
+from retape.cassettes.traces.steps import Run, Step
+from retape.history import lookup
+from retape.replayer.diff.drift import output_changes, same_hash
+from retape.replayer.json_changes import Change
+from retape.replayer.report import Finding
 
 _FUNCTION = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
 

@@ -7,14 +7,15 @@ from email.utils import parsedate_to_datetime
 import attrs
 from msgspec.structs import replace
 
-from retape.cassettes import mcp, outputs
-from retape.cassettes.canonical import Canon
+from retape.cassettes.http import mcp
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Cassette, Exchange, Response, header
 from retape.cassettes.settings import Settings, names
-from retape.cassettes.steps import Effect, Step
-from retape.cassettes.tools import Tools
-from retape.cassettes.trace import trace
-from retape.replayer.drift import step_changes
+from retape.cassettes.traces import outputs
+from retape.cassettes.traces.steps import Effect, Step
+from retape.cassettes.traces.tools import Tools
+from retape.cassettes.traces.trace import trace
+from retape.replayer.diff.drift import step_changes
 
 
 class Skipped(Exception):
@@ -59,7 +60,11 @@ class Planned:
 
 class Plan:
     def __init__(self, cassette: Cassette, settings: Settings, only: Sequence[str]) -> None:
-        self.cassette, self._settings, self._canon = cassette, settings, Canon(settings.match)
+        self.cassette, self._settings, self._canon = (
+            cassette,
+            settings,
+            Canonicalizer(settings.match),
+        )
         self.run = trace(cassette, self._canon, settings)
         self.calls = list(self._calls(only))
         last: dict[tuple[str, str], Planned] = {}

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
 from retape.refresh.plan import Planned
 from retape.refresh.values import as_text
-from retape.replayer.changes import Change
+from retape.replayer.json_changes import Change
 
 _FRAME = frozenset({"role", "type", "model"})
 _DEFINITIONS = frozenset({"tools", "toolConfig", "response_format"})

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from retape.cassettes import reader, revision
+from retape.cassettes.files import reader, revision
 from retape.cassettes.model import Exchange, Json
 from retape.refresh import values
 from retape.refresh.credentials import Host
@@ -17,8 +17,8 @@ from retape.refresh.fetching import Fetched, Fetcher, Job, Result
 from retape.refresh.plan import Failed, Plan, Planned, Skipped
 from retape.refresh.quotes import Quotes
 from retape.refresh.sources import Services
-from retape.replayer import drift
-from retape.replayer.findings import Finding
+from retape.replayer.diff import drift
+from retape.replayer.report import Finding
 from retape.reports.text import count
 
 type Results = Iterable[tuple[Planned, Result]]

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import attrs
 
-from retape import launch, sessions
-from retape.cassettes import outputs, revision
+from retape.cassettes.files import revision
 from retape.cassettes.model import Exchange
-from retape.cassettes.steps import Step
+from retape.cassettes.traces import outputs
+from retape.cassettes.traces.steps import Step
 from retape.refresh.plan import is_passing_trouble
-from retape.replayer import drift
-from retape.replayer.findings import Report
-from retape.replayer.judgement import Judgement
-from retape.replayer.player import Player
-from retape.replayer.what_if import Plan
+from retape.replayer.diff import drift
+from retape.replayer.findings.judgement import Judgement
+from retape.replayer.report import Report
+from retape.replayer.server.player import Player
+from retape.replayer.server.what_if import Plan
+from retape.runner import child_process, replaying
 
 
 def rerun(
@@ -28,7 +29,7 @@ def rerun(
 ) -> tuple[Report, int]:
     """The report and the number of lines changed."""
     plan = Plan(frozenset({"tools", "misses"}), writes=writes, only=tuple(only))
-    replayed = launch.replay(path, command, fail_on=fail_on, plan=plan)
+    replayed = child_process.replay(path, command, fail_on=fail_on, plan=plan)
     report, player, judged = replayed.report, replayed.session.player, replayed.session.judgement
     assert judged
     report.notes.extend(f"warning: {warning}" for warning in replayed.warnings)
@@ -39,7 +40,7 @@ def rerun(
     old = player.cassette
     header = old.header
     if player.settings.max_age:
-        header = attrs.evolve(header, refreshed_at=sessions.now())
+        header = attrs.evolve(header, refreshed_at=replaying.now())
     outcome = attrs.evolve(old.outcome, exit_code=replayed.status, interrupted=False)
     return report, revision.revise(path, _in_order(list(_merged(player, judged))), header, outcome)
 

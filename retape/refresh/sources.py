@@ -12,15 +12,15 @@ from pathlib import Path
 import attrs
 import msgspec
 
-from retape.cassettes import intake, jsonrpc, mcp
-from retape.cassettes.canonical import Canon
+from retape.cassettes import placeholders
 from retape.cassettes.errors import LimitError
 from retape.cassettes.formats import readers
+from retape.cassettes.http import intake, jsonrpc, mcp
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Exchange, Request, Response, header, without
-from retape.cassettes.redaction import placeholders
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.outgoing import Client, OutgoingError
+from retape.proxy.outbound.client import Client, OutgoingError
 from retape.refresh import values
 from retape.refresh.credentials import Host
 from retape.refresh.plan import Failed, Skipped, is_passing_trouble
@@ -139,7 +139,7 @@ class Traffic:
 
     def __init__(self, path: Path, settings: Settings, environ: Mapping[str, str]) -> None:
         self.path = path
-        self._canon = Canon(settings.match)
+        self._canon = Canonicalizer(settings.match)
         redactor = Redactor(settings.redact, environ)
         exchanges = [redactor.exchange(exchange) for exchange in readers.exchanges(path)]
         if redactor.settle(exchanges):

@@ -6,9 +6,11 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 import attrs
 
-from retape.cassettes import jsonrpc, jsons, outputs
+from retape.cassettes import jsons
+from retape.cassettes.http import jsonrpc
+from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Body, Json, Request, Response, media_type
-from retape.cassettes.pieces import map_strings
+from retape.cassettes.traces import outputs
 
 type Swap = Callable[[str, str], Json]
 """Given a field's name and its value as text, the value to put there, or None to leave it."""

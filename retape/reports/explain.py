@@ -7,13 +7,13 @@ from itertools import islice
 from typing import cast, get_args
 from urllib.parse import urlsplit
 
-from retape import outgoing
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Explain, Pattern, Settings, Severity
-from retape.replayer.findings import Advice, Finding, Report
+from retape.proxy.outbound import client
+from retape.replayer.report import Advice, Finding, Report
 from retape.reports import scrubbing
 from retape.reports.text import count, plain
 
@@ -136,7 +136,7 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
         headers["Authorization"] = f"Bearer {key}"
     # No optional parameter: for each of them, some compatible endpoint refuses the request.
     messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": question}]
-    response = outgoing.Client(environ).send(
+    response = client.Client(environ).send(
         "POST",
         url._replace(path=path).geturl(),
         tuple(headers.items()),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from retape.cassettes.errors import file_errors
-from retape.replayer.findings import Report
+from retape.replayer.report import Report
 from retape.reports import junit, markdown
 
 

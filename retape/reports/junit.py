@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from click import unstyle
 
-from retape.replayer.findings import Report
+from retape.replayer.report import Report
 from retape.reports import terminal
 from retape.reports.markdown import details
 from retape.reports.text import plain

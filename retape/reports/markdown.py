@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from click import unstyle
 
-from retape.replayer.findings import RANK, Finding, Report
+from retape.replayer.report import RANK, Finding, Report
 from retape.reports import terminal
 from retape.reports.text import count, plain
 

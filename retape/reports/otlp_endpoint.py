@@ -12,7 +12,7 @@ from retape.cassettes.formats import otlp
 from retape.cassettes.limits import MIB
 from retape.cassettes.model import Headers, Response
 from retape.cassettes.redaction.redactor import Redactor
-from retape.outgoing import Client, OutgoingError
+from retape.proxy.outbound.client import Client, OutgoingError
 
 _BATCH_SPANS = 512
 _BATCH_BYTES = 3 * MIB

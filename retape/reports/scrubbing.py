@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.steps import Step
-from retape.replayer.changes import ABSENT, Change
-from retape.replayer.findings import Finding, Report
+from retape.cassettes.traces.steps import Step
+from retape.replayer.json_changes import ABSENT, Change
+from retape.replayer.report import Finding, Report
 
 
 def scrub(report: Report, redactor: Redactor, with_steps: bool = False) -> None:

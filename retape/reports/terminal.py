@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from click import style
 
-from retape.replayer.findings import RANK, Finding, Report, requests
+from retape.replayer.report import RANK, Finding, Report, requests
 from retape.reports.text import count, plain
 
 _COLOURS = {"fatal": "red", "suspicious": "yellow", "expected": "cyan"}

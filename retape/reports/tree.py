@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from click import style
 
 from retape.cassettes import jsons
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
 from retape.reports.text import count, plain
 
 _DEEPEST = 12

@@ -7,17 +7,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from retape import config, store
-from retape.cassettes import outline
-from retape.proxy import agent, environment
-from retape.proxy.mcp_link import Door
-from retape.replayer.authority import Authority, home
+from retape import config
+from retape.cassettes.files import outline
+from retape.history import store
+from retape.proxy.agent import environment, process
+from retape.proxy.mcp.link import WrapperSocket
+from retape.replayer.net.authority import Authority, home
 
 if TYPE_CHECKING:
     from retape.cassettes.settings import Settings
-    from retape.replayer.findings import Report
-    from retape.replayer.what_if import Plan
-    from retape.sessions import Replay
+    from retape.replayer.report import Report
+    from retape.replayer.server.what_if import Plan
+    from retape.runner.replaying import Replay
 
 
 class Replayed(NamedTuple):
@@ -47,16 +48,16 @@ def replay(
     """
     cassette = outline.outline(path)
     settings = settings or (config.load() if config.find() else None)
-    agent.check_command(command, os.environ)
+    process.check_command(command, os.environ)
     store.prepare()
     authority = Authority(home(os.environ))
     if settings:
-        from retape.replayer.routes import Routes
+        from retape.replayer.net.routes import Routes
 
         Routes(settings.network)  # A bad entry is refused before the agent can act.
 
     def load() -> "Replay":
-        from retape.sessions import Replay
+        from retape.runner.replaying import Replay
 
         return Replay(path, settings or config.load(), os.environ, loose, strict, plan)
 
@@ -67,10 +68,10 @@ def replay(
     with ExitStack() as stack:
         namespace = None
         if isolate:
-            from retape.proxy.isolate import Namespace
+            from retape.proxy.agent.network_namespace import NetworkNamespace
 
-            namespace = stack.enter_context(Namespace())
-        listener = stack.enter_context(namespace.listen() if namespace else agent.listen())
+            namespace = stack.enter_context(NetworkNamespace())
+        listener = stack.enter_context(namespace.listen() if namespace else process.listen())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         shims = settings.network.shims if settings else True
         offline = not (settings and settings.network.passthrough)
@@ -79,12 +80,12 @@ def replay(
             os.environ, cassette, settings.redact.env if settings else ()
         )
         environ = environment.applied(os.environ, changes)
-        door = stack.enter_context(Door())
+        door = stack.enter_context(WrapperSocket())
         running = stack.enter_context(
-            agent.Agent(command, environ, namespace.enter if namespace else None)
+            process.Agent(command, environ, namespace.enter if namespace else None)
         )
         # The engine loads while the agent starts. Early connections wait in the backlog.
-        from retape import sessions
+        from retape.runner import replaying
 
         session = session or load()
         session.redactor.command(command)
@@ -92,10 +93,10 @@ def replay(
         # A thread that serves gives way at each system call, and must not wait long for this one.
         usual = sys.getswitchinterval()
         sys.setswitchinterval(1e-6)
-        from retape.proxy.mcp_host import Host
+        from retape.proxy.mcp.host import McpHost
 
         redact = session.player.settings.redact
-        host = Host(door, redact, os.environ, environ, server.warnings)
+        host = McpHost(door, redact, os.environ, environ, server.warnings)
         host.replay(server.stage)
         session.warm_up()
         sys.setswitchinterval(usual)
@@ -103,6 +104,6 @@ def replay(
         host.stop()
         report = session.finish(status, fail_on, trace)
     old, new = report.runs
-    silent = [sessions.NOTHING_CAPTURED] if old.steps and not new.steps else []
+    silent = [replaying.NOTHING_CAPTURED] if old.steps and not new.steps else []
     warnings = [session.redactor.text(warning) for warning in list(server.warnings)]
     return Replayed(session, report, status, warnings or silent)

@@ -6,19 +6,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from retape import sessions, switchboard
-from retape.cassettes import outline
+from retape.cassettes.files import outline
 from retape.cassettes.settings import Settings
-from retape.proxy import environment
-from retape.proxy.mcp_host import Host
-from retape.proxy.mcp_link import Door
+from retape.proxy.agent import environment
+from retape.proxy.mcp.host import McpHost
+from retape.proxy.mcp.link import WrapperSocket
 from retape.proxy.shims.python import _retape_shim
-from retape.recording import Recording
-from retape.replayer.routes import Routes
+from retape.replayer.net.routes import Routes
+from retape.runner import in_process_proxy
+from retape.runner.recording import Recording
+from retape.runner.replaying import Replay
 
 
 def _variables(settings: Settings, offline: bool) -> dict[str, str | None]:
-    board = switchboard.shared()
+    board = in_process_proxy.shared()
     if settings.network.shims:
         _retape_shim.install()
     offline = offline and not settings.network.passthrough
@@ -30,17 +31,17 @@ def _variables(settings: Settings, offline: bool) -> dict[str, str | None]:
 @contextmanager
 def replaying(
     path: Path | None, settings: Settings, loose: bool = False, strict: bool = False
-) -> Iterator[tuple[sessions.Replay, dict[str, None]]]:
+) -> Iterator[tuple[Replay, dict[str, None]]]:
     """Gives the replay and its warnings. With no `path`, every call is a miss."""
-    board, outer = switchboard.shared(), dict(os.environ)
+    board, outer = in_process_proxy.shared(), dict(os.environ)
     variables = _variables(settings, offline=True)
     if path:
         variables |= environment.as_recorded(outer, outline.outline(path), settings.redact.env)
-    replay = sessions.Replay(path, settings, outer, loose, strict)
+    replay = Replay(path, settings, outer, loose, strict)
     server = replay.server(board.url, board.authority)
-    with board.connect(server.attend, variables), Door() as door:
+    with board.connect(server.attend, variables), WrapperSocket() as door:
         inner = environment.applied(outer, variables)
-        Host(door, settings.redact, outer, inner, server.warnings).replay(server.stage)
+        McpHost(door, settings.redact, outer, inner, server.warnings).replay(server.stage)
         yield replay, server.warnings
 
 
@@ -49,14 +50,14 @@ def recording(path: Path, settings: Settings) -> Iterator[tuple[Recording, dict[
     """Gives the recording and its warnings. The caller finishes or discards it afterwards."""
     # What mitmproxy's own imports warn of would fail a suite that treats warnings as errors.
     with warnings.catch_warnings(action="ignore"):
-        from retape.proxy.live import LiveProxy
+        from retape.proxy.mitm.live_proxy import LiveProxy
 
-    board, outer = switchboard.shared(), dict(os.environ)
+    board, outer = in_process_proxy.shared(), dict(os.environ)
     variables = _variables(settings, offline=False) | environment.seeded(outer)
     inner = environment.applied(outer, variables)
     with ExitStack() as stack:
         stack.enter_context(board.connect(None, variables))
-        door = stack.enter_context(Door())
+        door = stack.enter_context(WrapperSocket())
         session = Recording(path, settings, inner, ())
         try:
             routes = Routes(settings.network)
@@ -65,7 +66,7 @@ def recording(path: Path, settings: Settings) -> Iterator[tuple[Recording, dict[
         except BaseException:
             session.writer.discard()
             raise
-        servers = Host(door, settings.redact, outer, inner, proxy.warnings)
+        servers = McpHost(door, settings.redact, outer, inner, proxy.warnings)
         stack.callback(servers.stop)
         stack.callback(proxy.stop)
         stack.callback(session.learn, os.environ)

@@ -12,20 +12,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from retape import sessions
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Network, Settings
-from retape.proxy import agent
+from retape.proxy.agent import process
 from retape.proxy.shims.python import _retape_shim
-from retape.replayer.authority import Authority, home
+from retape.replayer.net.authority import Authority, home
+from retape.runner import replaying
 
 type Attendant = Callable[[socket.socket], None]
 
 
-class Switchboard:
+class InProcessProxy:
     def __init__(self) -> None:
         self.authority = Authority(home(os.environ))
-        self.listener = agent.listen()
+        self.listener = process.listen()
         self.listener.setblocking(False)
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self._environ = dict(os.environ)
@@ -104,16 +104,16 @@ class Switchboard:
     def _forwarder(self) -> Attendant:
         if self._idle is None:
             settings = Settings(network=Network(passthrough=("*",)))
-            replay = sessions.Replay(None, settings, self._environ, loose=False)
+            replay = replaying.Replay(None, settings, self._environ, loose=False)
             self._idle = replay.server(self.url, self.authority).attend
         return self._idle
 
 
 @cache
-def _of(pid: int) -> Switchboard:
-    return Switchboard()
+def _of(pid: int) -> InProcessProxy:
+    return InProcessProxy()
 
 
-def shared() -> Switchboard:
+def shared() -> InProcessProxy:
     """This process's own. A forked child has none of its parent's threads, so it makes another."""
     return _of(os.getpid())

@@ -4,17 +4,17 @@ import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from retape import store
-from retape.cassettes.canonical import Canon
+from retape.cassettes.files.writer import Writer
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Header, Outcome
 from retape.cassettes.redaction.names import Names
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
-from retape.cassettes.trace import trace
-from retape.cassettes.writer import Writer
-from retape.replayer.evidence import local_offset
-from retape.sessions import now
+from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.trace import trace
+from retape.history import store
+from retape.replayer.noise.evidence import local_offset
+from retape.runner.replaying import now
 
 
 def collect_often() -> None:
@@ -41,7 +41,7 @@ class Recording:
 
     def trace(self) -> Run:
         """Of the run so far."""
-        return trace(self.writer.so_far(), Canon(self._settings.match), self._settings)
+        return trace(self.writer.so_far(), Canonicalizer(self._settings.match), self._settings)
 
     def finish(
         self,
@@ -54,6 +54,6 @@ class Recording:
         if cleanup_from and all(e.order < cleanup_from for e in self.writer.so_far().exchanges):
             cleanup_from = None
         saved = self.writer.finish(Outcome(exit_code, now(), cleanup_from=cleanup_from), force)
-        run = trace(saved.cassette, Canon(self._settings.match), self._settings)
+        run = trace(saved.cassette, Canonicalizer(self._settings.match), self._settings)
         store.save(run, "record", saved.path, copy)
         return saved.path, run

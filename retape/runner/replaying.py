@@ -13,26 +13,26 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from retape import store
-from retape.cassettes import reader
+from retape.cassettes.files import reader
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run
-from retape.proxy.ports import Ports
-from retape.replayer.authority import Authority
-from retape.replayer.detours import Carrier, Detours
-from retape.replayer.evidence import local_offset
-from retape.replayer.gate import Gate
-from retape.replayer.player import Player
-from retape.replayer.routes import Routes
-from retape.replayer.server import ReplayServer
+from retape.cassettes.traces.steps import Run
+from retape.history import store
+from retape.proxy.agent.ports import Ports
+from retape.replayer.net.access import AccessControl
+from retape.replayer.net.authority import Authority
+from retape.replayer.net.routes import Routes
+from retape.replayer.noise.evidence import local_offset
+from retape.replayer.server.http_server import ReplayServer
+from retape.replayer.server.passthrough import Carrier, Passthrough
+from retape.replayer.server.player import Player
 
 if TYPE_CHECKING:
-    from retape.proxy.isolate import Namespace
-    from retape.replayer.findings import Report
-    from retape.replayer.judgement import Judgement
-    from retape.replayer.what_if import Plan
+    from retape.proxy.agent.network_namespace import NetworkNamespace
+    from retape.replayer.findings.judgement import Judgement
+    from retape.replayer.report import Report
+    from retape.replayer.server.what_if import Plan
 
 NOTHING_CAPTURED = (
     "the agent made no call through the proxy. If it did make calls, its HTTP client probably "
@@ -62,7 +62,7 @@ class Replay:
         )
         self._settings = settings
         self._environ = dict(environ)
-        self._detours: Detours | None = None
+        self._detours: Passthrough | None = None
         self._header = Header(store.new_id(), now())
         self._cassette = (
             reader.read(path, outlined=True) if path else Cassette(self._header, (), Outcome())
@@ -86,8 +86,8 @@ class Replay:
         authority: Authority,
         pace: bool,
         root: int | None = None,
-        namespace: "Namespace | None" = None,
-        gate: Gate | None = None,
+        namespace: "NetworkNamespace | None" = None,
+        gate: AccessControl | None = None,
     ) -> ReplayServer:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = self.server(url, authority, pace, root, namespace, gate)
@@ -100,45 +100,49 @@ class Replay:
         authority: Authority,
         pace: bool = False,
         root: int | None = None,
-        namespace: "Namespace | None" = None,
-        gate: Gate | None = None,
+        namespace: "NetworkNamespace | None" = None,
+        gate: AccessControl | None = None,
     ) -> ReplayServer:
         """Servers in the tree of the process `root` are the agent's own. With None, none is."""
 
         def tunnel() -> Carrier:
-            from retape.proxy.tunnel import Tunnel
+            from retape.proxy.outbound.tunnel import Tunnel
 
             new_socket = namespace.new_socket if namespace else socket.socket
             return Tunnel(self._environ, authority, new_socket)
 
         holder = Ports(root, url).holder
-        self._detours = Detours(
+        self._detours = Passthrough(
             self._settings.network, self._cassette.exchanges, holder, tunnel, bool(namespace)
         )
         relay = None
-        if self.player.director and self.player.director.plan.dials:
-            from retape.relay import Relay
+        if self.player.what_if and self.player.what_if.plan.dials:
+            from retape.proxy.outbound.relay import Relay
 
             relay = Relay(self.player, self._environ, self._detours.warnings)
         return ReplayServer(self.player, authority, self._detours, pace, relay, gate)
 
     def warm_up(self) -> None:
         """Does, while the agent works, what the result will need."""
-        for module in ("replayer.judgement", "cassettes.trace_file", "reports.terminal"):
+        for module in (
+            "replayer.findings.judgement",
+            "cassettes.traces.trace_file",
+            "reports.terminal",
+        ):
             import_module(f"retape.{module}")
         _ = self.player.baseline
 
     def trace(self) -> Run:
         """Of the run so far."""
-        from retape.replayer.judgement import so_far
+        from retape.replayer.findings.judgement import so_far
 
         return so_far(self.player, self._header, Outcome())[1]
 
     def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> "Report":
         """`before_cleanup` excuses the calls that a test made only after it had run."""
-        from retape.replayer import age
-        from retape.replayer.findings import report
-        from retape.replayer.judgement import judge
+        from retape.replayer.findings import age
+        from retape.replayer.findings.judgement import judge
+        from retape.replayer.report import report
 
         if self._detours:
             self._detours.settle()
@@ -150,8 +154,8 @@ class Replay:
         runs = [self.player.baseline, judged.run]
         result = report(findings, runs, fail_on, self._settings.severity)
         result.notes.append(f"{self._name}, {age.describe(header, now())}")
-        if self.player.director:
-            self.player.director.account(result)
+        if self.player.what_if:
+            self.player.what_if.account(result)
         if self._detours:
             self._detours.account(result, self.redactor.text)
         return result
@@ -168,7 +172,7 @@ class Replay:
 
     def save(self, target: Path, command: Sequence[str]) -> int:
         """Keeps the finished run as a cassette, less its misses. Returns its number of calls."""
-        from retape.cassettes.writer import Writer
+        from retape.cassettes.files.writer import Writer
 
         assert self.judgement
         old, run = self._cassette.header, self.judgement.cassette

@@ -9,18 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from retape import config, sessions, store
-from retape.cassettes import outline
+from retape import config
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import outline
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.steps import Run
-from retape.live_runs import LiveRuns
-from retape.proxy import agent, environment
-from retape.recording import Recording, collect_often
-from retape.replayer import gate
-from retape.replayer.authority import Authority, home
-from retape.replayer.findings import Report
-from retape.replayer.routes import Address, Routes
+from retape.cassettes.traces.steps import Run
+from retape.history import store
+from retape.proxy.agent import environment, process
+from retape.replayer.net import access
+from retape.replayer.net.authority import Authority, home
+from retape.replayer.net.routes import Address, Routes
+from retape.replayer.report import Report
+from retape.runner import replaying
+from retape.runner.recording import Recording, collect_often
+from retape.runner.service_runs import ServiceRuns
 
 _SEED = "PYTHONHASHSEED"
 _TICK_S = 0.2
@@ -40,7 +42,7 @@ class Service:
         ready: Callable[[str, str], None],
         warn: Callable[[str], None],
     ) -> None:
-        if not token and not gate.is_loopback(host):
+        if not token and not access.is_loopback(host):
             raise RetapeError(
                 f"--host {host!r} is beyond loopback, where anyone could use the proxy. "
                 "Set RETAPE_TOKEN or --token."
@@ -51,7 +53,7 @@ class Service:
                 "`openssl rand -hex 16` makes one."
             )
         self._token = token
-        self._upstream = "" if upstream is None else gate.upstream_url(upstream)
+        self._upstream = "" if upstream is None else access.upstream_url(upstream)
         self._ready, self._say = ready, warn
         self._said: dict[str, None] = {}
         self._environ = {k: v for k, v in os.environ.items() if k != "RETAPE_TOKEN"}
@@ -59,7 +61,7 @@ class Service:
         self._routes = Routes(self._settings.network)
         store.prepare()
         self._authority = Authority(home(os.environ))
-        self._listener = agent.listen(port, host)
+        self._listener = process.listen(port, host)
         bound, port = self._listener.getsockname()[:2]
         self._address = Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound), port)
         self._url = f"http://{self._address}"
@@ -73,7 +75,7 @@ class Service:
         trace: Path | None,
     ) -> bool:
         """Returns whether every run was saved."""
-        from retape.proxy.live import LiveProxy
+        from retape.proxy.mitm.live_proxy import LiveProxy
 
         # The user's own seed is printed too: the agent's shell may not have it.
         seeded = environment.seeded(self._environ) or {_SEED: self._environ[_SEED]}
@@ -85,8 +87,8 @@ class Service:
 
         begin(path).writer.discard()  # A place that cannot be written is refused now.
         warnings: SimpleQueue[str] = SimpleQueue()
-        runs = LiveRuns(path, begin, ended, warnings.put, idle_s, roll_s, trace)
-        door = gate.Gate(self._url, self._token, self._upstream)
+        runs = ServiceRuns(path, begin, ended, warnings.put, idle_s, roll_s, trace)
+        door = access.AccessControl(self._url, self._token, self._upstream)
         proxy = LiveProxy(
             self._listener, self._authority, self._environ, runs, self._routes, door, warnings.put
         )
@@ -105,7 +107,7 @@ class Service:
             proxy.stop()
             tick(last=True)
         if not runs.begun:
-            self._warn(sessions.NOTHING_CAPTURED)
+            self._warn(replaying.NOTHING_CAPTURED)
         return not runs.lost
 
     def replay(
@@ -113,10 +115,10 @@ class Service:
     ) -> Report:
         listed = self._settings.redact.env
         recorded = environment.as_recorded(self._environ, outline.outline(path), listed)
-        session = sessions.Replay(path, self._settings, self._environ, loose, strict)
+        session = replaying.Replay(path, self._settings, self._environ, loose, strict)
         self._hide_token(session.redactor)
         urls = (exchange.request.url for exchange in session.player.cassette.exchanges)
-        door = gate.Gate(self._url, self._token, self._upstream, urls)
+        door = access.AccessControl(self._url, self._token, self._upstream, urls)
         server = session.serve(self._listener, self._authority, pace, gate=door)
 
         def tick() -> None:
@@ -130,7 +132,7 @@ class Service:
         tick()
         old, new = report.runs
         if old.steps and not new.steps:
-            self._warn(sessions.NOTHING_CAPTURED)
+            self._warn(replaying.NOTHING_CAPTURED)
         return report
 
     def _wait(self, variables: Mapping[str, str], tick: Callable[[], None]) -> None:
@@ -139,7 +141,7 @@ class Service:
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         for number in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
             signal.signal(number, lambda number, _: signals.put(number))
-        user = f"{gate.NO_LABEL}:{self._token}@" if self._token else ""
+        user = f"{access.NO_LABEL}:{self._token}@" if self._token else ""
         shims = self._settings.network.shims and not self._token  # They send no password.
         url = f"http://{user}{self._address}"
         changes = environment.overrides(self._environ, url, self._authority, shims)

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import attrs
 
-from retape import store
 from retape.cassettes.errors import RetapeError
-from retape.cassettes.steps import Run
-from retape.cassettes.writer import Writer
-from retape.recording import Recording
+from retape.cassettes.files.writer import Writer
+from retape.cassettes.traces.steps import Run
+from retape.history import store
+from retape.runner.recording import Recording
 
 _LONGEST_STEM = 60
 
@@ -29,7 +29,7 @@ class _Open:
     calls: int = 0
 
 
-class LiveRuns:
+class ServiceRuns:
     """Thread-safe. Runs end in the thread that calls `sweep`, so no call waits for one."""
 
     def __init__(

@@ -8,12 +8,14 @@ from contextlib import ExitStack, chdir, contextmanager
 
 import pytest
 
-from retape import config, embedded, sessions, store
+from retape import config
 from retape.cassettes.errors import RetapeError
-from retape.recording import Recording
-from retape.replayer import findings
+from retape.history import store
+from retape.replayer import report
 from retape.reports.text import plain
 from retape.results import Report, Trace
+from retape.runner import in_process, replaying
+from retape.runner.recording import Recording
 from retape.testing import names
 
 _OPTIONS = ("name", "loose", "strict", "fail_on")
@@ -24,8 +26,8 @@ class MarkedTest:
     def __init__(self, item: pytest.Item, marker: pytest.Mark, mode: str) -> None:
         self._item, self._options = item, marker.kwargs
         self._fail_on = marker.kwargs.get("fail_on", "fatal")
-        if set(marker.kwargs) - set(_OPTIONS) or self._fail_on not in findings.RANK:
-            levels = ", ".join(findings.RANK)
+        if set(marker.kwargs) - set(_OPTIONS) or self._fail_on not in report.RANK:
+            levels = ", ".join(report.RANK)
             message = f"@pytest.mark.retape takes {', '.join(_OPTIONS)}; fail_on is one of {levels}"
             pytest.fail(message, pytrace=False)
         self._path = names.cassette(item, marker)
@@ -33,8 +35,8 @@ class MarkedTest:
         self._stack = ExitStack()
         self._called = self._skipped = self._failed = False
         self._cleanup_from = 0
-        self._interim: tuple[int, findings.Report] | None = None
-        self._session: Recording | sessions.Replay
+        self._interim: tuple[int, report.Report] | None = None
+        self._session: Recording | replaying.Replay
 
     def __enter__(self) -> "MarkedTest":
         with self._at_home():
@@ -42,12 +44,12 @@ class MarkedTest:
                 settings = config.load()
             store.prepare()
             if self._records:
-                opening = embedded.recording(self._path, settings)
+                opening = in_process.recording(self._path, settings)
                 self._session, self._warnings = self._stack.enter_context(opening)
             else:
                 loose, strict = (bool(self._options.get(name)) for name in ("loose", "strict"))
                 path = self._path if self._path.exists() else None
-                playing = embedded.replaying(path, settings, loose, strict)
+                playing = in_process.replaying(path, settings, loose, strict)
                 self._session, self._warnings = self._stack.enter_context(playing)
         self.trace = Trace(self._session.trace)
         return self
@@ -125,7 +127,7 @@ class MarkedTest:
             text = f"retape: kept {self._path}, because the test {reason}; its run is in {saved}"
             warnings.warn(text, stacklevel=1)
 
-    def _conclude(self, replay: sessions.Replay) -> None:
+    def _conclude(self, replay: replaying.Replay) -> None:
         cleans_up = replay.player.cassette.outcome.cleanup_from is not None
         if self._interim is None or self._interim[0] != len(replay.player.played) or cleans_up:
             report = replay.review(None, self._fail_on)

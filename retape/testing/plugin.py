@@ -41,7 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if early_config.known_args_namespace.retape == "replay":
         for name in early_config.getini("retape_keys"):
-            from retape.cassettes.redaction.placeholders import supplied
+            from retape.cassettes.placeholders import supplied
 
             os.environ[name] = os.environ.get(name) or supplied(name)
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from websockets.sync.server import serve
 
-from retape.proxy import environment
-from retape.replayer.authority import Authority
+from retape.proxy.agent import environment
+from retape.replayer.net.authority import Authority
 from tests.support import models
 from tests.support.origin import Origin
 from tests.support.project import RETAPE

@@ -9,7 +9,7 @@ import vcr
 from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from retape.cassettes import reader
+from retape.cassettes.files import reader
 from retape.cassettes.model import Exchange, Failure
 from tests.support.builders import exchanges, request, response, stream, written
 

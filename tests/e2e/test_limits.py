@@ -7,8 +7,8 @@ import tracemalloc
 
 import pytest
 
-from retape.cassettes import lines, reader
 from retape.cassettes.errors import LimitError
+from retape.cassettes.files import lines, reader
 from retape.cassettes.limits import BODY_BYTES, EVENTS, HEAD_BYTES, LINE_BYTES, MIB, NESTING
 from tests.support.project import RETAPE
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from retape.proxy.mcp_names import server_name
+from retape.proxy.mcp.server_names import server_name
 
 FILES = Path(__file__).with_name("mcp_sdk")
 SDK_1 = FILES / ".sdk-1"

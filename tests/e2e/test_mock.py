@@ -5,11 +5,12 @@ import textwrap
 
 import pytest
 
-from retape import lookup, mocks
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
-from retape.cassettes.steps import Run, Step
+from retape.cassettes.traces.steps import Run, Step
+from retape.history import lookup
+from retape.refresh import mocks
 from tests.support import builders
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Network
-from retape.proxy.ports import Ports, by_lsof
-from retape.replayer.routes import Routes, address
+from retape.proxy.agent.ports import Ports, by_lsof
+from retape.replayer.net.routes import Routes, address
 from tests.support.origin import Origin
 
 TOKEN = "tok_5f1d0c9a7b3e4d68a2c1"
@@ -292,4 +292,4 @@ def test_a_replay_that_passes_nothing_through_loads_no_code_to_dial_out(project,
         sys.executable, "-X", "importtime", "-m", "retape", "replay", "run", "--", *agent
     )
     assert "retape.replayer.server" in result.stderr
-    assert "retape.proxy.tunnel" not in result.stderr
+    assert "retape.proxy.outbound.tunnel" not in result.stderr

@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retape import store
-from retape.cassettes import jsons, trace_file
+from retape.cassettes import jsons
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces import trace_file
+from retape.history import store
 from retape.pages import local, site, values
 
 ROOT = Path(__file__).parents[2]

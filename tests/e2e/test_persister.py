@@ -8,8 +8,8 @@ import requests
 import vcr
 from vcr.errors import CannotOverwriteExistingCassetteException as Miss
 
-from retape.cassettes import reader
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import reader
 from retape.cassettes.model import Exchange, Failure
 from retape.persister import Persister
 from tests.support.builders import exchanges, request, response, written

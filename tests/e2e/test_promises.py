@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from retape.cassettes import reader
-from retape.replayer.authority import Authority
+from retape.cassettes.files import reader
+from retape.replayer.net.authority import Authority
 from tests.support.project import RETAPE
 
 IN_SECRETS = "8842190573"

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from retape.cassettes.steps import Step
-from retape.replayer.changes import Change
-from retape.replayer.findings import Advice, Finding, report
+from retape.cassettes.traces.steps import Step
+from retape.replayer.json_changes import Change
+from retape.replayer.report import Advice, Finding, report
 from retape.reports import junit, markdown
 
 MARKUP = ["`", "```", "~~~", "\n", "\r", "|", "<b>", "]]>", "&", "[a](b)", "@team", "# ", "*", "\\"]

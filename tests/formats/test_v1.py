@@ -12,9 +12,12 @@ from pathlib import Path
 import attrs
 import pytest
 
-from retape import config, lookup, store
-from retape.cassettes import jsons, outline, reader, trace_file
+from retape import config
+from retape.cassettes import jsons
+from retape.cassettes.files import outline, reader
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces import trace_file
+from retape.history import lookup, store
 
 V1 = Path(__file__).with_name("v1")
 RUN = "20261225-140523-972d81"

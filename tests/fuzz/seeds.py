@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
-from retape.cassettes import sse
+from retape.cassettes.http import sse
 from tests.support import models
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "v1"

@@ -12,25 +12,27 @@ from types import SimpleNamespace
 
 import yaml
 
-from retape import lookup
-from retape.cassettes import reader, sse, trace_file
-from retape.cassettes.canonical import Canon
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import reader
 from retape.cassettes.formats import har_export, readers, vcr_export
 from retape.cassettes.formats.losses import Losses
+from retape.cassettes.http import sse
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Header, Outcome
 from retape.cassettes.settings import Network, Settings
-from retape.cassettes.trace import trace
-from retape.replayer import findings
-from retape.replayer.authority import Authority
-from retape.replayer.checks import check
-from retape.replayer.detours import Detours
-from retape.replayer.diff import diff
-from retape.replayer.gate import Gate
-from retape.replayer.judgement import judge
-from retape.replayer.routes import Routes
-from retape.replayer.server import ReplayServer
-from retape.replayer.wire import Wire
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.trace import trace
+from retape.history import lookup
+from retape.replayer.diff.compare import diff
+from retape.replayer.findings.checks import check
+from retape.replayer.findings.judgement import judge
+from retape.replayer.net.access import AccessControl
+from retape.replayer.net.authority import Authority
+from retape.replayer.net.routes import Routes
+from retape.replayer.report import report as make_report
+from retape.replayer.server.connection import ClientConnection
+from retape.replayer.server.http_server import ReplayServer
+from retape.replayer.server.passthrough import Passthrough
 from retape.reports import files, terminal, tree
 from tests.fuzz import mutate, seeds
 from tests.support import builders
@@ -47,7 +49,7 @@ def _present(run, baseline, folder, formats=()):
     trace_file.encode(run.steps)
     found = [*diff(baseline, run, SETTINGS), *diff(run, baseline, SETTINGS)]
     for some in (found, check([baseline, run], SETTINGS)):
-        report = findings.report(some, [baseline, run], "fatal", ())
+        report = make_report(some, [baseline, run], "fatal", ())
         "\n".join(terminal.lines(report)).encode()
         for suffix in formats:
             files.write(report, folder / f"report.{suffix}")
@@ -56,7 +58,7 @@ def _present(run, baseline, folder, formats=()):
 @cache
 def _sample():
     cassette = reader.read(seeds.CASSETTE)
-    return cassette, trace(cassette, Canon(SETTINGS.match), SETTINGS)
+    return cassette, trace(cassette, Canonicalizer(SETTINGS.match), SETTINGS)
 
 
 def _play(cassette, requests):
@@ -79,7 +81,7 @@ def _send(answer, method):
     if answer.error or answer.response.status == 101:
         return  # These wait for the client.
     asked = b"%s / HTTP/1.1\r\nHost: a\r\n\r\n" % method.encode()
-    wire = Wire(SimpleNamespace(sendall=len, setsockopt=lambda *_: None), asked)
+    wire = ClientConnection(SimpleNamespace(sendall=len, setsockopt=lambda *_: None), asked)
     wire.body(wire.head())
     wire.play(answer, method, pace=False)
 
@@ -128,7 +130,7 @@ def use_stream(data, folder):
     half = len(body) // 2
     answers = builders.stream(body[:half], body[half:]), builders.response(body[6:])
     cassette = builders.cassette([(request, answer) for answer in answers])
-    run = trace(cassette, Canon(SETTINGS.match), SETTINGS)
+    run = trace(cassette, Canonicalizer(SETTINGS.match), SETTINGS)
     "\n".join(tree.lines(run)).encode()
     for line in trace_file.encode(run.steps).splitlines():
         trace_file.decode(line)
@@ -158,7 +160,7 @@ def use_import(data, folder):
     except RetapeError as error:
         assert "is damaged" not in str(error), f"import wrote what it cannot read: {error}"
         raise
-    trace_file.encode(trace(cassette, Canon(SETTINGS.match), SETTINGS).steps)
+    trace_file.encode(trace(cassette, Canonicalizer(SETTINGS.match), SETTINGS).steps)
 
 
 class _Paired(socket.socket):
@@ -186,9 +188,9 @@ def make_connect(random):
 def use_connect(data, folder, gated=None):
     """Over a pair of sockets, to a server with no tunnel and no relay: nothing can dial out."""
     player = builders.playing(builders.cassette([(builders.request(), builders.response())]))
-    detours = Detours(Network(), (), lambda _: "other", _no_carrier)
+    detours = Passthrough(Network(), (), lambda _: "other", _no_carrier)
     gated = len(data) % 2 if gated is None else gated
-    gate = Gate("http://retape.test:1") if gated else None
+    gate = AccessControl("http://retape.test:1") if gated else None
     server = ReplayServer(player, Authority(folder), detours, gate=gate)
     client, served = socket.socketpair()
     heard = []

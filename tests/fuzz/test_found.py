@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from retape import config, lookup
+from retape import config
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
+from retape.history import lookup
 from tests.fuzz import seeds, targets
 
 STEP = '{"run_id": "a", "step": 1, "tool": "t", "args": {}, "output_sha": "ab"}'

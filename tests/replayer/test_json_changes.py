@@ -1,7 +1,7 @@
 from hypothesis import given
 
 from retape.cassettes import jsons
-from retape.replayer.changes import changes
+from retape.replayer.json_changes import changes
 from tests.support.builders import values
 
 

@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 
 from hypothesis import strategies as st
 
-from retape.cassettes import intake, reader
+from retape.cassettes.files import reader
+from retape.cassettes.files.writer import Writer
+from retape.cassettes.http import intake
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Cassette, Chunk, Exchange, Header, Outcome
-from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact, Settings
-from retape.cassettes.writer import Writer
-from retape.replayer.player import Player
+from retape.replayer.server.player import Player
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 URL = "https://api.test/v1/things"

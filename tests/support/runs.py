@@ -6,17 +6,18 @@ from urllib.parse import urlencode
 
 import attrs
 
-from retape.cassettes import jsons, trace_file
-from retape.cassettes.canonical import Canon
+from retape.cassettes import jsons
+from retape.cassettes.http.canonical import Canonicalizer
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Header, Outcome
-from retape.cassettes.pieces import Parser
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.trace import trace
-from retape.replayer.diff import diff
-from retape.replayer.findings import report
-from retape.replayer.judgement import judge
-from retape.replayer.player import Player
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.trace import trace
+from retape.replayer.diff.compare import diff
+from retape.replayer.findings.judgement import judge
+from retape.replayer.report import report
+from retape.replayer.server.player import Player
 from tests.support import builders
 
 CHAT = "https://llm.test/v1/chat/completions"
@@ -180,7 +181,7 @@ class Played:
 
 
 def traced(cassette, settings=SETTINGS, sources=None):
-    return trace(cassette, Canon(settings.match), settings, sources)
+    return trace(cassette, Canonicalizer(settings.match), settings, sources)
 
 
 def live(script, run_id="old", dialect="chat", shuffle=False, settings=SETTINGS):

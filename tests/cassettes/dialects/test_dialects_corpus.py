@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from retape.cassettes.canonical import Canon
 from retape.cassettes.formats import vcr
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.settings import Settings
-from retape.cassettes.trace import trace
+from retape.cassettes.traces.trace import trace
 from tests.cassettes.test_dialects_sdks import SDKS
 
 ENDINGS = {
@@ -36,7 +36,7 @@ def recordings(corpus):
         if file.suffix != ".har":
             exchanges = tuple(vcr.read(file))
             cassette = Cassette(Header("r", datetime(2026, 1, 1, tzinfo=UTC)), exchanges, Outcome())
-            run = trace(cassette, Canon(settings.match), settings)
+            run = trace(cassette, Canonicalizer(settings.match), settings)
             tools = [step for step in run.steps if step.call_id is not None]
             calls = [
                 (exchanges[index], run.steps[n - 1], [t for t in tools if n in t.parents[:1]])

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from retape.cassettes import outputs
 from retape.cassettes.dialects import DIALECTS
 from retape.cassettes.model import Chunk, Response
+from retape.cassettes.traces import outputs
 
 BY_NAME = {dialect.NAME: dialect for dialect in DIALECTS}
 NOWHERE = "http://127.0.0.1:9"

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retape.cassettes import edits, jsons
+from retape.cassettes import jsons
+from retape.cassettes.files import edits
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Chunk, Exchange, Failure, Message, Response
-from retape.cassettes.pieces import Parser
 from tests.support.builders import NOON, exchanges, objects, request, response, values, written
 
 SCHEMA = jsonschema.Draft202012Validator(

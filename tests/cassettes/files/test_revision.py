@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 import attrs
 import pytest
 
-from retape.cassettes import reader, revision
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import reader, revision
+from retape.cassettes.files.writer import Writer
 from retape.cassettes.model import Chunk, Exchange, Header, Outcome, Request, Response
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
-from retape.cassettes.writer import Writer
 
 HEADER = Header("run", datetime(2026, 1, 1, tzinfo=UTC))
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retape.cassettes import jsons
-from retape.cassettes.canonical import Canon
-from retape.cassettes.pieces import Parser
+from retape.cassettes.http.canonical import Canonicalizer
+from retape.cassettes.http.pieces import Parser
 from retape.cassettes.settings import Match
 from tests.support.builders import URL, objects, request
 
@@ -17,7 +17,7 @@ FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 def key(*arguments, **options):
-    return Canon(Match(headers=("X-Tenant",))).call(request(*arguments, **options)).key
+    return Canonicalizer(Match(headers=("X-Tenant",))).call(request(*arguments, **options)).key
 
 
 def shuffled(value, rng):
@@ -98,7 +98,7 @@ def test_what_counts(one, other):
 
 
 def test_the_hash_of_a_growing_history_is_the_plain_hash_of_its_json():
-    canon, parser, history = Canon(Match()), Parser(), []
+    canon, parser, history = Canonicalizer(Match()), Parser(), []
     for turn in range(30):
         history = [*history[turn % 7 == 6 :], {"role": "user", "text": f"é{turn}", "p": 1e-7}]
         args = {"model": "m", "messages": history, "a": turn // 10, "tools": [{"name": "t"}]}

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from retape.cassettes import sse
+from retape.cassettes.http import sse
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
 from tests.support.builders import URL, exchanges, request, response, stream, written

@@ -1,6 +1,6 @@
-from retape.cassettes.canonical import Canon
+from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.settings import Match, Settings
-from retape.cassettes.trace import trace
+from retape.cassettes.traces.trace import trace
 from tests.support.builders import cassette, request, response
 
 USER = {"role": "user", "content": "Go."}
@@ -24,7 +24,7 @@ def results(*turns):
         )
         for messages, answer in turns
     ]
-    steps = trace(cassette(pairs), Canon(Match()), Settings()).steps
+    steps = trace(cassette(pairs), Canonicalizer(Match()), Settings()).steps
     return {step.args["n"]: step.output for step in steps if step.kind == "tool"}
 
 

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from retape.cassettes import trace_file
 from retape.cassettes.settings import Settings, Tool
+from retape.cassettes.traces import trace_file
 from tests.support.builders import NOON, cassette, request, response, stream
 from tests.support.runs import CHAT, Use, live, replay, stored, traced
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retape.cassettes.settings import Settings, SeverityRule
-from retape.replayer.findings import Finding, report
+from retape.replayer.report import Finding, report
 from retape.reports import terminal
 from tests.support import builders
 from tests.support.builders import cassette, request, response

@@ -2,10 +2,10 @@ import pytest
 
 from retape.cassettes import jsons
 from retape.cassettes.settings import Invariants, Settings, SeverityRule, Thresholds
-from retape.cassettes.steps import Run, Step
-from retape.replayer.checks import check
-from retape.replayer.diff import diff
-from retape.replayer.findings import report
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.diff.compare import diff
+from retape.replayer.findings.checks import check
+from retape.replayer.report import report
 
 
 def call(tool, args=None, output="same", **more):

@@ -1,8 +1,8 @@
 import attrs
 
 from retape.cassettes.model import Message
-from retape.replayer.conversation import Conversation
-from retape.replayer.matcher import Hit, Miss
+from retape.replayer.matching.matcher import Hit, Miss
+from retape.replayer.server.websocket_player import WebSocketPlayer
 from tests.support.builders import cassette, playing, request, response
 
 
@@ -41,5 +41,5 @@ def test_a_websocket_gets_the_recording_of_its_first_message():
     player = playing(attrs.evolve(recorded, exchanges=tuple(talks)))
     first, second = (player.answer("GET", handshake.url, (), b"") for _ in range(2))
     # The first client speaks before the server has taken up the second.
-    assert Conversation(player, first).hear(Message("client", b"two")) is None
-    assert Conversation(player, second).hear(Message("client", b"one")) is None
+    assert WebSocketPlayer(player, first).hear(Message("client", b"two")) is None
+    assert WebSocketPlayer(player, second).hear(Message("client", b"one")) is None

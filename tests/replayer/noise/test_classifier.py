@@ -13,11 +13,11 @@ import pytest
 
 from retape.cassettes.model import Header, Outcome
 from retape.cassettes.settings import Rule, Settings
-from retape.replayer import learning
-from retape.replayer.checks import check
-from retape.replayer.diff import diff
-from retape.replayer.findings import report
-from retape.replayer.judgement import judge
+from retape.replayer.diff.compare import diff
+from retape.replayer.findings.checks import check
+from retape.replayer.findings.judgement import judge
+from retape.replayer.learning import reruns
+from retape.replayer.report import report
 from tests.support.builders import NOON, URL, cassette, playing, request, response, stream
 
 ISSUED = ["0195a3c1-8e00-7aaa-8aaa-000000000001", "0195a3c1-8e00-7bbb-8bbb-000000000002"]
@@ -121,7 +121,7 @@ def test_a_noisy_agent_passes_and_its_twin_fails(name, seed):
     if name in LEARNED:
         failed = run(0)[2]
         assert not failed.passed and "retape learn" in failed.findings[0].fix
-        lesson = learning.learn(run(1, loose=True)[1], run(2, loose=True)[1])
+        lesson = reruns.learn(run(1, loose=True)[1], run(2, loose=True)[1])
         assert lesson.unexplained == []
         settings = Settings(rules=tuple(lesson.rules))
     else:
@@ -148,7 +148,7 @@ def test_a_random_choice_is_reported_and_not_learned(agent):
     one, other = (
         rerun(recorded, agent(World(n + 1, NOON, bool(n))), NOON, loose=True)[0] for n in (0, 1)
     )
-    lesson = learning.learn(one, other)
+    lesson = reruns.learn(one, other)
     assert lesson.rules == [] and len(lesson.unexplained) == 1
 
 
@@ -208,7 +208,7 @@ def test_a_time_in_an_output_that_is_not_the_present_drifts():
 def test_what_differs_only_from_the_recording_is_never_learned():
     recorded = cassette([(request({"user": ISSUED[0]}), response())])
     one, other = (rerun(recorded, [{"user": ISSUED[1]}], NOON, loose=True)[0] for _ in range(2))
-    assert learning.learn(one, other) == learning.Lesson([], [])
+    assert reruns.learn(one, other) == reruns.Lesson([], [])
 
 
 def test_a_bound_id_is_rewritten_in_a_stream_that_splits_it():

@@ -10,15 +10,15 @@ import attrs
 import pytest
 
 import retape
-from retape import switchboard
 from retape.cassettes.model import Message
 from retape.cassettes.redaction.vault import Vault
 from retape.cassettes.settings import Network
-from retape.replayer.authority import Authority
-from retape.replayer.conversation import Conversation
-from retape.replayer.detours import Detours
-from retape.replayer.server import ReplayServer
-from retape.switchboard import Switchboard
+from retape.replayer.net.authority import Authority
+from retape.replayer.server.http_server import ReplayServer
+from retape.replayer.server.passthrough import Passthrough
+from retape.replayer.server.websocket_player import WebSocketPlayer
+from retape.runner import in_process_proxy
+from retape.runner.in_process_proxy import InProcessProxy
 from tests.support.builders import (
     URL,
     cassette,
@@ -48,7 +48,7 @@ def sockets(*openings):
 
 
 def connect(player):
-    return Conversation(player, player.answer("GET", URL, (), b""))
+    return WebSocketPlayer(player, player.answer("GET", URL, (), b""))
 
 
 @pytest.mark.parametrize("speaker", [0, 1])
@@ -93,7 +93,7 @@ def test_a_stream_that_its_client_has_left_takes_no_message_from_the_next(home):
             (request(call, url, "POST", headers), response({"jsonrpc": "2.0", "id": 1})),
         ]
     )
-    detours = Detours(Network(), (), lambda _: "other", None)
+    detours = Passthrough(Network(), (), lambda _: "other", None)
     server = ReplayServer(playing(recorded), Authority(home), detours)
 
     def send(method, body=None):
@@ -116,9 +116,9 @@ def test_a_call_that_is_still_in_the_backlog_when_a_replay_ends_does_not_go_live
     monkeypatch, home, plain_origin
 ):
     monkeypatch.setenv("RETAPE_HOME", str(home))
-    resume, accept = threading.Event(), Switchboard._accept
-    monkeypatch.setattr(Switchboard, "_accept", lambda self: resume.wait() and accept(self))
-    board = Switchboard()
+    resume, accept = threading.Event(), InProcessProxy._accept
+    monkeypatch.setattr(InProcessProxy, "_accept", lambda self: resume.wait() and accept(self))
+    board = InProcessProxy()
     client = HTTPConnection(*board.listener.getsockname(), timeout=5)
     with board.connect(socket.socket.close, {}):
         client.request("POST", f"{plain_origin.url}/late")
@@ -133,7 +133,7 @@ def test_a_warning_may_come_while_others_are_being_shown(monkeypatch, tmp_path, 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "retape.toml").write_text("[network]\nshims = false\n")
     written(tmp_path / "c.jsonl", [])
-    board, shown = switchboard.shared(), []
+    board, shown = in_process_proxy.shared(), []
 
     def show(message, *_):
         shown.append(str(message))

@@ -1,0 +1,1 @@
+"""What an HTTP request or response means: decoding, canonical form, streams and JSON-RPC."""

@@ -1,0 +1,1 @@
+"""Records and replays stdio MCP servers, through the `retape mcp` wrapper."""

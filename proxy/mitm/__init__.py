@@ -1,0 +1,1 @@
+"""All the code that touches mitmproxy, which forwards and records live traffic."""

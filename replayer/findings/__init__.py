@@ -1,0 +1,1 @@
+"""The verdict on a run: its differences, bad patterns and broken invariants."""

@@ -1,0 +1,1 @@
+"""Derives rules from offline reruns of one cassette, for `retape learn`."""

@@ -1,0 +1,1 @@
+"""Serves the recorded sessions of MCP servers."""

@@ -1,0 +1,1 @@
+"""Serves a cassette to the agent, over HTTP and WebSocket."""
