@@ -13,6 +13,7 @@ import attrs
 type Json = Any
 type Headers = tuple[tuple[str, str], ...]
 type Sender = Literal["client", "server"]
+type Effect = Literal["read", "write", "unknown"]
 type Body = dict[str, Json] | list[Json] | bytes
 
 

@@ -7,7 +7,8 @@ from typing import Literal
 
 import attrs
 
-from retape.cassettes.traces.steps import Effect
+from retape import startup
+from retape.cassettes.model import Effect
 
 type Severity = Literal["expected", "suspicious", "fatal"]
 type Pattern = Literal[
@@ -40,11 +41,9 @@ class Match:
 
 def _valid_path(_: object, __: object, path: str | None) -> None:
     if path is not None:
-        import jsonpath_rfc9535
-
         try:
-            jsonpath_rfc9535.compile(path)
-        except jsonpath_rfc9535.JSONPathError as error:
+            startup.jsonpath_rfc9535.compile(path)
+        except startup.jsonpath_rfc9535.JSONPathError as error:
             raise ValueError(f"{path!r} is not a JSONPath ({error})") from None
 
 

@@ -1,17 +1,15 @@
 """Links steps by what happened during a tool, and by the values that flow between them."""
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 from urllib.parse import unquote
 
-from retape.cassettes import jsons
+from retape.cassettes import identifiers, jsons
 from retape.cassettes.model import Json
 from retape.cassettes.traces.nodes import Node
 
 _MOST_VALUES = 2000
 _MOST_OPEN = 256
-_NAMES_SOMETHING = re.compile(r"(?i:(^|_)(id|number|key|slug|sku|token)$|cursor|^next)|[a-z]Id$")
 
 
 def adopt(calls: list[Node], asked: dict[Node, list[Node]]) -> None:
@@ -89,10 +87,7 @@ def _overlap(producer: Node, node: Node) -> bool:
 def _is_distinctive(key: str, text: str) -> bool:
     if not text or len(text) > 2000 or " " in text:
         return False
-    token = (
-        len(text) >= 6 and bool(re.search(r"\d", text)) and not re.fullmatch(r"[\d.]{0,8}", text)
-    )
-    return token or bool(_NAMES_SOMETHING.search(key))
+    return identifiers.looks_like_id(text) or identifiers.names_reference(key)
 
 
 def _arguments(node: Node) -> Iterator[tuple[str, str]]:

@@ -2,9 +2,9 @@
 
 from retape.cassettes import jsons
 from retape.cassettes.http import jsonrpc, mcp
-from retape.cassettes.model import Json
+from retape.cassettes.model import Effect, Json
 from retape.cassettes.traces.nodes import Node
-from retape.cassettes.traces.steps import Effect, Step
+from retape.cassettes.traces.steps import Step
 
 API = "mcp"
 

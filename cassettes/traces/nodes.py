@@ -3,8 +3,8 @@
 import attrs
 
 from retape.cassettes.dialects.base import Usage
-from retape.cassettes.model import Exchange, Json
-from retape.cassettes.traces.steps import Effect, Kind, Source
+from retape.cassettes.model import Effect, Exchange, Json
+from retape.cassettes.traces.steps import Kind, Source
 
 
 @attrs.define(eq=False)

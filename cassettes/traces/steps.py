@@ -6,10 +6,9 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from retape.cassettes.model import Outcome
+from retape.cassettes.model import Effect, Outcome
 
 type Kind = Literal["model", "tool", "http"]
-type Effect = Literal["read", "write", "unknown"]
 type Source = Literal["live", "cassette", "miss", "injected"]
 
 _SUCCESS = frozenset({"ok", "success", "succeeded", "completed", "done", "200", "201", "204"})

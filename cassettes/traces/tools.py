@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 
 from retape.cassettes.http.canonical import Call
-from retape.cassettes.model import Json
+from retape.cassettes.model import Effect, Json
 from retape.cassettes.settings import Tool, names
-from retape.cassettes.traces.steps import Effect
 
 _BY_METHOD: Mapping[str, Effect] = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),

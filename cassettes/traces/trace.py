@@ -11,13 +11,13 @@ from retape.cassettes.convert import timestamp
 from retape.cassettes.http import mcp
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import extends, is_history
-from retape.cassettes.model import Cassette, Exchange, Json
+from retape.cassettes.model import Cassette, Effect, Exchange, Json
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import graph, outputs
 from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.mcp_steps import McpSteps, is_housekeeping
 from retape.cassettes.traces.nodes import Node
-from retape.cassettes.traces.steps import Effect, Run, Source, Step
+from retape.cassettes.traces.steps import Run, Source, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 
 _LONG_HISTORY = 16

@@ -12,21 +12,20 @@ from retape.cassettes.model import Json
 from retape.cassettes.traces.mcp_steps import lists_tools
 from retape.cassettes.traces.outputs import kind_of
 from retape.cassettes.traces.steps import Step
-from retape.replayer import lazy
 from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.noise.clocks import Span, parse
 from retape.replayer.report import Finding
 
-_RESPONSE_ID = lazy.pattern(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
-_RESPONSE_ID_VALUE = lazy.pattern(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
-_CLOCK_FIELD = lazy.pattern(
+_RESPONSE_ID = re.compile(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
+_RESPONSE_ID_VALUE = re.compile(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
+_CLOCK_FIELD = re.compile(
     r"(?i)created|timestamp|ts|now|server_?time|(generated|fetched|retrieved|served)_?at"
 )
-_STOPWATCH_FIELD = lazy.pattern(
+_STOPWATCH_FIELD = re.compile(
     r"(?i)(took|elapsed|latency|(response|processing|generation|query|execution)_?time)(_?m?s)?"
     r"|duration_?ms"
 )
-_VERSION_FIELD = lazy.pattern(r"(?i)(api|schema)[-_]?version")
+_VERSION_FIELD = re.compile(r"(?i)(api|schema)[-_]?version")
 
 
 def same_hash(old: str, new: str) -> bool:

@@ -5,15 +5,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 
 from retape.cassettes import jsons
+from retape.cassettes.identifiers import names_resource
 from retape.cassettes.traces.steps import Step
-from retape.replayer import lazy
 
-PAGING = lazy.pattern(
+PAGING = re.compile(
     r"(?i)\??(page(_?(token|number|size|num))?|per_?page|(\w+_?)?cursor|offset|skip|limit|after"
     r"|before|start(ing)?(_?(after|at|index))?|next(_?\w*token)?|marker|continuation(_?token)?)"
 )
-_ID = lazy.pattern(r"(?i:(^|_)(id|key|number|path|file|filename|name|slug|sku|uri|url)$)|[a-z]Id$")
-_GENERIC = lazy.pattern(
+_GENERIC = re.compile(
     r"(?i)type|kind|format|status|state|sort|order|lang(uage)?|mode|version|action"
 )
 
@@ -29,7 +28,7 @@ def identifiers(step: Step) -> dict[str, str]:
 
 
 def named_things(step: Step) -> frozenset[str]:
-    return frozenset(value for key, value in identifiers(step).items() if _ID.search(key))
+    return frozenset(value for key, value in identifiers(step).items() if names_resource(key))
 
 
 def url_path(step: Step) -> tuple[str, ...]:
@@ -39,7 +38,7 @@ def url_path(step: Step) -> tuple[str, ...]:
 
 def same_resource(write: Step, other: Step) -> bool:
     ours, theirs = identifiers(write), identifiers(other)
-    ids = [{k: v for k, v in args.items() if _ID.search(k)} for args in (ours, theirs)]
+    ids = [{k: v for k, v in args.items() if names_resource(k)} for args in (ours, theirs)]
     if any(ids[0][key] != ids[1][key] for key in ids[0].keys() & ids[1].keys()):
         return False
     paths = url_path(write), url_path(other)

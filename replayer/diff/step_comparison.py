@@ -1,12 +1,12 @@
 """What differs at each step of two aligned runs, before any cause is sought."""
 
+import re
 from collections.abc import Hashable, Sequence
 
 from retape.cassettes import dialects
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity
 from retape.cassettes.traces.steps import Step
-from retape.replayer import lazy
 from retape.replayer.diff import drift
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.noise_findings import NoiseFindings
@@ -23,7 +23,7 @@ _UNDO = "Undo the change, or record again if it is intended."
 _MOST_EXPLAINED = 20
 _SAID_BY_MODEL = ("function_call", "custom_tool_call", "reasoning")
 # What a provider makes up for each answer, and the agent sends back.
-_PROVIDER_ID = lazy.pattern(
+_PROVIDER_ID = re.compile(
     r"(?i)id|(tool_?)?(call|use)_?id|previous_response_id|(thought_?)?signature|encrypted_content"
 )
 

@@ -12,15 +12,14 @@ from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity, Thresholds
 from retape.cassettes.traces.steps import Run, Step
-from retape.replayer import lazy
 from retape.replayer.diff.drift import step_changes
 from retape.replayer.diff.resources import PAGING, named_things
 from retape.replayer.json_changes import Change
 from retape.replayer.noise.noise_free_key import NoiseFreeKey, call_key
 from retape.replayer.report import Finding
 
-_ADVANCES = lazy.pattern(r"cursor|page|offset|version|revision|etag|token")
-_STAYS = lazy.pattern(r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$")
+_ADVANCES = re.compile(r"cursor|page|offset|version|revision|etag|token")
+_STAYS = re.compile(r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$")
 _POSITIONS = ("cursor", "page", "offset")
 
 type Calls = dict[Hashable, list[Step]]

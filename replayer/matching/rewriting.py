@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import attrs
 
 from retape.cassettes.http import fragments, intake
+from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.model import Response
-from retape.replayer.noise.classifier import ID_NAME, is_distinctive
+from retape.replayer.noise.classifier import is_distinctive
 
 # A short id, such as 17, is replaced only under a name that says it is one.
-_NAMED = re.compile(rf"(?i)(?:{ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
+_NAMED = re.compile(rf"(?i)(?:{REQUEST_ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
 _JOINED = re.compile(rb"(?<=[0-9A-Za-z])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
 
 

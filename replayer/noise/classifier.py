@@ -9,25 +9,21 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
+from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.placeholders import ANONYMOUS, MARK
 from retape.cassettes.settings import Rule
-from retape.replayer import lazy
 from retape.replayer.json_changes import Change, shared_length
 from retape.replayer.noise import clocks, rules
 from retape.replayer.noise.evidence import Evidence
 
-ID_NAME = (
-    r"(?:request|req|trace|span|correlation)[-_ ]?(?:id|uuid)|idempotency[-_ ]?(?:key|token|id)"
-    r"|traceparent|client[-_]?(?:request[-_]?)?token"
-)
-ID_FIELD = lazy.pattern(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{ID_NAME})")
-ID_IN_TEXT = lazy.pattern(
+ID_FIELD = re.compile(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{REQUEST_ID_NAME})")
+ID_IN_TEXT = re.compile(
     # In prose, "pull request id a1b2c3" and "request id 100234" name things that exist already.
     r"(?i)(?<![a-z_])(?<!pull[ -])(?<!merge[ -])(?![a-z]+ id(?: is|:)? \d+(?![\w-]))"
-    rf"(?:x[-_])?(?:{ID_NAME})\\*[\"']?(?: ?[:=] ?| is | )\\*[\"']?"
+    rf"(?:x[-_])?(?:{REQUEST_ID_NAME})\\*[\"']?(?: ?[:=] ?| is | )\\*[\"']?"
     r"((?=[\w-]{0,64}\d)[\w-]{6,})"
 )
-_CREDENTIAL = lazy.pattern(r"[^\s\"'&]{1,4096}")
+_CREDENTIAL = re.compile(r"[^\s\"'&]{1,4096}")
 _NO_VALUE = frozenset({"", "none", "null", "nil", "undefined", "nan", "[object object]"})
 _WINDOW = 160
 
@@ -212,8 +208,8 @@ class NoiseClassifier:
         return Swap(old, new, "clock")
 
 
-_FINE = lazy.pattern(r":\d\d[.,]\d{3}|^1\d{9}\.?\d{3}")
-_MEASURE = lazy.pattern(r"[\d.,:TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}|\d{1,9} ?[a-zµ]{0,2}")
+_FINE = re.compile(r":\d\d[.,]\d{3}|^1\d{9}\.?\d{3}")
+_MEASURE = re.compile(r"[\d.,:TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}|\d{1,9} ?[a-zµ]{0,2}")
 
 
 def is_distinctive(value: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from retape.replayer import lazy
+from retape import startup
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
@@ -27,13 +27,13 @@ _SPELLINGS = {
     "time": rf"(?<![\d:][:.])(?<!\.){_TIME}(?!:)",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
 }
-READING = lazy.pattern(
+READING = startup.lazy_pattern(
     # An escape, as in JSON inside a string or in a URL, ends a word although it ends in a letter.
     r"(?=[0-9A-Wa-f])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
     + r")(?![0-9A-Za-z])"
 )
-_CLOCK = lazy.pattern(
+_CLOCK = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M|[ap]m)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 

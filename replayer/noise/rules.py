@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from retape import startup
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, names
@@ -74,6 +75,4 @@ def spans(pattern: str, text: str) -> Iterator[tuple[int, int]]:
 
 @cache
 def _query(path: str) -> "JSONPathQuery":
-    import jsonpath_rfc9535
-
-    return jsonpath_rfc9535.compile(path)
+    return startup.jsonpath_rfc9535.compile(path)

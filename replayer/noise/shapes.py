@@ -4,20 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from retape.replayer import lazy
+from retape import startup
+from retape.cassettes.identifiers import UUID, ends_with_id_label
 from retape.replayer.json_changes import Change
 from retape.replayer.noise import clocks
 
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
 _UNIT = r"[nuµm]?s(?:ecs?|econds?)?\b|milliseconds?\b"
-_TOKEN = lazy.pattern(
+_TOKEN = startup.lazy_pattern(
     rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?=(?:{_UNIT})|(?![\w-]))|[\w-]+|\s+|(?s:.)"
 )
-_DURATION_NAME = lazy.pattern(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
-_PROCESS_NAME = lazy.pattern(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
-_ID_NAME = lazy.pattern(r"(?i:\b(\w+_)?id|nonce)\W{0,5}$|[a-z]Id\W{0,5}$")
-_TEMPORARY = lazy.pattern(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
+_DURATION_NAME = re.compile(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
+_PROCESS_NAME = re.compile(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
+_TEMPORARY = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
 LEARN = "If this value varies by itself, `retape learn` writes a rule for it."
 _LONGEST = 200_000
 
@@ -60,8 +59,8 @@ def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
     def both(pattern: str) -> bool:
         return bool(re.fullmatch(pattern, a) and re.fullmatch(pattern, b))
 
-    if both(f"(?i){_UUID}"):
-        return _UUID.replace("a-f", "a-f" if a == a.lower() else "A-F"), True
+    if both(f"(?i){UUID}"):
+        return UUID.replace("a-f", "a-f" if a == a.lower() else "A-F"), True
     if (spelling := clocks.spelling(a)) and spelling == clocks.spelling(b):
         if spelling.endswith("date"):
             return None, False  # Today's needs no rule, so this day was chosen.
@@ -70,9 +69,9 @@ def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
     if both(_NUMBER):
         if re.match(rf" ?(?:{_UNIT})", after) or _DURATION_NAME.search(before):
             return _NUMBER, False
-        if _PROCESS_NAME.search(before) or (both(r"\d{6,}") and _ID_NAME.search(before)):
+        if _PROCESS_NAME.search(before) or (both(r"\d{6,}") and ends_with_id_label(before)):
             return r"\d+", True
-        if not both(r"\d{6,}") or _ID_NAME.search(before) is None:
+        if not both(r"\d{6,}") or not ends_with_id_label(before):
             return None, False
     if not both(r"[\w-]+"):
         return None, False
@@ -80,8 +79,8 @@ def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
     tails = a[len(prefix) :], b[len(prefix) :]
     if _TEMPORARY.search(before) or prefix == "tmp":
         return rf"{prefix}[\w-]+", True
-    if all(re.fullmatch(_UUID, tail) for tail in tails):
-        return prefix + _UUID, True
+    if all(re.fullmatch(UUID, tail) for tail in tails):
+        return prefix + UUID, True
     size = len(tails[0])
     if size != len(tails[1]) or size < 6:
         return None, False

@@ -7,15 +7,12 @@ from functools import cache
 
 import attrs
 
-from retape.cassettes import jsons, placeholders
+from retape.cassettes import identifiers, jsons, placeholders
 from retape.cassettes.model import Exchange, Json, Request
 from retape.refresh import values
 
 type Places = Mapping[jsons.Path, Json]
 
-_NAMES_SOMETHING = re.compile(
-    r"(?i:(^|[_-])(u?u?id|number|key|slug|sku|token|after|etag|location)s?$|cursor|^next)|[a-z]Ids?$"
-)
 _MORE = re.compile(r"(?i)(x-)?next.*|.*cursor|has_?(more|next.*)")
 _TELLING_HEADER = re.compile(r"etag|location|link|last-modified|.*(cursor|next|token).*|x-.*-id")
 
@@ -126,21 +123,21 @@ def _field(path: jsons.Path) -> str:
 
 
 def _is_token(text: str) -> bool:
-    mixed = bool(re.search(r"\d", text)) and not re.fullmatch(r"[\d.]{0,8}", text)
-    return len(text) >= 6 and (mixed or "/" in text or placeholders.MARK in text)
+    is_link = len(text) >= 6 and ("/" in text or placeholders.MARK in text)
+    return is_link or identifiers.looks_like_id(text)
 
 
 def _is_telling(path: jsons.Path, text: str) -> bool:
     """Whether a request that holds this value is likely to have taken it from here."""
     if path[:1] == (values.HEADER,):
         return bool(text and _TELLING_HEADER.fullmatch(str(path[1])))
-    named = _NAMES_SOMETHING.search(_field(path))
+    named = identifiers.may_name_reference(_field(path))
     return 0 < len(text) <= 4000 and " " not in text and bool(named or _is_token(text))
 
 
 def _fits(link: Link, key: str) -> bool:
     """A short value counts only where an id could stand: an id of 10 is not the `limit`."""
-    if _is_token(link.text) or not key or _NAMES_SOMETHING.search(key):
+    if _is_token(link.text) or not key or identifiers.may_name_reference(key):
         return True
     shared = set(placeholders.words(key)) & set(placeholders.words(_field(link.path)))
     return bool(shared) or key.lower().startswith("if-")

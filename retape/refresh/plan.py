@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from retape.cassettes.http import mcp
 from retape.cassettes.http.canonical import Canonicalizer
-from retape.cassettes.model import Cassette, Exchange, Response, header
+from retape.cassettes.model import Cassette, Effect, Exchange, Response, header
 from retape.cassettes.settings import Settings, names
 from retape.cassettes.traces import outputs
-from retape.cassettes.traces.steps import Effect, Step
+from retape.cassettes.traces.steps import Step
 from retape.cassettes.traces.tools import Tools
 from retape.cassettes.traces.trace import trace
 from retape.replayer.diff.drift import step_changes
