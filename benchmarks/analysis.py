@@ -13,7 +13,7 @@ from retape.cassettes import jsons
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
 from retape.cli import GC_THRESHOLD
-from retape.replayer.diff.compare import diff
+from retape.replayer.findings.comparison import diff
 
 PLAIN_SCRIPT = """
 import collections, hashlib, json, sys

@@ -18,7 +18,7 @@ from retape.collector.contract import BODY_BYTES, LABEL_CHARS, Ending, RefusedEr
 from retape.collector.database import Database, Entry
 from retape.collector.redaction import StepRedactor
 from retape.history import lookup
-from retape.replayer.diff.compare import diff
+from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
 
 _WRITERS = 2

@@ -12,8 +12,8 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run
 from retape.history.lookup import with_stated_effects
 from retape.pages import rendering, timeline
-from retape.replayer.diff.compare import diff
 from retape.replayer.findings.checks import check
+from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
 from retape.reports.text import plain
 

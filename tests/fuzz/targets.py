@@ -23,8 +23,8 @@ from retape.cassettes.settings import Network, Settings
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.trace import trace
 from retape.history import lookup
-from retape.replayer.diff.compare import diff
 from retape.replayer.findings.checks import check
+from retape.replayer.findings.comparison import diff
 from retape.replayer.findings.judgement import judge
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.authority import Authority

@@ -14,7 +14,7 @@ from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.trace import trace
-from retape.replayer.diff.compare import diff
+from retape.replayer.findings.comparison import diff
 from retape.replayer.findings.judgement import judge
 from retape.replayer.report import report
 from retape.replayer.server.player import Player

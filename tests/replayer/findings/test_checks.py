@@ -3,8 +3,8 @@ import pytest
 from retape.cassettes import jsons
 from retape.cassettes.settings import Invariants, Settings, SeverityRule, Thresholds
 from retape.cassettes.traces.steps import Run, Step
-from retape.replayer.diff.compare import diff
 from retape.replayer.findings.checks import check
+from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from retape.cassettes.model import Header, Outcome
 from retape.cassettes.settings import Rule, Settings
-from retape.replayer.diff.compare import diff
 from retape.replayer.findings.checks import check
+from retape.replayer.findings.comparison import diff
 from retape.replayer.findings.judgement import judge
 from retape.replayer.learning import reruns
 from retape.replayer.report import report

@@ -1,0 +1,49 @@
+"""The whole comparison of a run with its baseline: differences, bad patterns and noise."""
+
+from collections.abc import Iterator
+
+from retape.cassettes.settings import Settings
+from retape.cassettes.traces.steps import Run
+from retape.replayer.diff.differences import differences
+from retape.replayer.diff.noise_findings import NoiseFindings
+from retape.replayer.findings import checks, patterns
+from retape.replayer.noise.classifier import NoiseClassifier
+from retape.replayer.noise.evidence import Traced
+from retape.replayer.report import Finding
+
+
+def diff(
+    old: Run,
+    new: Run,
+    settings: Settings,
+    noise: NoiseClassifier | None = None,
+    noted: NoiseFindings | None = None,
+) -> list[Finding]:
+    """A replay passes what its matcher knows of `noise`, and what it has `noted` so far."""
+    noise, noted = noise or NoiseClassifier(Traced(old), Traced(new)), noted or NoiseFindings()
+    findings, roots = differences(old, new, settings.rules, noise, noted)
+    return [*findings, *_patterns(old, new, settings, roots), *noted.findings()]
+
+
+def _patterns(
+    old: Run, new: Run, settings: Settings, roots: dict[int, Finding]
+) -> Iterator[Finding]:
+    before = {
+        o.identity: o
+        for o in checks.within(old, patterns.calls(old, settings.rules), settings, None)
+    }
+    for finding, identity, size in checks.within(
+        new, patterns.calls(new, settings.rules), settings, old
+    ):
+        known = before.pop(identity, None)
+        finding.caused_by = None
+        if known and size <= known.size:
+            finding.state = "known"
+        elif finding.pattern in ("repeat", "stale"):
+            finding.caused_by = next(
+                (roots[s.step] for s in finding.steps if s.step in roots), None
+            )
+        yield finding
+    for finding, _, _ in before.values():
+        finding.state, finding.caused_by = "fixed", None
+        yield finding
