@@ -1,8 +1,8 @@
 """Compares a run with its baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from retape.cassettes.settings import Rules
+from retape.cassettes.settings import Rule
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.causes import Causes
@@ -15,7 +15,7 @@ from retape.replayer.report import Finding
 
 
 def differences(
-    old: Run, new: Run, rules: Rules, noise: NoiseClassifier, noted: NoiseFindings
+    old: Run, new: Run, rules: Sequence[Rule], noise: NoiseClassifier, noted: NoiseFindings
 ) -> tuple[list[Finding], dict[int, Finding]]:
     """The differences, and for each affected step of the new run, its root cause."""
     alignment = Alignment(old, new, rules)
