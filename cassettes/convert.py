@@ -1,4 +1,4 @@
-"""The one converter between retape's models and plain data."""
+"""Converts between retape's models and plain data."""
 
 from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import Any
@@ -9,20 +9,20 @@ from retape.cassettes.model import Json
 
 converter = cattrs.Converter(omit_if_default=True)
 
-_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+_TYPE_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
-def _exactly(value: Json, kind: type) -> Json:
-    # cattrs would coerce, and so read "false" as True and null as "None".
+def _without_coercion(value: Json, kind: type) -> Json:
+    # By default cattrs coerces, which reads "false" as True and null as "None".
     if type(value) is int and kind in (int, float) and abs(value) >= 2**63:
         raise ValueError("the number is out of range")
     if type(value) is kind or (kind is float and type(value) is int):
         return value
-    raise ValueError(f"expected {_NAMES[kind]}")
+    raise ValueError(f"expected {_TYPE_NAMES[kind]}")
 
 
-for _kind in _NAMES:
-    converter.register_structure_hook(_kind, _exactly)
+for _kind in _TYPE_NAMES:
+    converter.register_structure_hook(_kind, _without_coercion)
 converter.register_structure_hook_func(lambda kind: kind is Json, lambda value, _: value)
 converter.register_unstructure_hook_func(lambda kind: kind is Json, lambda value: value)
 
@@ -36,7 +36,8 @@ def moment(text: Json, _: type = datetime) -> datetime:
         raise ValueError("expected an RFC 3339 time")
     value = datetime.fromisoformat(text.upper())
     if value.utcoffset() and value.year in (MINYEAR, MAXYEAR):
-        return value.replace(tzinfo=UTC)  # It stands for "never", and may not exist in UTC.
+        # Such a time means "never", and converting it to UTC could overflow.
+        return value.replace(tzinfo=UTC)
     return value if value.tzinfo else value.replace(tzinfo=UTC)
 
 
@@ -45,7 +46,7 @@ converter.register_unstructure_hook(datetime, timestamp)
 
 
 def structure[T](data: Json, kind: type[T]) -> T:
-    """Raises ValueError, naming the first thing that is wrong and its path."""
+    """Raises ValueError, naming the first invalid value and its path."""
     try:
         return converter.structure(data, kind)
     except Exception as error:  # Hooks fail in many ways on data of the wrong shape.

@@ -9,7 +9,7 @@ class RetapeError(Exception):
 
 
 class LimitError(RetapeError):
-    """Input is past one of the limits in `retape.cassettes.limits`."""
+    """Input exceeds one of the limits in `retape.cassettes.limits`."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""JSON as retape reads, spells and hashes it."""
+"""Parses, serializes, compares and hashes JSON."""
 
 import hashlib
 import json
@@ -22,8 +22,8 @@ def number(text: str) -> float:
 
 
 _DECODER = msgspec.json.Decoder(float_hook=number)
-# Stored hashes depend on this spelling, so it comes from the standard library, which any script
-# can reproduce.
+# Stored hashes depend on this encoder's output. It is the standard library's encoder, so that any
+# script can reproduce a hash.
 _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False
 )
@@ -41,7 +41,7 @@ def loads(data: bytes | str) -> Json:
 
 
 def parsed(text: str) -> Json:
-    """The object or array that `text` spells, or else `text` itself."""
+    """`text` parsed, if it is a JSON object or array; otherwise `text` itself."""
     if text.lstrip()[:1] not in ("{", "["):
         return text
     try:
@@ -65,7 +65,7 @@ def too_deep(value: Json, limit: int = NESTING) -> bool:
 
 
 def spell(value: Json) -> str:
-    """The canonical spelling: sorted keys, no spaces, no escapes that JSON does not need."""
+    """`value` as canonical JSON: sorted keys, no spaces, and only the required escapes."""
     return _CANONICAL.encode(value)
 
 

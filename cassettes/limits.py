@@ -1,4 +1,4 @@
-"""The limits on input, each well above real use. docs/limits.md says what happens past them."""
+"""Limits on input, set well above real use. docs/limits.md says what happens beyond each."""
 
 MIB = 1024 * 1024
 

@@ -1,7 +1,9 @@
-"""The text that stands in for a secret.
+"""The text that replaces a secret.
 
-`__REDACTED_API_KEY__` is a credential that the agent supplied, which matches by its place.
-`__REDACTED_1_ACCESS_TOKEN__` is one that a response issued, which matches by identity.
+`__REDACTED_API_KEY__` replaces a credential that the agent supplied. Any credential in the same
+place of a request matches it.
+`__REDACTED_1_ACCESS_TOKEN__` replaces a credential that a response issued. Only that same
+credential matches it.
 """
 
 import re
@@ -11,7 +13,7 @@ MARK = "__REDACTED"
 ANY = re.compile(r"__REDACTED(?:_[A-Z0-9]+)*__")
 SUPPLIED = re.compile(r"__REDACTED(?!_\d)(?:_[A-Z0-9]+)*__")
 ANONYMOUS = "__REDACTED__"
-"""Every supplied placeholder, in canonical form."""
+"""What every supplied placeholder becomes when requests are compared."""
 
 
 @lru_cache(4096)

@@ -1,4 +1,4 @@
-"""What retape.toml can say. docs/settings.md is the reference."""
+"""The settings in retape.toml. docs/settings.md is the reference."""
 
 import re
 from datetime import timedelta
@@ -49,7 +49,7 @@ def _valid_path(_: object, __: object, path: str | None) -> None:
 
 @attrs.frozen
 class Rule:
-    """A value that may differ between runs."""
+    """Selects a value that may differ between runs."""
 
     path: str | None = attrs.field(default=None, validator=_valid_path)
     pattern: str | None = None
@@ -112,7 +112,7 @@ class SeverityRule:
 @attrs.frozen
 class Refresh:
     credentials: dict[str, tuple[str, ...]] = attrs.Factory(dict)
-    """For each host, the variables that may be sent to it."""
+    """For each host, the environment variables whose values may be sent there."""
     concurrency: int = attrs.field(default=4, validator=attrs.validators.ge(1))
     timeout_s: float = attrs.field(default=30, validator=attrs.validators.gt(0))
 
@@ -150,7 +150,7 @@ class Settings:
 
 
 def names(pattern: str, name: str) -> bool:
-    """Whether `pattern`, in which `*` stands for any text, is `name`."""
+    """Whether `name` matches `pattern`. The only wildcard is `*`, for any text."""
     return (
         fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern))
         if "*" in pattern

@@ -19,7 +19,7 @@ class Absent(Enum):
 
 ABSENT = Absent.ABSENT
 
-_SHORT = 80
+_SHORT_CHARS = 80
 _CONTEXT_WORDS = 2
 _WORD = re.compile(r"\w+|\s+|.")
 
@@ -27,7 +27,7 @@ _WORD = re.compile(r"\w+|\s+|.")
 @attrs.frozen
 class Change:
     path: jsons.Path | str
-    """Where in the arguments or output; or a word, such as "url", for what is outside them."""
+    """A path in the arguments or output, or a label such as "url" for another part of the call."""
     old: Json
     new: Json
 
@@ -41,9 +41,9 @@ class Change:
     def brief(self) -> tuple[Json, Json]:
         """Both values, with long text cut down to the words that changed."""
         old, new = self.old, self.new
-        if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _SHORT:
+        if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _SHORT_CHARS:
             return _changed_words(old, new)
-        return _cut(old), _cut(new)
+        return _truncated(old), _truncated(new)
 
     def __str__(self) -> str:
         old, new = ("(absent)" if v is ABSENT else jsons.spell(v) for v in self.brief())
@@ -57,14 +57,14 @@ def changes(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Change]:
         for key in old | new:
             yield from changes(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key))
     elif isinstance(old, list) and isinstance(new, list):
-        for index, before, after in _paired(old, new):
+        for index, before, after in _differing_items(old, new):
             yield from changes(before, after, (*path, index))
     elif not jsons.same(old, new):
         yield Change(path, old, new)
 
 
-def _paired(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]]:
-    """The items that differ, side by side, so that one inserted item is one change."""
+def _differing_items(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]]:
+    """Yields (index, old item, new item), aligned so that one inserted item is one change."""
     head = sum(takewhile(bool, map(jsons.same, old, new)))
     tail = sum(takewhile(bool, map(jsons.same, old[head:][::-1], new[head:][::-1])))
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
@@ -81,7 +81,7 @@ def _paired(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]
 
 
 def shared_length(old: str, new: str, at_old: int = 0, at_new: int = 0) -> int:
-    """How many characters two texts have in common, from these positions on."""
+    """The length of the common prefix of `old[at_old:]` and `new[at_new:]`."""
     length, stride = 0, 4096
     while stride:
         part = old[at_old + length : at_old + length + stride]
@@ -92,26 +92,26 @@ def shared_length(old: str, new: str, at_old: int = 0, at_new: int = 0) -> int:
     return length
 
 
-def _cut(value: Json) -> Json:
+def _truncated(value: Json) -> Json:
     if value is ABSENT:
         return value
     text = value if isinstance(value, str) else jsons.spell(value)
-    return value if len(text) <= 2 * _SHORT else f"{text[: 2 * _SHORT]}…"
+    return value if len(text) <= 2 * _SHORT_CHARS else f"{text[: 2 * _SHORT_CHARS]}…"
 
 
 def _changed_words(old: str, new: str) -> tuple[str, str]:
-    # Only the stretch from the first difference on is compared, so the cost is bounded.
+    # Only 4000 characters, from just before the first difference, are compared, to bound the cost.
     start = max(0, shared_length(old, new) - 60)
     start += max(0, old[start : start + 20].find(" ")) if start else 0
     texts = old[start : start + 4000], new[start : start + 4000]
     words = [_WORD.findall(text) for text in texts]
     groups = list(SequenceMatcher(None, words[0], words[1]).get_grouped_opcodes(2 * _CONTEXT_WORDS))
     if len(groups) > 1 and len(old) - start > 4000 and groups[-1][-1][0] != "equal":
-        groups.pop()  # The cut fell at another word in each.
+        groups.pop()  # The last difference comes from cutting the two texts at different words.
 
     def excerpt(side: int, whole: str) -> str:
         spans = [(g[0][3], g[-1][4]) if side else (g[0][1], g[-1][2]) for g in groups[:3]]
-        text = " … ".join(_cut("".join(words[side][a:b])) for a, b in spans)
+        text = " … ".join(_truncated("".join(words[side][a:b])) for a, b in spans)
         ends = spans[-1][1] == len(words[side]) and len(whole) - start <= 4000
         return "…" * bool(start or spans[0][0]) + text + "…" * (not ends)
 
@@ -134,7 +134,8 @@ def similarity(old: Json, new: Json, depth: int = 6) -> float:
         score = sum(0.2 + 0.8 * similarity(old[key], new[key], depth - 1) for key in shared)
         return score / (len(old) + len(new) - len(shared))
     if isinstance(old, list):
-        # A conversation differs at its end, or in one early message and nowhere else.
+        # Scoring the last 8 differing items is enough: two conversations usually differ at the
+        # end, or in a single early message.
         differing = [(a, b) for a, b in zip(old, new, strict=False) if a is not b and a != b]
         score = min(len(old), len(new)) - len(differing)
         return (score + sum(similarity(a, b, depth - 1) for a, b in differing[-8:])) / max(

@@ -1,1 +1,1 @@
-"""A cassette on disk: its lines, and how they are read, written and revised."""
+"""Reads, writes and revises cassette files."""

@@ -1,7 +1,7 @@
-"""Describes a request body as edits to an earlier one, and applies them.
+"""Describes a request body as edits to an earlier body, and applies such edits.
 
 An edit has a `path` and one of: `set` (a value), `remove`, or `at`, `drop` and `add` (a splice of
-a list or a string). They apply in order.
+a list or a string). Edits apply in order.
 """
 
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from retape.cassettes.model import Json
 
 type Edit = dict[str, Json]
 
-_WORTH_KEEPING = 200
-"""Characters of a string, below which it is written again whole."""
+_MIN_SHARED_CHARS = 200
+"""A changed string is spliced only if this much of it is unchanged. Otherwise it is set whole."""
 
 
 def between(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Edit]:
@@ -37,7 +37,7 @@ def between(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Edit]:
         if type(old) is type(new) is str:
             head = len(commonprefix([old, new]))
             tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
-            if head + tail >= _WORTH_KEEPING:
+            if head + tail >= _MIN_SHARED_CHARS:
                 yield _splice(path, head, len(old) - head - tail, new[head : len(new) - tail])
                 return
         yield {"path": list(path), "set": new}
@@ -48,7 +48,8 @@ def _between_lists(old: list[Json], new: list[Json], path: jsons.Path) -> Iterat
         if len(new) > len(old):
             yield _splice(path, len(old), 0, new[len(old) :])
         return
-    # Pieces are one object when they are equal. Items deeper down have to be spelled out.
+    # Equal items of a top-level list are the same object (see http/pieces.py), so `id` compares
+    # them. Deeper items are compared as JSON text.
     key = id if len(path) <= 1 else jsons.spell
     matcher = SequenceMatcher(None, list(map(key, old)), list(map(key, new)))
     for tag, start, end, new_start, new_end in matcher.get_opcodes():
@@ -81,7 +82,8 @@ def apply(base: Json, edits: list[Edit]) -> Json:
                     node[part] = node[part].copy()
                     copies[id(node[part])] = node[part]
                 node = node[part]
-            # JSON's keys are text. And each line could otherwise nest a body deeper than the last.
+            # JSON keys must be text. Depth is limited because each line's edits could otherwise
+            # nest a body deeper than its base, without end.
             if (type(node) is dict and type(last) is not str) or len(parents) > NESTING + 2:
                 raise TypeError
             if "set" in edit:

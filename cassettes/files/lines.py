@@ -1,4 +1,4 @@
-"""Reads JSON Lines files. Light enough to use before the engine is loaded."""
+"""Reads JSON Lines files. Its imports are few, since it runs before the agent starts."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,8 +1,9 @@
-"""A first look at a cassette: enough to start the agent, with none of the engine loaded."""
+"""Finds a cassette and reads only what starting the agent needs, without loading the engine."""
 
 import json
 import os
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ FORMAT = "retape-cassette"
 VERSION = 1
 
 RESTORE = "Restore it from version control, or record it again."
-_CHECKED_BYTES = 1024 * 1024
+_PARSED_BYTES = 1024 * 1024
 
 
 class Outline(NamedTuple):
@@ -22,7 +23,7 @@ class Outline(NamedTuple):
 
 
 def locate(name: str) -> Path:
-    """The file that a cassette's name stands for."""
+    """The path of the cassette called `name`, which need not exist."""
     if not name.strip() or name == "last":
         reason = "it stands for the latest run" if name == "last" else "it is empty"
         raise RetapeError(f"{name!r} cannot name a cassette: {reason}. Give another name.")
@@ -33,8 +34,6 @@ def existing(name: str) -> Path:
     path = locate(name)
     if os.path.isfile(path):
         return path
-    from difflib import get_close_matches
-
     names = [other.stem for other in path.parent.glob("*.jsonl")]
     close = get_close_matches(path.stem, names, n=1, cutoff=0.5)
     guess = f"Did you mean {name.removesuffix(path.name).removesuffix(path.stem)}" if close else ""
@@ -44,9 +43,9 @@ def existing(name: str) -> Path:
 
 
 def outline(path: Path) -> Outline:
-    """Refuses a file that is empty, foreign, newer, cut off, or damaged near its start."""
+    """Refuses a file that is empty, not a cassette, too new, cut off, or damaged near the start."""
     header = None
-    found: set[bytes] = set()
+    placeholders: set[bytes] = set()
     number, line, size, ended = 0, b"", 0, False
     for number, line in lines.numbered(path):
         size += len(line)
@@ -54,19 +53,19 @@ def outline(path: Path) -> Outline:
             header = _header(path, number, line)
         elif ended:
             raise damaged(path, number, "it follows the outcome, which should be the last line")
-        elif size < _CHECKED_BYTES:
+        elif size < _PARSED_BYTES:
             ended = "outcome" in _parse(path, number, line)
         if b"__REDACTED" in line:
-            found.update(re.findall(rb"__REDACTED(?:_[A-Z0-9]+)+__", line))
+            placeholders.update(re.findall(rb"__REDACTED(?:_[A-Z0-9]+)+__", line))
     if header is None:
         raise RetapeError(f"{path} is empty: line 1 should be a cassette's header. {RESTORE}")
     if "outcome" not in _parse(path, number, line):
         raise RetapeError(f"{path} is cut off after line {number}: it has no outcome. {RESTORE}")
-    return Outline(header, {placeholder.decode() for placeholder in found})
+    return Outline(header, {placeholder.decode() for placeholder in placeholders})
 
 
 def is_cassette(path: Path) -> bool:
-    """Whether the file starts with a header, even a damaged one."""
+    """Whether the file starts with a cassette header, whole or damaged."""
     _, line = next(lines.numbered(path), (0, b""))
     try:
         return bool(json.loads(line).get("format") == FORMAT)
@@ -75,6 +74,7 @@ def is_cassette(path: Path) -> bool:
 
 
 def _header(path: Path, number: int, line: bytes) -> dict[str, Any]:
+    # A line with a brace at only one end may be a damaged header, which `_parse` reports.
     if FORMAT.encode() not in line and line.rstrip().endswith(b"}") == line.startswith(b"{"):
         raise RetapeError(
             f"{path}, line {number}: not a retape cassette's header. Record one with `retape "

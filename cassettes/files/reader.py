@@ -25,7 +25,7 @@ def read(path: Path, outlined: bool = False) -> Cassette:
 
 
 def entries(path: Path) -> Iterator[Header | Exchange | Outcome]:
-    """What each line holds, in the file's order."""
+    """The decoded lines, in the file's order."""
     decoder = Decoder()
     started = ended = False
     for number, line in lines.numbered(path):

@@ -1,4 +1,4 @@
-"""The lines of a cassette, field for field. cassette.schema.json describes the same."""
+"""The fields of a cassette's lines, as stored. cassette.schema.json describes the same fields."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.model import Failure, Json
 
-# How servers commonly spell JSON. Cassettes depend on these, so none may ever change.
+# The common ways in which servers format JSON. Cassettes name these layouts, so none may change.
 _LAYOUTS = {
     "compact": json.JSONEncoder(separators=(",", ":"), ensure_ascii=False),
     "spaced": json.JSONEncoder(),
@@ -21,7 +21,7 @@ _NEWLINE = "+newline"
 
 @attrs.frozen(kw_only=True)
 class Content:
-    """Some bytes, in the most readable of three forms that gives them back exactly."""
+    """Bytes, stored as the first of JSON, text and base64 that reproduces them exactly."""
 
     json: Json = None
     layout: str = "compact"
@@ -46,10 +46,10 @@ def content(data: bytes, try_json: bool = True) -> dict[str, Json]:
     except UnicodeDecodeError:
         return {"base64": base64.b64encode(data).decode()}
     if try_json and text[:1] in ("{", "[") and not isinstance(jsons.parsed(text), str):
-        value, bare = json.loads(text), text.removesuffix("\n")
+        value, without_newline = json.loads(text), text.removesuffix("\n")
         for name, layout in _LAYOUTS.items():
-            if layout.encode(value) == bare:
-                return {"json": value, "layout": name + _NEWLINE * (bare != text)}
+            if layout.encode(value) == without_newline:
+                return {"json": value, "layout": name + _NEWLINE * (without_newline != text)}
     return {"text": text} if text else {}
 
 
@@ -58,7 +58,7 @@ class Request:
     method: str
     url: str
     headers: list[tuple[str, str]] | None = None
-    """Left out when they are the base's."""
+    """None when the headers equal those of the base request."""
     base: str | None = None
     edits: Json = None
     json: Json = None

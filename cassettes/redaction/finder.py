@@ -1,4 +1,4 @@
-"""Finds secrets in text by their shape, or by the name that they stand under."""
+"""Finds secrets in text by their shape, or by the name of the field that holds them."""
 
 import re
 import string
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from retape.cassettes.redaction.names import (
-    ENDINGS,
+    NAME_ENDINGS,
     Names,
     looks_generated,
     looks_random,
@@ -16,15 +16,16 @@ from retape.cassettes.redaction.names import (
 from retape.cassettes.settings import Redact
 
 
-class Found(NamedTuple):
+class SecretSpan(NamedTuple):
     start: int
     end: int
     name: str
     quote: bytes = b""
-    """What to put around its placeholder, when the secret is a JSON number."""
+    """The quote to put around the placeholder, when the secret is a JSON number."""
 
 
-# Each opens with a literal, which lets the search skip ahead. Group 1, if any, is the secret.
+# Each pattern starts with a literal, which makes the search fast.
+# Group 1, if there is one, is the secret.
 _SHAPES = tuple(
     (name, re.compile(pattern))
     for name, pattern in (
@@ -54,18 +55,20 @@ _SHAPES = tuple(
         ),
     )
 )
+# Matches inside a word. The last character of an escape, such as \n or %20, is not part of a word.
 _WORD_BEFORE = re.compile(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
-_IN_NAMES = f"{string.ascii_letters}{string.digits}_.-".encode()
+_NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-".encode()
 _BARE_VALUE = re.compile(rb"[^\s&\"'<>\\#;]{1,8192}")
 _ASSIGNED_VALUE = re.compile(rb"(?i:(?:bearer|basic|token) +)?([\w.~+/=%|-]{16,8192})(?<!\.)")
 _ELEMENT_VALUE = re.compile(rb"([^\s<>\"\\]{1,8192})</")
-_LABELLED = re.compile(
+_NAME_VALUE_OBJECT = re.compile(
     rb'(?:ame|ey)\\*": ?\\*"([\w.-]{1,64})\\*",\s*\\*"[Vv]alue\\*": ?\\*"([^"]{16,8192})'
 )
-_FLAGGED = re.compile(rb"--([a-z][a-z-]{2,32}) ([^\s\"]{16,8192})")
-_LISTED = re.compile(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
+_FLAG_VALUE = re.compile(rb"--([a-z][a-z-]{2,32}) ([^\s\"]{16,8192})")
+_NAMED_LIST = re.compile(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
 _MULTIPART_VALUE = re.compile(rb"[^\r]{1,8192}")
 _NUMBER = re.compile(rb"[\d.]+(?=\s{0,64}[,}])")
+# What follows a string in JSON: a closing bracket, or a comma and the next string.
 _AFTER_STRING = re.compile(rb'\s{0,64}(?:[}\]]|,(?:\s|\\+n){0,64}\\*")')
 _QUOTE = re.compile(rb"(?<!\\)(\\*+)([\"'\n])")
 
@@ -75,18 +78,20 @@ class Finder:
         self._names = names
         self._shapes = [(name, shape) for name, shape in _SHAPES if not names.kept(name)]
         self._patterns = [re.compile(pattern.encode()) for pattern in settings.patterns]
-        own = ("[-_]?".join(re.findall(r"[^\W_]", field.lower())) for field in settings.fields)
-        # What follows the name: `": "` in JSON that may itself be inside JSON strings, the end
-        # of a multipart header or an XML tag, an assignment in YAML or source code, or `=`.
+        custom = ("[-_]?".join(re.findall(r"[^\W_]", field.lower())) for field in settings.fields)
+        # A secret field's name, then a separator (group 1), which is one of: `": "` in JSON that
+        # may be nested in JSON strings (2: the backslashes, 3: the quote); the end of a multipart
+        # header; `":` before a number (4); the end of an XML tag (5); an assignment in YAML or
+        # source code (6); a bare `=`.
         self._pairs = re.compile(
-            rf"(?:{'|'.join(filter(None, (ENDINGS, *own)))})"
+            rf"(?:{'|'.join(filter(None, (NAME_ENDINGS, *custom)))})"
             r"""(\\{0,15}["']\s{0,8}:\s{0,8}(\\{0,15})(["'])|"\r\n\r\n"""
             r"""|(\\{0,15}"):\s{0,8}(?=\d)|((?: \w{1,20}=[^<>]{0,200})?>)"""
             r"""|( {0,8}[:=] {0,8}\\{0,15}["']| {0,8}[:=] {1,8})|=)""".encode()
         )
 
-    def find(self, data: bytes) -> Iterator[Found]:
-        yield from self._named(data)
+    def find(self, data: bytes) -> Iterator[SecretSpan]:
+        yield from self._after_names(data)
         yield from self.beside_names(data)
         for name, shape in self._shapes:
             for match in shape.finditer(data):
@@ -96,56 +101,57 @@ class Finder:
                     if data[start : start + 1] not in (b"s", b"r"):
                         continue
                 if match.lastindex or not _WORD_BEFORE.match(data, start):
-                    yield Found(start, end, name)
+                    yield SecretSpan(start, end, name)
         for pattern in self._patterns:
             for match in pattern.finditer(data):
                 start, end = match.span(1 if pattern.groups else 0)
                 if end > start:
-                    yield Found(start, end, "secret")
+                    yield SecretSpan(start, end, "secret")
 
-    def beside_names(self, data: bytes) -> Iterator[Found]:
+    def beside_names(self, data: bytes) -> Iterator[SecretSpan]:
         """Generated values in `{"name": …, "value": …}`, after a flag, or in a named list."""
         places = [
             (match[1].decode(), *match.span(2))
-            for pattern, sign in ((_LABELLED, b"alue"), (_FLAGGED, b"--"))
-            if sign in data  # Far quicker than the search.
+            for pattern, literal in ((_NAME_VALUE_OBJECT, b"alue"), (_FLAG_VALUE, b"--"))
+            if literal in data  # This test is much faster than the pattern.
             for match in pattern.finditer(data)
         ]
-        for match in _LISTED.finditer(data):
+        for match in _NAMED_LIST.finditer(data):
             before = data[max(0, match.start() - 64) : match.start()].rstrip(b"\\")
-            name = before[len(before.rstrip(_IN_NAMES)) :].decode()
-            # A model's "tokens" are no credentials.
+            name = before[len(before.rstrip(_NAME_CHARACTERS)) :].decode()
+            # A list has a plural name. "tokens" stays plural: a model's tokens are not secret.
             places.append((name if name == "tokens" else name.removesuffix("s"), *match.span(1)))
         for name, start, end in places:
-            for held in _ASSIGNED_VALUE.finditer(data, start, end):
-                text = held[1].decode()
+            for value_match in _ASSIGNED_VALUE.finditer(data, start, end):
+                text = value_match[1].decode()
                 if self._names.field(name, text) and looks_generated(text):
-                    yield Found(*held.span(1), name)
+                    yield SecretSpan(*value_match.span(1), name)
 
-    def _named(self, data: bytes) -> Iterator[Found]:
+    def _after_names(self, data: bytes) -> Iterator[SecretSpan]:
         for pair in self._pairs.finditer(data.lower()):
             name_end, start = pair.span(1)
             before = data[max(0, name_end - 64) : name_end]
-            name_start = name_end - len(before) + len(before.rstrip(_IN_NAMES))
+            name_start = name_end - len(before) + len(before.rstrip(_NAME_CHARACTERS))
             name = data[name_start:name_end].decode()
             opener = data[max(0, name_start - 1) : name_start]
             in_url = False
             if pair[4]:
                 number = _NUMBER.match(data, start)
                 if number and self._names.field(name, number[0].decode()):
-                    yield Found(start, number.end(), name, pair[4])
+                    yield SecretSpan(start, number.end(), name, pair[4])
                 continue
             if pair[5] or pair[6]:
-                held = (_ELEMENT_VALUE if pair[5] else _ASSIGNED_VALUE).match(data, start)
-                text = held[1].decode(errors="replace") if held else ""
+                value_match = (_ELEMENT_VALUE if pair[5] else _ASSIGNED_VALUE).match(data, start)
+                text = value_match[1].decode(errors="replace") if value_match else ""
                 plausible = opener in (b"<", b":") if pair[5] else looks_generated(text)
-                if held and plausible and self._names.field(name, text):
-                    yield Found(*held.span(1), name)
+                if value_match and plausible and self._names.field(name, text):
+                    yield SecretSpan(*value_match.span(1), name)
                 continue
             if pair[3]:
-                # A streamed piece may stop after the name. The next quote then ends the piece.
-                unlike = not pair[1].startswith(pair[2] + pair[3])
-                if unlike and pair[3] == b'"' and _AFTER_STRING.match(data, start):
+                # A streamed fragment may stop after the name. The next quote then closes the
+                # fragment, and opens no value.
+                quotes_differ = not pair[1].startswith(pair[2] + pair[3])
+                if quotes_differ and pair[3] == b'"' and _AFTER_STRING.match(data, start):
                     continue
                 end = _closing_quote(data, start, len(pair[2]), pair[3])
             else:
@@ -157,17 +163,17 @@ class Finder:
             if pair[1] == b"=" and not in_url and (not looks_random(text, 8) or "." in text[:12]):
                 continue  # Source code, as in `Client(api_key=settings.key)`.
             if self._names.field(name, unquote(text) if in_url else text, in_url):
-                yield Found(start + scheme_length(name, text), end, name)
+                yield SecretSpan(start + scheme_length(name, text), end, name)
 
 
 def _closing_quote(data: bytes, start: int, escapes: int, quote: bytes) -> int:
-    """Where the string that opened at `start`, with `escapes` backslashes, ends; else `start`."""
+    """The end of the string at `start`, or `start`. Its quotes follow `escapes` backslashes."""
     for match in _QUOTE.finditer(data, start, start + 16384):
         slashes = len(match[1])
         if match[2] == quote and slashes % (2 * escapes + 2) == escapes:
             return match.start(2) - escapes
         if match[2] == b"\n" or (match[2] == b'"' and slashes < max(escapes, quote == b"'")):
-            break  # The text around this string ended first.
+            break  # The enclosing line or string ended first.
         if match[2] == b'"' != quote and _AFTER_STRING.match(data, match.end()):
             break
     return start

@@ -1,4 +1,4 @@
-"""The secret values that a run has shown so far, and where they recur."""
+"""Remembers the secret values seen so far in a run, and finds them again in other text."""
 
 import json
 import re
@@ -11,9 +11,9 @@ import attrs
 from retape.cassettes import placeholders
 
 SHORTEST = 8
-_FEW = 100
-_OPENS = re.compile(rb"[{\[:,]\s*\\*\Z")
-_CLOSES = re.compile(rb"\s*[}\]:,]")
+_MAX_LINEAR_SEARCH = 100
+_BEFORE_JSON_STRING = re.compile(rb"[{\[:,]\s*\\*\Z")
+_AFTER_JSON_STRING = re.compile(rb"\s*[}\]:,]")
 
 
 @attrs.define(eq=False)
@@ -28,7 +28,7 @@ class Vault:
     def __init__(self) -> None:
         self.secrets: list[Secret] = []
         self._spellings: dict[bytes, Secret] = {}
-        self._grams: dict[bytes, list[bytes]] = {}
+        self._by_ngram: dict[bytes, list[bytes]] = {}
         self._counts: dict[str, int] = {}
 
     def get(self, value: str) -> Secret | None:
@@ -42,11 +42,11 @@ class Vault:
             if len(spelling) >= SHORTEST and spelling not in self._spellings:
                 self._spellings[spelling] = secret
                 for offset in range(-SHORTEST, -4):
-                    self._grams.setdefault(spelling[offset:][:5], []).append(spelling)
+                    self._by_ngram.setdefault(spelling[offset:][:5], []).append(spelling)
         return secret
 
     def placeholder(self, name: str, issued: bool) -> str:
-        """One that no other secret has."""
+        """A new placeholder, which no other secret has."""
         plain = placeholders.supplied(name)
         key = f"{issued}{plain}"
         number = self._counts[key] = self._counts.get(key, 0) + 1
@@ -65,27 +65,28 @@ class Vault:
                 start = data.find(spelling, end)
 
     def _candidates(self, data: bytes) -> Iterable[bytes]:
-        if len(self._spellings) <= _FEW:
-            return tuple(self._spellings)  # A late call may add one while a report is redacted.
-        # A service may set a new cookie on every call. Any eight bytes hold five that start at a
-        # multiple of four, so this finds them all at a cost that does not grow with their number.
-        grams = self._grams
-        return {s for at in range(0, len(data), 4) for s in grams.get(data[at : at + 5], ())}
+        if len(self._spellings) <= _MAX_LINEAR_SEARCH:
+            return tuple(self._spellings)  # A copy, since another thread may add a secret.
+        # A service may set a new cookie on every call, so the cost must not grow with the number
+        # of secrets. `add` indexes the 5-grams of each secret's last 8 bytes, and wherever the
+        # secret occurs in `data`, one of those 5-grams starts at a multiple of 4.
+        index = self._by_ngram
+        return {s for at in range(0, len(data), 4) for s in index.get(data[at : at + 5], ())}
 
 
 def _within_string(data: bytes, start: int, end: int) -> tuple[int, int]:
-    """The span less JSON's own quotes, which a quoted value, such as a cookie's, also matches."""
+    """The span without JSON's string delimiters, which a quoted secret (a cookie) also matches."""
     found = data[start:end]
     opened = found.lstrip(b"\\")
-    if opened.startswith(b'"') and _OPENS.search(data, max(0, start - 256), start):
+    if opened.startswith(b'"') and _BEFORE_JSON_STRING.search(data, max(0, start - 256), start):
         start = end - len(opened) + 1
-    if found.endswith(b'"') and _CLOSES.match(data, end):
+    if found.endswith(b'"') and _AFTER_JSON_STRING.match(data, end):
         end -= len(found) - len(found[:-1].rstrip(b"\\"))
     return start, end
 
 
 def _spellings(value: str) -> set[bytes]:
-    """`value` as it may stand in a URL, in JSON, or in JSON inside JSON."""
+    """`value` as it may be written in a URL, in JSON, or in JSON inside JSON."""
     plain = {value, unquote(value), value.strip('"')}
     with suppress(ValueError):
         plain.add(json.loads(f'"{value}"'))

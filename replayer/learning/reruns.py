@@ -1,11 +1,12 @@
 """Writes rules for what differs between two offline reruns of one cassette.
 
-The cassette pins the model and the tools, so whatever differs between the reruns is the agent's
-own doing. What differs only from the recording is a change, and is never learned.
+The cassette fixes every response, so whatever differs between the reruns comes from the agent.
+A value that differs only from the recording is a real change, and no rule is learned for it.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 import attrs
 
@@ -17,102 +18,114 @@ from retape.replayer.json_changes import Change, changes
 from retape.replayer.noise import clocks, shapes
 from retape.replayer.noise.evidence import Served
 from retape.replayer.noise.rules import Applicable, Scope, host_of
-from retape.replayer.noise.shapes import Varying
+from retape.replayer.noise.shapes import VaryingToken
 from retape.replayer.server.player import Player
 
 
 @attrs.frozen
-class Lesson:
+class LearnedRules:
     rules: list[Rule]
     unexplained: list[str]
     """The nondeterminism that no rule should hide: a race, or a random choice."""
 
 
-def learn(first: Player, second: Player) -> Lesson:
-    """Both are finished loose replays."""
-    lesson = Lesson([], [])
-    given = Served()
+def learn(first: Player, second: Player) -> LearnedRules:
+    """`first` and `second` are finished loose replays of the same cassette."""
+    learned = LearnedRules([], [])
+    served = Served()
     noise = first.matcher.noise.between(second.matcher.noise)
-    sent = [dict(_sent(player)) for player in (first, second)]
+    sent = [dict(_sent_calls(player)) for player in (first, second)]
     seen: set[tuple[str, str]] = set()
-    traced = set(first.baseline.exchanges.values())  # An MCP list that is fetched again is no step.
-    for place in sorted(p for p in sent[0].keys() | sent[1].keys() if p[0] in traced):
-        step = first.step_of(place[0])
-        if place not in sent[0] or place not in sent[1]:
-            lesson.unexplained.append(
+    traced = set(first.baseline.exchanges.values())  # A repeated MCP list request has no step.
+    for position in sorted(p for p in sent[0].keys() | sent[1].keys() if p[0] in traced):
+        step = first.step_of(position[0])
+        if position not in sent[0] or position not in sent[1]:
+            learned.unexplained.append(
                 f"step {step.step}, {step.tool}: only one rerun made this call"
             )
             continue
-        (recorded, one), (_, other) = sent[0][place], sent[1][place]
-        found = [Change("url", one.tool, other.tool)] * (one.tool != other.tool)
-        scope = Scope({step.tool, one.tool}, host_of(one.tool))
-        for change in found + list(changes(one.args, other.args)):
+        (recorded, first_call), (_, second_call) = sent[0][position], sent[1][position]
+        found = [Change("url", first_call.tool, second_call.tool)] * (
+            first_call.tool != second_call.tool
+        )
+        scope = Scope({step.tool, first_call.tool}, host_of(first_call.tool))
+        for change in found + list(changes(first_call.args, second_call.args)):
             if (identity := (repr(change.old), repr(change.new))) in seen:
-                continue  # A resent history.
+                continue  # Each request of a conversation repeats the earlier messages.
             seen.add(identity)
-            # One rule at a time, since the value that it binds may explain the next token.
+            # Add one rule at a time: the value that a rule binds may explain the next token.
             while True:
-                applicable = Applicable((*first.settings.rules, *lesson.rules), scope, one.args)
-                real, noted = noise.split([change], applicable)
-                noise.accept([swap for swaps in noted.values() for swap in swaps])
+                applicable = Applicable(
+                    (*first.settings.rules, *learned.rules), scope, first_call.args
+                )
+                real, explained = noise.split([change], applicable)
+                noise.accept(list(chain.from_iterable(explained.values())))
                 tokens = shapes.varying(change) if real else []
-                fresh = [
+                new_rules = [
                     rule
                     for token in tokens or ()
                     if not noise.explains(token.first, token.second)
-                    and _is_learnable(token, recorded, given)
-                    and (rule := _rule(change, token, step.tool, one, other)) not in lesson.rules
+                    and _is_learnable(token, recorded, served)
+                    and (rule := _rule(change, token, step.tool, first_call, second_call))
+                    not in learned.rules
                 ]
-                if not fresh:
+                if not new_rules:
                     break
-                lesson.rules.append(fresh[0])
+                learned.rules.append(new_rules[0])
             if real:
-                lesson.unexplained.append(f"step {step.step}, {step.tool}: {change}")
-        given.add(first.cassette.exchanges[place[0]].response)
-    return lesson
+                learned.unexplained.append(f"step {step.step}, {step.tool}: {change}")
+        served.add(first.cassette.exchanges[position[0]].response)
+    return learned
 
 
-def _sent(player: Player) -> Iterator[tuple[tuple[int, int], tuple[Call, Call]]]:
-    """By recording and message: what was recorded there, and what this rerun sent."""
+def _sent_calls(player: Player) -> Iterator[tuple[tuple[int, int], tuple[Call, Call]]]:
+    """Yields ((recording index, message number), (recorded call, the rerun's call))."""
 
-    def said(request: Request, messages: tuple[Message, ...]) -> list[Call]:
-        own = [m.data for m in messages if m.is_said]
+    def client_calls(request: Request, messages: tuple[Message, ...]) -> list[Call]:
+        payloads = [m.data for m in messages if m.is_said]
         url = request.url.partition("?")[0]
-        requests = [request, *(Request("GET", url, (), player.parser.parse(data)) for data in own)]
-        return [player.canon.call(one) for one in requests]
+        requests = [
+            request,
+            *(Request("GET", url, (), player.parser.parse(data)) for data in payloads),
+        ]
+        return [player.canon.call(each) for each in requests]
 
     for played in player.played:
         if played.hit:
             recording = played.hit.recording
-            sides = [said(e.request, e.messages) for e in (recording.exchange, played.exchange)]
+            sides = [
+                client_calls(e.request, e.messages) for e in (recording.exchange, played.exchange)
+            ]
             for number, pair in enumerate(zip(sides[0], sides[1], strict=False)):
                 yield (recording.index, number), pair
 
 
-def _is_learnable(token: Varying, recorded: Call, given: Served) -> bool:
+def _is_learnable(token: VaryingToken, recorded: Call, served: Served) -> bool:
     values = token.first, token.second
     if token.shape is None:
         return False
     if not token.is_id:
-        return not all(clocks.spelling(value) and given.holds(value) for value in values)
-    # An id that a response gave, or that the recording has too, was chosen and not made up.
+        return not all(clocks.spelling(value) and served.holds(value) for value in values)
+    # An id that is in a response or in the recording was selected by the agent, not generated.
     text = recorded.tool + jsons.spell(recorded.args)
-    return not any(given.holds(value) or (len(value) > 5 and value in text) for value in values)
+    return not any(served.holds(value) or (len(value) > 5 and value in text) for value in values)
 
 
-def _rule(change: Change, token: Varying, tool: str, one: Call, other: Call) -> Rule:
-    host = re.sub(r":\d+$", "", host_of(one.tool) or "")
+def _rule(
+    change: Change, token: VaryingToken, tool: str, first_call: Call, second_call: Call
+) -> Rule:
+    host = re.sub(r":\d+$", "", host_of(first_call.tool) or "")
     scope = {"tool": tool} if " " not in tool else {"host": host}
-    if one.tool == other.tool and " " in tool:
+    if first_call.tool == second_call.tool and " " in tool:
         scope = {"tool": re.sub(r":\d+/", ":*/", tool, count=1)}
     path = None
     if isinstance(change.path, tuple):
         path = re.sub(r"\[\d+\]", "[*]", jsons.jsonpath(change.path))
     if not isinstance(change.old, str):
         return Rule(path=path, **scope)
-    # The constant words next to the token keep the rule from matching others of its shape.
+    # The constant words next to the token keep the rule from matching other tokens of that shape.
     words = re.search(r"[A-Za-z_]{2,20}[^\w\n]{0,6}\Z|[^\w\n]{1,6}\Z", token.before)
-    lead = shapes.escape(words[0]) if words else "" if token.before else "^"
+    prefix = shapes.escape(words[0]) if words else "" if token.before else "^"
     unit = re.match(r" ?[a-zµ]+", token.after) if not token.is_id else None
-    tail = shapes.escape(unit[0]) if unit else "" if token.after else "$"
-    return Rule(path=path, pattern=f"{lead}({token.shape}){tail}", **scope)
+    suffix = shapes.escape(unit[0]) if unit else "" if token.after else "$"
+    return Rule(path=path, pattern=f"{prefix}({token.shape}){suffix}", **scope)

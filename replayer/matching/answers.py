@@ -1,4 +1,4 @@
-"""Makes the responses that a replay gives: a recording fitted to its new request, or an error."""
+"""Builds a replay's responses: a recorded response adapted to the new request, or an error."""
 
 import json
 import re
@@ -9,21 +9,22 @@ from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matching.matcher import Miss
 from retape.replayer.noise.shapes import LEARN, looks_like_noise
 
-_MOST_CHANGES = 3
+_MAX_SHOWN_CHANGES = 3
+# The consecutive `data:` lines of one server-sent event.
 _DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
 
 
 def renumbered(recorded: Request, request: Request) -> dict[str, Json]:
-    """The new JSON-RPC id for each recorded one, spelled as JSON, that has changed."""
+    """Maps each recorded JSON-RPC id that has changed, as JSON text, to the new id."""
     ids = zip(jsonrpc.ids(recorded.body), jsonrpc.ids(request.body), strict=False)
     return {jsons.spell(old): new for old, new in ids if not jsons.same(old, new)}
 
 
 def fitted(response: Response, recorded: Request, request: Request) -> Response:
-    """`response` with the JSON-RPC ids of `request`, since a client ignores any other."""
-    renamed = renumbered(recorded, request)
+    """`response` with the JSON-RPC ids of `request`, since a client ignores other ids."""
+    new_ids = renumbered(recorded, request)
     old_token, token = jsonrpc.progress_token(recorded.body), jsonrpc.progress_token(request.body)
-    if not renamed and jsons.same(old_token, token):
+    if not new_ids and jsons.same(old_token, token):
         return response
 
     def fit(message: Json) -> Json:
@@ -31,14 +32,14 @@ def fitted(response: Response, recorded: Request, request: Request) -> Response:
             return [fit(item) for item in message]
         if not isinstance(message, dict):
             return message
-        if "method" not in message and jsons.spell(message.get("id")) in renamed:
-            return message | {"id": renamed[jsons.spell(message["id"])]}
+        if "method" not in message and jsons.spell(message.get("id")) in new_ids:
+            return message | {"id": new_ids[jsons.spell(message["id"])]}
         params = message.get("params")
         if isinstance(params, dict) and "progressToken" in params:
             return message | {"params": params | {"progressToken": token}}
         return message
 
-    def respell(data: bytes) -> bytes:
+    def fit_bytes(data: bytes) -> bytes:
         try:
             message = json.loads(data)
         except (ValueError, RecursionError):
@@ -46,20 +47,27 @@ def fitted(response: Response, recorded: Request, request: Request) -> Response:
         new = fit(message)
         return data if new == message else json.dumps(new, separators=(",", ":")).encode()
 
-    def respell_event(match: re.Match[bytes]) -> bytes:
+    def fit_event(match: re.Match[bytes]) -> bytes:
         data = b"\n".join(line.removeprefix(b"data:") for line in match[0].splitlines())
-        new = respell(data)
+        new = fit_bytes(data)
         return match[0] if new == data else b"data: " + new
 
     parts = [chunk.data for chunk in response.chunks]
     if media_type(response.headers) == sse.MEDIA_TYPE:
-        parts = [_DATA_LINES.sub(respell_event, part) for part in parts]
-    elif (body := respell(response.body)) != response.body:
-        # One document, in however many parts it came, is of use only once the last is in.
+        parts = [_DATA_LINES.sub(fit_event, part) for part in parts]
+    elif (body := fit_bytes(response.body)) != response.body:
+        # A client can parse a JSON document only when complete, so the last chunk holds it all.
         parts = [b""] * (len(parts) - 1) + [body]
     else:
-        parts = [re.sub(rb"[^\r\n]+", lambda line: respell(line[0]), part) for part in parts]
+        parts = [re.sub(rb"[^\r\n]+", lambda line: fit_bytes(line[0]), part) for part in parts]
     return intake.rewritten(response, parts)
+
+
+def short_difference(miss: Miss) -> str:
+    """Gives "at PATH: old -> new" for the first few changes of `miss`, or "" if it has none."""
+    shown = "; ".join(map(str, miss.changes[:_MAX_SHOWN_CHANGES]))
+    more = len(miss.changes) - _MAX_SHOWN_CHANGES
+    return shown and f"at {shown}" + (f"; and {more} more" if more > 0 else "")
 
 
 def explain(miss: Miss, tool: str, cassette: str) -> str:
@@ -69,10 +77,8 @@ def explain(miss: Miss, tool: str, cassette: str) -> str:
     else:
         text = f"{tool} is not in {cassette}."
     if miss.nearest and miss.changes:
-        shown = "; ".join(map(str, miss.changes[:_MOST_CHANGES]))
-        more = len(miss.changes) - _MOST_CHANGES
-        text += f" The nearest recording, {miss.nearest.call.tool}, differs at {shown}"
-        text += f"; and {more} more." if more > 0 else "."
+        nearest = miss.nearest.call.tool
+        text += f" The nearest recording, {nearest}, differs {short_difference(miss)}."
     text += f" {LEARN}" * looks_like_noise(miss.changes)
     return f"retape: {text} If that is intended, record again."
 

@@ -1,12 +1,12 @@
 """Decides which recording answers a request.
 
 Matching is by content, never by position. Each recording is played once, and identical requests
-get theirs in recorded order.
+get their recordings in recorded order.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import attrs
 
@@ -19,8 +19,8 @@ from retape.replayer.matching.nearest import nearest
 from retape.replayer.noise.classifier import NoiseClassifier, Noted
 from retape.replayer.noise.rules import Applicable, Scope, host_of
 
-_MOST_TRIED = 300
-"""How many waiting recordings are tried for noise, in order, before only the nearest is."""
+_MAX_CANDIDATES = 300
+"""How many unplayed recordings are tried in order for a match up to noise, before the nearest."""
 
 
 @attrs.define(eq=False)
@@ -29,11 +29,11 @@ class Recording:
     exchange: Exchange
     call: Call
     played: bool = False
-    lent: bool = False
-    """Given to a changed request. It stays free for the request that it was recorded for."""
+    loosely_matched: bool = False
+    """Whether it answered a changed request. It can still answer the request as recorded."""
     claimed: bool = False
-    """Of a WebSocket. A handshake plays the next recording, but a client that speaks first then
-    claims whichever has its message."""
+    """For WebSockets. A handshake plays the next recording, but a client that sends the first
+    message then claims the recording that starts with that message."""
 
     @property
     def awaits_client(self) -> bool:
@@ -44,7 +44,7 @@ class Recording:
 class Hit:
     recording: Recording
     noise: Noted = attrs.Factory(dict)
-    """How the request differs, less what an earlier request of its conversation already showed."""
+    """The request's noise, except noise that an earlier request of the conversation had."""
     exact: bool = False
     changes: list[Change] = attrs.Factory(list)
     """The real differences, when the match is loose."""
@@ -55,7 +55,7 @@ class Miss:
     nearest: Recording | None
     changes: list[Change]
     times_played: int
-    """How many such requests were recorded, all of them played by now."""
+    """How many identical requests were recorded. All of them have been played."""
 
 
 class Matcher:
@@ -72,69 +72,76 @@ class Matcher:
         self.noise = noise
         self._rules, self._tools_of, self._loose = rules, tools_of, loose
         self._recordings = [Recording(n, e, canon.kept(e.request)) for n, e in enumerate(exchanges)]
-        self._identical: dict[tuple[str, str], deque[Recording]] = {}
-        self._alike: dict[tuple[str, int], deque[Recording]] = {}
+        self._by_key: dict[tuple[str, str], deque[Recording]] = {}
+        self._by_url_shape: dict[tuple[str, int], deque[Recording]] = {}
         self._by_tool: dict[str, list[Recording]] = {}
-        self._settled: dict[tuple[int, int], object] = {}
-        """Pairs of pieces whose differences were noise, so that a history is explained once."""
+        self._explained_pairs: dict[tuple[int, int], object] = {}
+        """History items that differ only in noise, by their ids, so that each pair is compared
+        once. The values keep the items alive, which keeps the ids valid."""
         for recording in self._recordings:
-            self._identical.setdefault(recording.call.key, deque()).append(recording)
-            self._alike.setdefault(_outline(recording.call), deque()).append(recording)
+            self._by_key.setdefault(recording.call.key, deque()).append(recording)
+            self._by_url_shape.setdefault(_url_shape(recording.call), deque()).append(recording)
             self._by_tool.setdefault(recording.call.tool, []).append(recording)
 
     def match(self, call: Call) -> Hit | Miss:
-        for recording in _waiting(self._identical.get(call.key)):
+        for recording in _unplayed(self._by_key.get(call.key)):
             recording.played = True
             return Hit(recording, exact=True)
-        for recording in islice(_waiting(self._alike.get(_outline(call))), _MOST_TRIED):
-            real, noise = self.compare(recording, recording.call, call, quickly=True)
+        for recording in islice(
+            _unplayed(self._by_url_shape.get(_url_shape(call))), _MAX_CANDIDATES
+        ):
+            real, noise = self.compare(recording, recording.call, call, stop_early=True)
             if not real:
                 return self._hit(recording, call, noise)
 
         same_tool = self._by_tool.get(call.tool, [])
-        free = [r for r in same_tool if not (r.played or r.lent)]
-        others = same_tool or sorted(self._recordings, key=lambda r: r.played or r.lent)
+        free = [r for r in same_tool if not (r.played or r.loosely_matched)]
+        others = same_tool or sorted(self._recordings, key=lambda r: r.played or r.loosely_matched)
         closest = nearest((call.tool, call.args), free or others, _target)
         if closest is None:
             return Miss(None, [], 0)
         real, noise = self.compare(closest, closest.call, call)
         if not real and not closest.played:
             return self._hit(closest, call, noise)
-        if self._loose and _may_lend(closest, call):
-            closest.lent = True
-            self.noise.accept([swap for swaps in noise.values() for swap in swaps])
+        if self._loose and _may_match_loosely(closest, call):
+            closest.loosely_matched = True
+            self.noise.accept(list(chain.from_iterable(noise.values())))
             return Hit(closest, noise, changes=real)
         played = sum(recording.call.key == call.key for recording in same_tool)
         return Miss(closest, real, played or int(not real))
 
     def unclaimed(self, call: Call) -> list[Recording]:
-        """The WebSockets of exactly this handshake that await a client, played or not."""
+        """Unclaimed WebSockets with this handshake, played or not, where the client sends first."""
         same = (r for r in self._by_tool[call.tool] if r.call.key == call.key)
         return [r for r in same if r.awaits_client and not r.claimed]
 
     def release(self, recording: Recording) -> None:
-        """Makes a recording that was matched, but not served, wait again."""
-        recording.played = recording.lent = False
-        self._identical[recording.call.key].appendleft(recording)
-        self._alike[_outline(recording.call)].appendleft(recording)
+        """Makes a recording available again, after it was matched but not served."""
+        recording.played = recording.loosely_matched = False
+        self._by_key[recording.call.key].appendleft(recording)
+        self._by_url_shape[_url_shape(recording.call)].appendleft(recording)
 
     def compare(
-        self, recording: Recording, old: Call, new: Call, quickly: bool = False
+        self, recording: Recording, old: Call, new: Call, stop_early: bool = False
     ) -> tuple[list[Change], Noted]:
-        """The real differences and the noise. `quickly` stops at the first that is real."""
-        if quickly and _turns(old) != _turns(new) and all(r.pattern for r in self._rules):
+        """The real differences and the noise. `stop_early` stops at the first real difference."""
+        if (
+            stop_early
+            and _list_lengths(old) != _list_lengths(new)
+            and all(r.pattern for r in self._rules)
+        ):
             return [Change("length", None, None)], {}
         found = [Change("url", old.tool, new.tool)] * (old.tool != new.tool)
-        for path, before, after in self._pieces(old, new):
+        for path, before, after in self._differing_pieces(old, new):
             found += changes(before, after, path)
         if old.form != new.form and (not found or old.form.split()[:1] != new.form.split()[:1]):
             return [Change("scheme and body type", old.form, new.form), *found], {}
-        named = any(rule.tool for rule in self._rules)
-        tools = {old.tool, *(self._tools_of(recording.index) if named else ())}
+        needs_tool_names = any(rule.tool for rule in self._rules)
+        tools = {old.tool, *(self._tools_of(recording.index) if needs_tool_names else ())}
         applicable = Applicable(self._rules, Scope(tools, host_of(old.tool)), old.args, new.args)
-        return self.noise.split(found, applicable, all_or_none=quickly)
+        return self.noise.split(found, applicable, stop_early=stop_early)
 
-    def _pieces(
+    def _differing_pieces(
         self, old: Call, new: Call
     ) -> Iterator[tuple[tuple[str | int, ...], object, object]]:
         """The parts of two calls that are not known to agree."""
@@ -142,32 +149,32 @@ class Matcher:
             before, after = old.args.get(key, ABSENT), new.args.get(key, ABSENT)
             if is_history(before) and is_history(after) and len(before) == len(after):
                 for index, (a, b) in enumerate(zip(before, after, strict=True)):
-                    if a is not b and (id(a), id(b)) not in self._settled:
+                    if a is not b and (id(a), id(b)) not in self._explained_pairs:
                         yield (key, index), a, b
             elif before is not after:
                 yield (key,), before, after
 
     def _hit(self, recording: Recording, call: Call, noise: Noted) -> Hit:
         recording.played = True
-        self.noise.accept([swap for swaps in noise.values() for swap in swaps])
-        for path, before, after in self._pieces(recording.call, call):
+        self.noise.accept(list(chain.from_iterable(noise.values())))
+        for path, before, after in self._differing_pieces(recording.call, call):
             if len(path) == 2:
-                self._settled[id(before), id(after)] = before, after
+                self._explained_pairs[id(before), id(after)] = before, after
         return Hit(recording, noise)
 
 
-def _waiting(queue: deque[Recording] | None) -> Iterator[Recording]:
+def _unplayed(queue: deque[Recording] | None) -> Iterator[Recording]:
     while queue and queue[0].played:
         queue.popleft()
     return (recording for recording in queue or () if not recording.played)
 
 
-def _outline(call: Call) -> tuple[str, int]:
-    """What noise leaves alone: the method, and the number of segments in the path."""
+def _url_shape(call: Call) -> tuple[str, int]:
+    """The method and the number of path segments, which noise never changes."""
     return call.tool.partition(" ")[0], call.tool.count("/")
 
 
-def _turns(call: Call) -> dict[str, int]:
+def _list_lengths(call: Call) -> dict[str, int]:
     return {key: len(value) if type(value) is list else 0 for key, value in call.args.items()}
 
 
@@ -175,9 +182,9 @@ def _target(recording: Recording) -> tuple[str, object]:
     return recording.call.tool, recording.call.args
 
 
-def _may_lend(recording: Recording, call: Call) -> bool:
-    """Whether the two are one call, changed: the same endpoint, give or take one segment."""
+def _may_match_loosely(recording: Recording, call: Call) -> bool:
+    """Whether `recording` is unused and has the call's endpoint, but for one path segment."""
     old, new = recording.call.tool.split("/"), call.tool.split("/")
     differing = sum(map(str.__ne__, old, new))
     aligned = old[0] == new[0] and len(old) == len(new) and differing <= (len(old) > 2)
-    return aligned and not (recording.played or recording.lent)
+    return aligned and not (recording.played or recording.loosely_matched)

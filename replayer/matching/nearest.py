@@ -1,4 +1,4 @@
-"""Finds the recorded call that is most like a given one."""
+"""Finds the recorded call that is most like a given call."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -9,27 +9,27 @@ from retape.replayer.json_changes import Change, changes, similarity
 type Target = tuple[str, Json]
 """A tool and its arguments."""
 
-_SHORTLIST = 300
+_SHORTLIST_SIZE = 300
 
 
 def likeness(old: Target, new: Target, depth: int = 6) -> float:
-    """From 0 to 2. Another tool's call never comes closer than one of the same tool."""
+    """From 0 to 2. Calls of the same tool score at least 1; calls of different tools, at most 1."""
     if old[0] == new[0]:
         return 1 + similarity(old[1], new[1], depth)
-    names = similarity(old[0], new[0]) if depth > 1 else _shared_parts(old[0], new[0])
+    names = similarity(old[0], new[0]) if depth > 1 else _shared_segments(old[0], new[0])
     return 0.7 * names + 0.3 * similarity(old[1], new[1], depth)
 
 
-def _shared_parts(old: str, new: str) -> float:
+def _shared_segments(old: str, new: str) -> float:
     left, right = old.split("/"), new.split("/")
     return sum(map(str.__eq__, left, right)) / max(len(left), len(right))
 
 
 def nearest[T](wanted: Target, candidates: Sequence[T], target: Callable[[T], Target]) -> T | None:
-    """Of equally close candidates, the first."""
-    if len(candidates) > _SHORTLIST:
+    """The candidate most like `wanted`. The first wins a tie."""
+    if len(candidates) > _SHORTLIST_SIZE:
         candidates = heapq.nlargest(
-            _SHORTLIST, candidates, key=lambda item: likeness(target(item), wanted, depth=1)
+            _SHORTLIST_SIZE, candidates, key=lambda item: likeness(target(item), wanted, depth=1)
         )
     return max(candidates, key=lambda item: likeness(target(item), wanted), default=None)
 

@@ -1,4 +1,4 @@
-"""Puts this run's generated values into a recorded response, in place of the recording's."""
+"""Puts this run's generated values into a recorded response, in place of the recorded values."""
 
 import json
 import re
@@ -11,33 +11,33 @@ from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.model import Response
 from retape.replayer.noise.classifier import is_distinctive
 
-# A short id, such as 17, is replaced only under a name that says it is one.
-_NAMED = re.compile(rf"(?i)(?:{REQUEST_ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
-_JOINED = re.compile(rb"(?<=[0-9A-Za-z])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
+# A short id, such as 17, is replaced only after a field name such as "request_id".
+_AFTER_ID_NAME = re.compile(rf"(?i)(?:{REQUEST_ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
+_INSIDE_WORD = re.compile(rb"(?<=[0-9A-Za-z])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
 
 
-def searcher(values: Mapping[str, str]) -> fragments.Search:
-    spelled = {
-        json.dumps(old, ensure_ascii=False)[1:-1].encode(): json.dumps(new, ensure_ascii=False)[
-            1:-1
-        ].encode()
-        for old, new in values.items()
-        if old
-    }
+def _escaped(text: str) -> bytes:
+    """`text` as it is written inside a JSON string."""
+    return json.dumps(text, ensure_ascii=False)[1:-1].encode()
+
+
+def _searcher(values: Mapping[str, str]) -> fragments.Search:
+    replacements = {_escaped(old): _escaped(new) for old, new in values.items() if old}
 
     def search(data: bytes) -> list[fragments.Span]:
         spans = []
-        for old, new in spelled.items():
+        for old, new in replacements.items():
             start = data.find(old)
             while start >= 0:
                 end = start + len(old)
-                joined = (old[:1].isalnum() and _JOINED.match(data, start)) or (
+                # A "T" may follow, as it does after the date in an ISO 8601 time.
+                inside_word = (old[:1].isalnum() and _INSIDE_WORD.match(data, start)) or (
                     data[end : end + 1].isalnum() and data[end : end + 1] != b"T"
                 )
-                named = is_distinctive(old.decode()) or _NAMED.search(
+                unambiguous = is_distinctive(old.decode()) or _AFTER_ID_NAME.search(
                     data, max(0, start - 40), start
                 )
-                if named and not joined:
+                if unambiguous and not inside_word:
                     spans.append((start, end, new))
                 start = data.find(old, end)
         return fragments.apart(spans)
@@ -48,7 +48,7 @@ def searcher(values: Mapping[str, str]) -> fragments.Search:
 def rewritten(response: Response, values: Mapping[str, str]) -> Response:
     if not values:
         return response
-    search = searcher(values)
+    search = _searcher(values)
     lines = fragments.replace(
         [f"{name}: {value}\n".encode() for name, value in response.headers], search
     )

@@ -1,4 +1,4 @@
-"""Clock readings in their usual spellings."""
+"""Recognises and parses clock readings in the usual date and time formats."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
@@ -28,37 +28,37 @@ _SPELLINGS = {
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
 }
 READING = startup.lazy_pattern(
-    # An escape, as in JSON inside a string or in a URL, ends a word although it ends in a letter.
+    # A reading starts at a word boundary, or after an escape such as \n or %20.
     r"(?=[0-9A-Wa-f])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
     + r")(?![0-9A-Za-z])"
 )
-_CLOCK = re.compile(
+_TIME_OF_DAY = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M|[ap]m)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 
-SLACK = timedelta(minutes=5)
+_TOLERANCE = timedelta(minutes=5)
 
 
 class Span(NamedTuple):
-    """When a run was under way."""
+    """The period during which a run took place."""
 
     start: datetime
     end: datetime
     utc_offset: timedelta = timedelta(0)
-    """Of the machine that it ran on, for readings that name no zone."""
+    """The UTC offset of the run's machine, used for readings that name no time zone."""
 
     def holds(self, text: str) -> bool:
         """Whether `text` is a reading that a clock could have given in this span."""
         if spelling(text) == "time":
             days = (self.start + timedelta(days=n) for n in (-1, 0, 1))
             return any(self.holds(f"{day.date()} {text}") for day in days)
-        # Whether the day or the month comes first is a local habit.
+        # The order of day and month depends on the locale, so both orders are tried.
         swapped = re.sub(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)(?=[./-]20)", r"\3\2\1", text, count=1)
         return self._covers(parse(text)) or (swapped != text and self._covers(parse(swapped)))
 
     def _covers(self, value: datetime | date | None) -> bool:
-        start, end = self.start - SLACK, self.end + SLACK
+        start, end = self.start - _TOLERANCE, self.end + _TOLERANCE
         if isinstance(value, datetime) and value.tzinfo:
             return start <= value <= end
         for offset in (timedelta(0), self.utc_offset):
@@ -72,13 +72,13 @@ class Span(NamedTuple):
 
 
 def spelling(text: str) -> str | None:
-    """Which kind of reading `text` is, if it is one. A date alone is not of a time's kind."""
+    """The name of the format of `text`, or None. A date without a time gets the suffix " date"."""
     match = READING.fullmatch(text)
     kind = match.lastgroup if match else None
-    timed = kind in (None, "uuid", "epoch") or re.search(
+    has_time = kind in (None, "uuid", "epoch") or re.search(
         rf":|\d{{6}}Z?$(?<=.{{14}})|{_DASHED_TIME}", text
     )
-    return kind if timed else f"{kind} date"
+    return kind if has_time else f"{kind} date"
 
 
 def parse(text: str) -> datetime | date | None:
@@ -95,14 +95,14 @@ def parse(text: str) -> datetime | date | None:
             return (
                 datetime.fromisoformat(f"{text[:8]}T{time}") if time else date.fromisoformat(text)
             )
-        return _calendar(re.sub(r"(?<=\d)[T_-](\d\d)-(\d\d)-(\d\dZ?)$", r" \1:\2:\3", text))
+        return _parse_calendar(re.sub(r"(?<=\d)[T_-](\d\d)-(\d\d)-(\d\dZ?)$", r" \1:\2:\3", text))
     except (ValueError, OverflowError):
         return None
 
 
-def _calendar(text: str) -> datetime | date:
-    text = re.sub(r"(?<=\d{4}):", " ", text)  # As in a web server's log.
-    clock = _CLOCK.search(text)
+def _parse_calendar(text: str) -> datetime | date:
+    text = re.sub(r"(?<=\d{4}):", " ", text)  # Access logs write 10/Oct/2024:13:55:36.
+    clock = _TIME_OF_DAY.search(text)
     day_text = text.replace(clock[0], " ") if clock else text
     numbers = [int(number) for number in re.findall(r"\d+", day_text)]
     if month := re.search(_MONTH, day_text):
@@ -113,8 +113,8 @@ def _calendar(text: str) -> datetime | date:
         day = date(numbers[2], numbers[0], numbers[1])
     if clock is None:
         return day
-    hour, minute, second, half, utc, sign, hours, minutes = clock.groups()
-    hour = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
+    hour, minute, second, meridiem, utc, sign, hours, minutes = clock.groups()
+    hour = int(hour) % 12 + 12 * (meridiem.upper() == "PM") if meridiem else int(hour)
     moment = datetime(day.year, day.month, day.day, hour, int(minute), int(second or 0))
     offset = timedelta(hours=int(hours or 0), minutes=int(minutes or 0))
     if sign or utc:
@@ -124,6 +124,7 @@ def _calendar(text: str) -> datetime | date:
 
 def _uuid_time(text: str) -> datetime:
     digits = text.replace("-", "")
+    # Digit 12 is the version. Version 7 holds Unix milliseconds; 1 and 6 hold 100 ns ticks.
     if digits[12] == "7":
         return datetime.fromtimestamp(int(digits[:12], 16) / 1000, UTC)
     ticks = (

@@ -14,6 +14,7 @@ from retape.replayer.noise.classifier import ID_FIELD, ID_IN_TEXT
 from retape.replayer.noise.evidence import Traced
 
 _SORTED = msgspec.json.Encoder(order="sorted")
+# A quick test for arguments that could hold a clock reading or a request id.
 _MAY_BE_NOISY = re.compile(
     rb"\d\d[:/-]\d|\d:\d\d|\d{8}|[ ./-]20\d\d|[Rr]eq|[Tt]race|[Ii]dempot|[Cc]orrel|[Ss]pan"
 )
@@ -25,7 +26,7 @@ def call_key(step: Step) -> tuple[str, bytes]:
 
 
 def scope(run: Run, step: Step) -> rules.Scope:
-    """A model and its tools share their rules, since each sends what the other gave."""
+    """A step's scope includes related steps: a model and its tools pass values to each other."""
     related = [
         step.within,
         *(step.parents if step.kind == "model" or step.call_id is not None else ()),
@@ -35,8 +36,8 @@ def scope(run: Run, step: Step) -> rules.Scope:
 
 
 class NoiseFreeKey:
-    def __init__(self, run: Run, own: Sequence[Rule]) -> None:
-        self._run, self._rules = run, own
+    def __init__(self, run: Run, noise_rules: Sequence[Rule]) -> None:
+        self._run, self._rules = run, noise_rules
         self._evidence = Traced(run)
 
     def key(self, step: Step) -> Hashable:
@@ -45,11 +46,11 @@ class NoiseFreeKey:
             return key
         applicable = rules.Applicable(self._rules, scope(self._run, step), step.args)
         args = self._blanked(step.args, (), applicable)
-        return self._text(step.tool, list(applicable.at("url"))), _SORTED.encode(args)
+        return self._blanked_text(step.tool, list(applicable.at("url"))), _SORTED.encode(args)
 
     def _blanked(self, value: Json, path: jsons.Path, applicable: rules.Applicable) -> Json:
-        own = list(applicable.at(path))
-        if any(rule.pattern is None for rule in own):
+        path_rules = list(applicable.at(path))
+        if any(rule.pattern is None for rule in path_rules):
             return "*"
         if isinstance(value, dict):
             return {k: self._blanked(v, (*path, k), applicable) for k, v in value.items()}
@@ -60,18 +61,20 @@ class NoiseFreeKey:
         text = str(value)
         if path and ID_FIELD.fullmatch(str(path[-1])) and not self._evidence.issued(text):
             return "*"
-        blanked = self._text(text, own)
+        blanked = self._blanked_text(text, path_rules)
         return value if blanked == text else blanked
 
-    def _text(self, text: str, own: list[Rule]) -> str:
-        spans = [span for rule in own if rule.pattern for span in rules.spans(rule.pattern, text)]
+    def _blanked_text(self, text: str, path_rules: list[Rule]) -> str:
+        spans = [
+            span for rule in path_rules if rule.pattern for span in rules.spans(rule.pattern, text)
+        ]
         if len(text) < 100_000:
             readings = clocks.READING.finditer(text)
             spans += [match.span() for match in readings if self._evidence.span.holds(match[0])]
             spans += [match.span(1) for match in ID_IN_TEXT.finditer(text)]
-        parts, done = [], 0
+        parts, consumed = [], 0
         for start, end in sorted(spans):
-            if start >= done and not self._evidence.issued(text[start:end]):
-                parts.append(text[done:start])
-                done = end
-        return "*".join([*parts, text[done:]])
+            if start >= consumed and not self._evidence.issued(text[start:end]):
+                parts.append(text[consumed:start])
+                consumed = end
+        return "*".join([*parts, text[consumed:]])

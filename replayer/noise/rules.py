@@ -22,7 +22,7 @@ class Scope:
 
     tools: Collection[str]
     host: str | None = None
-    """None when it is not known, as for a model step of a trace. Then any host's rules apply."""
+    """None if unknown, as for a model step of a trace. Rules for any host then apply."""
 
     def admits(self, rule: Rule) -> bool:
         if rule.host and self.host is not None:
@@ -56,7 +56,7 @@ class Applicable:
         }
 
     def at(self, path: jsons.Path | str) -> Iterator[Rule]:
-        """Without arguments, as for a tool's output, a rule with a pattern applies anywhere."""
+        """The rules for `path`. With no arguments (a tool's output), patterns apply everywhere."""
         for rule in self._rules:
             if rule.path is None or (rule.pattern and not self._args):
                 yield rule

@@ -15,28 +15,28 @@ _TOKEN = startup.lazy_pattern(
     rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?=(?:{_UNIT})|(?![\w-]))|[\w-]+|\s+|(?s:.)"
 )
 _DURATION_NAME = re.compile(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
-_PROCESS_NAME = re.compile(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
-_TEMPORARY = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
+_PID_OR_PORT_NAME = re.compile(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
+_TEMP_FOLDER = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
 LEARN = "If this value varies by itself, `retape learn` writes a rule for it."
-_LONGEST = 200_000
+_MAX_CHARS = 200_000
 
 
-class Varying(NamedTuple):
+class VaryingToken(NamedTuple):
     first: str
     second: str
     before: str
-    """The text up to it, in the first value."""
+    """The text before the token, in the first value."""
     after: str
     shape: str | None
-    """A regular expression for any such token, or None when it is not shaped like noise."""
+    """A regular expression for tokens of this kind, or None if the token is not like noise."""
     is_id: bool = False
 
 
-def varying(change: Change) -> list[Varying] | None:
-    """None when the two values are not the same text with other tokens in it."""
+def varying(change: Change) -> list[VaryingToken] | None:
+    """The tokens that differ, or None if the two values cannot be compared token by token."""
     kinds = {type(change.old), type(change.new)}
     old, new = str(change.old), str(change.new)
-    if (kinds != {str} and not kinds <= {int, float}) or len(old) > _LONGEST:
+    if (kinds != {str} and not kinds <= {int, float}) or len(old) > _MAX_CHARS:
         return None
     olds, news = list(_TOKEN.finditer(old)), list(_TOKEN.finditer(new))
     if len(olds) != len(news):
@@ -47,15 +47,17 @@ def varying(change: Change) -> list[Varying] | None:
 
 def _varying(
     text: str, olds: list[re.Match[str]], news: list[re.Match[str]], name: str
-) -> Iterator[Varying]:
+) -> Iterator[VaryingToken]:
     for old, new in zip(olds, news, strict=True):
         if old[0] != new[0]:
             before, after = text[max(0, old.start() - 200) : old.start()], text[old.end() :][:40]
             shape, is_id = _shape(old[0], new[0], before or f"{name}:", after)
-            yield Varying(old[0], new[0], before, after, shape, is_id)
+            yield VaryingToken(old[0], new[0], before, after, shape, is_id)
 
 
 def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
+    """A regular expression for both tokens, or None; and whether the tokens are ids."""
+
     def both(pattern: str) -> bool:
         return bool(re.fullmatch(pattern, a) and re.fullmatch(pattern, b))
 
@@ -63,13 +65,13 @@ def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
         return UUID.replace("a-f", "a-f" if a == a.lower() else "A-F"), True
     if (spelling := clocks.spelling(a)) and spelling == clocks.spelling(b):
         if spelling.endswith("date"):
-            return None, False  # Today's needs no rule, so this day was chosen.
+            return None, False  # Today's date needs no rule; another date is a real choice.
         words = re.sub(r"[A-Z][a-z]{2,}", "[A-Z][a-z]+", escape(a))
         return re.sub(r"\d+", r"\\d+", words), False
     if both(_NUMBER):
         if re.match(rf" ?(?:{_UNIT})", after) or _DURATION_NAME.search(before):
             return _NUMBER, False
-        if _PROCESS_NAME.search(before) or (both(r"\d{6,}") and ends_with_id_label(before)):
+        if _PID_OR_PORT_NAME.search(before) or (both(r"\d{6,}") and ends_with_id_label(before)):
             return r"\d+", True
         if not both(r"\d{6,}") or not ends_with_id_label(before):
             return None, False
@@ -77,7 +79,7 @@ def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
         return None, False
     prefix = _shared_prefix(a, b)
     tails = a[len(prefix) :], b[len(prefix) :]
-    if _TEMPORARY.search(before) or prefix == "tmp":
+    if _TEMP_FOLDER.search(before) or prefix == "tmp":
         return rf"{prefix}[\w-]+", True
     if all(re.fullmatch(UUID, tail) for tail in tails):
         return prefix + UUID, True
@@ -100,7 +102,7 @@ def _shared_prefix(a: str, b: str) -> str:
 
 
 def escape(text: str) -> str:
-    """Like re.escape, but leaving alone what needs no escape, since people read these rules."""
+    """Like `re.escape`, but escapes only what it must, since people read the learned rules."""
     return (
         re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text).replace("\n", r"\n").replace("\r", r"\r")
     )

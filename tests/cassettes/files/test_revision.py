@@ -22,7 +22,7 @@ def turn(number, answer=b"old"):
 
 @pytest.fixture
 def path(tmp_path):
-    """Four turns, each built on the one before, spelled as retape would not spell them."""
+    """Four turns, each based on the previous turn, in a JSON format that retape does not write."""
     path = tmp_path / "chat.jsonl"
     writer = Writer(path, HEADER, Redactor(Redact(), {}))
     for number in (1, 2, 3, 4):
@@ -35,7 +35,7 @@ def path(tmp_path):
 
 
 def revised(path, exchanges, header=HEADER):
-    """The count, and the numbers of the lines that are new."""
+    """The count that `revise` returns, and the numbers of the new lines."""
     before = path.read_bytes().splitlines()
     count = revision.revise(path, exchanges, header, Outcome(0))
     assert list(reader.read(path).exchanges) == exchanges

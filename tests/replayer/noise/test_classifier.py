@@ -1,4 +1,4 @@
-"""Noisy agents, each with a twin that makes one real change of similar look."""
+"""Noisy agents, each with a twin that makes one real change that resembles the noise."""
 
 import json
 import random
@@ -25,7 +25,7 @@ SLOTS = ["2031-05-01T09:00:00Z", "2031-05-01T14:30:00Z"]
 
 
 class World:
-    """What an agent draws on. `twin` asks it to make its one real change."""
+    """An agent's clock and random values. With `twin`, the agent makes one real change."""
 
     def __init__(self, seed, now, twin=False):
         self.rng, self.twin = random.Random(seed), twin
@@ -208,7 +208,7 @@ def test_a_time_in_an_output_that_is_not_the_present_drifts():
 def test_what_differs_only_from_the_recording_is_never_learned():
     recorded = cassette([(request({"user": ISSUED[0]}), response())])
     one, other = (rerun(recorded, [{"user": ISSUED[1]}], NOON, loose=True)[0] for _ in range(2))
-    assert reruns.learn(one, other) == reruns.Lesson([], [])
+    assert reruns.learn(one, other) == reruns.LearnedRules([], [])
 
 
 def test_a_bound_id_is_rewritten_in_a_stream_that_splits_it():
@@ -236,7 +236,7 @@ def test_a_rule_applies_only_in_its_scope(scope, passes):
 
 
 @pytest.mark.parametrize("name", PLAIN)
-def test_a_diff_of_live_runs_sees_through_the_same_noise(name):
+def test_a_diff_of_live_runs_ignores_the_same_noise(name):
     def live(seed, now, twin=False):
         pairs = [
             (request(b), response({"jobs": ISSUED})) for b in PLAIN[name](World(seed, now, twin))
@@ -263,7 +263,7 @@ def test_a_diff_reads_a_local_time_in_the_zone_that_it_was_recorded_in():
     assert [finding.pattern for finding in diff(run(330), run(-480), Settings())] == ["noise"]
 
 
-def test_a_repeat_is_seen_through_its_noise():
+def test_calls_that_differ_only_in_noise_count_as_a_repeat():
     bodies = [
         {"q": 1, "request_id": f"r-{n}", "at": str(NOON + timedelta(seconds=n))} for n in (1, 2)
     ]
