@@ -44,20 +44,16 @@ def learn(first: Player, second: Player) -> LearnedRules:
                 f"step {step.step}, {step.tool}: only one rerun made this call"
             )
             continue
-        (recorded, first_call), (_, second_call) = sent[0][position], sent[1][position]
-        found = [Change("url", first_call.tool, second_call.tool)] * (
-            first_call.tool != second_call.tool
-        )
-        scope = Scope({step.tool, first_call.tool}, host_of(first_call.tool))
-        for change in found + list(changes(first_call.args, second_call.args)):
+        (recorded, call1), (_, call2) = sent[0][position], sent[1][position]
+        found = [Change("url", call1.tool, call2.tool)] * (call1.tool != call2.tool)
+        scope = Scope({step.tool, call1.tool}, host_of(call1.tool))
+        for change in found + list(changes(call1.args, call2.args)):
             if (identity := (repr(change.old), repr(change.new))) in seen:
                 continue  # Each request of a conversation repeats the earlier messages.
             seen.add(identity)
             # Add one rule at a time: the value that a rule binds may explain the next token.
             while True:
-                applicable = Applicable(
-                    (*first.settings.rules, *learned.rules), scope, first_call.args
-                )
+                applicable = Applicable((*first.settings.rules, *learned.rules), scope, call1.args)
                 real, explained = noise.split([change], applicable)
                 noise.accept(list(chain.from_iterable(explained.values())))
                 tokens = shapes.varying(change) if real else []
@@ -66,8 +62,7 @@ def learn(first: Player, second: Player) -> LearnedRules:
                     for token in tokens or ()
                     if not noise.explains(token.first, token.second)
                     and _is_learnable(token, recorded, served)
-                    and (rule := _rule(change, token, step.tool, first_call, second_call))
-                    not in learned.rules
+                    and (rule := _rule(change, token, step.tool, call1, call2)) not in learned.rules
                 ]
                 if not new_rules:
                     break
@@ -111,12 +106,10 @@ def _is_learnable(token: VaryingToken, recorded: Call, served: Served) -> bool:
     return not any(served.holds(value) or (len(value) > 5 and value in text) for value in values)
 
 
-def _rule(
-    change: Change, token: VaryingToken, tool: str, first_call: Call, second_call: Call
-) -> Rule:
-    host = re.sub(r":\d+$", "", host_of(first_call.tool) or "")
+def _rule(change: Change, token: VaryingToken, tool: str, call1: Call, call2: Call) -> Rule:
+    host = re.sub(r":\d+$", "", host_of(call1.tool) or "")
     scope = {"tool": tool} if " " not in tool else {"host": host}
-    if first_call.tool == second_call.tool and " " in tool:
+    if call1.tool == call2.tool and " " in tool:
         scope = {"tool": re.sub(r":\d+/", ":*/", tool, count=1)}
     path = None
     if isinstance(change.path, tuple):

@@ -41,6 +41,7 @@ class Substitution(NamedTuple):
 type Noted = dict[Change, list[Substitution]]
 """Changes that are noise, each with the substitutions that explain it."""
 
+type _Bindings = dict[str, str]
 type _Token = tuple[int, int, int, Substitution]
 """Start in the old text, end in the old text, end in the new text, and the substitution."""
 
@@ -59,11 +60,11 @@ class NoiseClassifier:
     ) -> tuple[list[Change], Noted]:
         """Separates real changes from noise. No substitution is bound until `accept` is called."""
         explained: Noted = {}
-        tentative: dict[str, str] = {}
+        pending: _Bindings = {}  # Found in these changes, and not accepted yet.
         real = []
         # Id fields first, since the same request may quote an id elsewhere too.
         for change in sorted(changes, key=lambda change: not _is_id_field(change)):
-            substitutions = self._explain(change, list(applicable.at(change.path)), tentative)
+            substitutions = self._explain(change, list(applicable.at(change.path)), pending)
             if substitutions is None:
                 real.append(change)
                 if stop_early and not applicable.any:
@@ -71,8 +72,8 @@ class NoiseClassifier:
             else:
                 explained[change] = substitutions
         # A binding found in a later change may explain an earlier change.
-        for change in real if tentative else ():
-            if substitutions := self._explain(change, list(applicable.at(change.path)), tentative):
+        for change in real if pending else ():
+            if substitutions := self._explain(change, list(applicable.at(change.path)), pending):
                 explained[change] = substitutions
         return [change for change in changes if change not in explained], explained
 
@@ -85,10 +86,8 @@ class NoiseClassifier:
 
     def only_echoes(self, change: Change) -> bool:
         """Whether a change to an output consists only of substitutions already accepted."""
-        substitutions = self._explain(change, [], {}) if self._accepted else None
-        return substitutions is not None and all(
-            (s.old, s.new) in self._accepted for s in substitutions
-        )
+        found = self._explain(change, [], {}) if self._accepted else None
+        return found is not None and all((s.old, s.new) in self._accepted for s in found)
 
     def accept(self, substitutions: Sequence[Substitution]) -> None:
         for substitution in substitutions:
@@ -97,23 +96,23 @@ class NoiseClassifier:
                 self.bound[substitution.old] = substitution.new
                 self._bound_values.add(substitution.new)
 
-    def made_up_id(self, old: str, new: str, tentative: dict[str, str]) -> Substitution | None:
+    def made_up_id(self, old: str, new: str, pending: _Bindings) -> Substitution | None:
         empty = old.lower() in _EMPTY_VALUES or new.lower() in _EMPTY_VALUES
-        if self._strict or empty or not self._may_bind(old, new, tentative):
+        if self._strict or empty or not self._may_bind(old, new, pending):
             return None
         return Substitution(old, new, "id", persistent=True)
 
-    def _may_bind(self, old: str, new: str, tentative: dict[str, str]) -> bool:
+    def _may_bind(self, old: str, new: str, pending: _Bindings) -> bool:
         # Bindings are one to one, and never involve a placeholder or a value from a response.
-        known = tentative.get(old) or self.bound.get(old)
+        known = pending.get(old) or self.bound.get(old)
         if known is not None:
             return known == new
-        if new in self._bound_values or new in tentative.values() or MARK in old + new:
+        if new in self._bound_values or new in pending.values() or MARK in old + new:
             return False
         return not (self._old.issued(old) or self._new.issued(new))
 
     def _explain(
-        self, change: Change, path_rules: list[Rule], tentative: dict[str, str]
+        self, change: Change, path_rules: list[Rule], pending: _Bindings
     ) -> list[Substitution] | None:
         old, new = str(change.old), str(change.new)
         if any(rule.pattern is None for rule in path_rules):
@@ -122,8 +121,8 @@ class NoiseClassifier:
         kinds = {type(change.old), type(change.new)}
         if kinds != {str} and not kinds <= {int, float}:
             return None
-        if _is_id_field(change) and (substitution := self.made_up_id(old, new, tentative)):
-            tentative[old] = new
+        if _is_id_field(change) and (substitution := self.made_up_id(old, new, pending)):
+            pending[old] = new
             return [substitution]
 
         substitutions: list[Substitution] = []
@@ -132,28 +131,22 @@ class NoiseClassifier:
             same = shared_length(old, new, at_old, at_new)
             if at_old + same == len(old) and at_new + same == len(new):
                 return substitutions
-            tokens = self._tokens(old, new, at_old + same, at_new - at_old, path_rules, tentative)
+            tokens = self._tokens(old, new, at_old + same, at_new - at_old, path_rules, pending)
             token = next((t for t in tokens if t[0] >= at_old and t[3].old != t[3].new), None)
             if token is None and change.path == "url":
                 # %2F and %25 stay escaped, since decoding them would give a different path.
                 plain = [unquote(re.sub("%(?=2F|25)", "%25", text)) for text in (old, new)]
                 if plain[0] != old and plain[0] != plain[1]:
-                    return self._explain(Change("url", *plain), path_rules, tentative)
+                    return self._explain(Change("url", *plain), path_rules, pending)
             if token is None:
                 return None
             _, at_old, at_new, substitution = token
             substitutions.append(substitution)
             if substitution.persistent:
-                tentative[substitution.old] = substitution.new
+                pending[substitution.old] = substitution.new
 
     def _tokens(
-        self,
-        old: str,
-        new: str,
-        at: int,
-        shift: int,
-        path_rules: list[Rule],
-        tentative: dict[str, str],
+        self, old: str, new: str, at: int, shift: int, path_rules: list[Rule], pending: _Bindings
     ) -> Iterator[_Token]:
         """Noise tokens that could explain the difference at `old[at]` and `new[at + shift]`."""
 
@@ -178,15 +171,11 @@ class NoiseClassifier:
             follows = _CREDENTIAL.match(old, end)
             value = match[0].rpartition(follows[0][:8])[0] if follows else match[0]
             if value:
-                yield (
-                    start,
-                    end,
-                    start + shift + len(value),
-                    Substitution(ANONYMOUS, value, "credential"),
-                )
+                substitution = Substitution(ANONYMOUS, value, "credential")
+                yield start, end, start + shift + len(value), substitution
 
         # A value that is already bound.
-        for known in (tentative, self.bound):
+        for known in (pending, self.bound):
             for before, after in reversed(known.items()):
                 start = old.find(before, max(0, at - len(before)), at + len(before))
                 if start >= 0 and is_distinctive(before) and new.startswith(after, start + shift):
@@ -198,21 +187,21 @@ class NoiseClassifier:
                 rules.spans(pattern, old), rules.spans(pattern, new)
             ):
                 persistent = is_distinctive(a) and not _MEASUREMENT.fullmatch(a)
-                if not persistent or self._may_bind(a, b, tentative):
+                if not persistent or self._may_bind(a, b, pending):
                     yield start, end, stop, Substitution(a, b, "rule", persistent)
 
         if self._strict:
             return
         readings = near(clocks.READING, old, at, 0), near(clocks.READING, new, at + shift, 0)
         for start, end, stop, a, b in aligned(*readings):
-            if clock := self._clock(a, b, tentative):
+            if clock := self._clock(a, b, pending):
                 yield start, end, stop, clock
         ids = near(ID_IN_TEXT, old, at, 1), near(ID_IN_TEXT, new, at + shift, 1)
         for start, end, stop, a, b in aligned(*ids):
-            if generated := self.made_up_id(a, b, tentative):
+            if generated := self.made_up_id(a, b, pending):
                 yield start, end, stop, generated
 
-    def _clock(self, old: str, new: str, tentative: dict[str, str]) -> Substitution | None:
+    def _clock(self, old: str, new: str, pending: _Bindings) -> Substitution | None:
         if (old, new) in self._accepted:
             return Substitution(old, new, "clock")
         spelling = clocks.spelling(old)
@@ -221,11 +210,8 @@ class NoiseClassifier:
         if not (self._old.span.holds(old) and self._new.span.holds(new)):
             return None
         if spelling == "uuid":
-            return (
-                Substitution(old, new, "id", persistent=True)
-                if self._may_bind(old, new, tentative)
-                else None
-            )
+            bindable = self._may_bind(old, new, pending)
+            return Substitution(old, new, "id", persistent=True) if bindable else None
         # A date or a whole second may be in an earlier response by chance. A time with
         # milliseconds that is in a response was copied from there.
         issued = self._old.issued(old), self._new.issued(new)
