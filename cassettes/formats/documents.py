@@ -30,7 +30,7 @@ def _text(path: Path) -> str:
 
 
 def load(path: Path) -> Any:
-    """None for an empty file. Raises RetapeError."""
+    """The file's data, or None for an empty file. Raises RetapeError."""
     text = _text(path)
     if not text.strip():
         return None
@@ -38,7 +38,8 @@ def load(path: Path) -> Any:
         try:
             return jsonserializer.deserialize(text)
         except json.JSONDecodeError as error:
-            # vcrpy writes YAML by default, whatever the file is called.
+            # vcrpy writes YAML whatever the file is called, so the suffix alone does not prove
+            # JSON.
             if {".json", ".har"} & set(map(str.lower, path.suffixes)) and text.lstrip()[0] in "{[":
                 raise RetapeError(f"{path}, line {error.lineno}: {error.msg}. {REPAIR}") from None
         return yaml_data.load(text)

@@ -27,12 +27,12 @@ type _Pairs = list[tuple[str, Any]]
 CREATOR = "retape"
 OPCODES: dict[Any, int] = {"text": 1, "binary": 2, "close": 8}
 
-_NO_NETWORK = re.compile(r"(?!https?:|wss?:)[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
-_COMPRESSED = (b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd")
+_NON_HTTP_URL = re.compile(r"(?!https?:|wss?:)[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
+_COMPRESSION_MAGIC = (b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd")
 
 
 def exchanges_in(path: Path, document: Any, losses: Losses) -> list[Exchange]:
-    """In start order, unredacted. Raises RetapeError."""
+    """The document's exchanges in start order, unredacted. Raises RetapeError."""
     log = document.get("log") if isinstance(document, dict) else None
     if not isinstance(log, dict) or not isinstance(log.get("entries"), list):
         raise RetapeError(f"{path} is not a HAR file: it has no list at `log.entries`. {REPAIR}")
@@ -41,7 +41,7 @@ def exchanges_in(path: Path, document: Any, losses: Losses) -> list[Exchange]:
         try:
             if not isinstance(entry, dict) or not _object(entry, "request"):
                 raise ValueError("it has no `request`")
-            if _NO_NETWORK.match(_text(entry["request"], "url")):
+            if _NON_HTTP_URL.match(_text(entry["request"], "url")):
                 losses.add("left out data:, blob: and other URLs that are not HTTP")
                 continue
             found.append(_exchange(parser, entry, losses))
@@ -51,12 +51,12 @@ def exchanges_in(path: Path, document: Any, losses: Losses) -> list[Exchange]:
         except LimitError as error:
             raise LimitError(f"{path}, entry {number}: {error}. {SHRINK}") from None
         except (ValueError, OverflowError, RecursionError) as error:
-            problem = str(error).replace("`uri`", "`url`").replace("`status.code`", "`status`")
-            raise RetapeError(f"{path}, entry {number}: {problem}. {REPAIR}") from None
-    # Others may list entries as they end. Ours are in order even where their times are not.
+            raise RetapeError(f"{path}, entry {number}: {error}. {REPAIR}") from None
+    # Other tools may list entries by end time. retape's exports are already in order, even where
+    # their timestamps are not.
     creator = log.get("creator")
-    ours = isinstance(creator, dict) and creator.get("name") == CREATOR
-    if not ours and all(exchange.started for exchange in found):
+    is_own_export = isinstance(creator, dict) and creator.get("name") == CREATOR
+    if not is_own_export and all(exchange.started for exchange in found):
         found.sort(key=lambda exchange: exchange.started or datetime.min)
     return [attrs.evolve(exchange, order=number) for number, exchange in enumerate(found, 1)]
 
@@ -84,15 +84,15 @@ def _exchange(parser: Parser, entry: _Object, losses: Losses) -> Exchange:
 def _request(parser: Parser, message: _Object, losses: Losses) -> Request:
     headers, post = _headers(message), _object(message, "postData")
     if cookies := _cookies(message):
-        _default(headers, "Cookie", ["; ".join(cookies)])
+        _set_default_header(headers, "Cookie", ["; ".join(cookies)])
     if (post.get("text") or post.get("params")) and post.get("mimeType") != "x-unknown":
-        _default(headers, "Content-Type", [_text(post, "mimeType")])
+        _set_default_header(headers, "Content-Type", [_text(post, "mimeType")])
     body = _content(post, headers) or _form(_objects(post, "params"), headers, losses)
     stripped = post.get("mimeType") and post.get("text") is None
     if not body and (stripped or _number(message, "bodySize") > 0):
         losses.add("a request was saved without its body, so it matches only an empty one")
     parts = {"method": _text(message, "method"), "uri": _text(message, "url")}
-    return vcr_messages.request(parser, parts | _payload(headers, body))
+    return vcr_messages.request(parser, parts | _payload(headers, body), url_field="url")
 
 
 def _response(
@@ -108,22 +108,24 @@ def _response(
         return None, Failure(kind, reason or "no response was saved")
     error = Failure(kind, reason) if reason or "_failure" in message else None
     headers, content = _headers(message), _object(message, "content")
-    _default(headers, "Set-Cookie", _cookies(message))
+    _set_default_header(headers, "Set-Cookie", _cookies(message))
     if content.get("text") and _text(content, "mimeType") != "x-unknown":
-        _default(headers, "Content-Type", [_text(content, "mimeType")])
+        _set_default_header(headers, "Content-Type", [_text(content, "mimeType")])
     body = _content(content, headers)
     size = _number(content, "size") if content else _number(message, "bodySize")
-    # A client does not read a redirect's body, and browsers do not keep it.
+    # A redirect's missing body is no loss: clients do not read it, so browsers do not save it.
     if not body and size > 0 and intake.has_body(method, status) and not 300 <= status < 400:
         losses.add("a response was saved without its body, so its request is a miss in a replay")
         error = error or Failure("omitted", "the HAR file did not hold its response's body.")
     head = {"status": {"code": status, "message": _text(message, "statusText")}}
-    return vcr_messages.response(method, head | _payload(headers, body)), error
+    stored = head | _payload(headers, body)
+    return vcr_messages.response(method, stored, status_field="status"), error
 
 
 def _payload(headers: _Pairs, body: bytes | str) -> _Object:
-    # HAR holds bodies decoded, under the headers that were on the wire. A few proxies do not.
-    if body and not (isinstance(body, bytes) and body.startswith(_COMPRESSED)):
+    # HAR stores decoded bodies but keeps the original Content-Encoding header. A few proxies store
+    # the body still compressed.
+    if body and not (isinstance(body, bytes) and body.startswith(_COMPRESSION_MAGIC)):
         headers = [pair for pair in headers if pair[0].lower() != "content-encoding"]
     return {"headers": headers, "body": body}
 
@@ -136,8 +138,8 @@ def _headers(message: _Object) -> _Pairs:
     for item in _objects(message, "headers"):
         name, value = _text(item, "name"), item.get("value")
         # Firefox and Safari put the cookies of a response in one header, a line each.
-        several = name.lower() == "set-cookie" and isinstance(value, str)
-        pairs += [(name, part) for part in (str(value).split("\n") if several else [value])]
+        is_cookie_list = name.lower() == "set-cookie" and isinstance(value, str)
+        pairs += [(name, part) for part in (str(value).split("\n") if is_cookie_list else [value])]
     return pairs
 
 
@@ -145,12 +147,12 @@ def _cookies(message: _Object) -> list[str]:
     return [f"{_text(c, 'name')}={_text(c, 'value')}" for c in _objects(message, "cookies")]
 
 
-def _value(headers: _Pairs, name: str) -> str:
+def _header_value(headers: _Pairs, name: str) -> str:
     return next((str(value) for key, value in headers if key.lower() == name.lower()), "")
 
 
-def _default(headers: _Pairs, name: str, values: list[str]) -> None:
-    if not _value(headers, name):
+def _set_default_header(headers: _Pairs, name: str, values: list[str]) -> None:
+    if not _header_value(headers, name):
         headers += [(name, value) for value in values if value]
 
 
@@ -160,12 +162,13 @@ def _content(content: _Object, headers: _Pairs) -> bytes | str:
         return _base64(text)
     # HAR holds text as Unicode, and a client decodes the body by its stated charset.
     with suppress(LookupError, ValueError):
-        return text.encode(charset(_value(headers, "content-type")))
+        return text.encode(charset(_header_value(headers, "content-type")))
     return text
 
 
 def _form(params: list[_Object], headers: _Pairs, losses: Losses) -> bytes | str:
-    kind = _value(headers, "content-type")
+    """The body for `postData.params`. A multipart body also sets the boundary in `headers`."""
+    kind = _header_value(headers, "content-type")
     if not params or not kind.lower().startswith("multipart/"):
         return urlencode([(_text(p, "name"), _text(p, "value")) for p in params])
     fields = []
@@ -175,8 +178,8 @@ def _form(params: list[_Object], headers: _Pairs, losses: Losses) -> bytes | str
             losses.add("an upload was saved without its file, so it matches only an empty one")
         fields.append(RequestField(_text(param, "name"), _text(param, "value"), file))
         fields[-1].make_multipart(content_type=_text(param, "contentType") or None)
-    stated = re.search(r'boundary="?([^";]+)', kind)
-    body, kind = urllib3.encode_multipart_formdata(fields, stated[1] if stated else "boundary")
+    boundary = re.search(r'boundary="?([^";]+)', kind)
+    body, kind = urllib3.encode_multipart_formdata(fields, boundary[1] if boundary else "boundary")
     headers[:] = [(k, kind if k.lower() == "content-type" else v) for k, v in headers]
     return body
 
@@ -212,27 +215,27 @@ def _base64(text: str) -> bytes:
         raise ValueError("a body that is marked as base64 is not base64") from None
 
 
-def _object(owner: _Object, key: str) -> _Object:
-    if not isinstance(value := owner.get(key) or {}, dict):
+def _object(parent: _Object, key: str) -> _Object:
+    if not isinstance(value := parent.get(key) or {}, dict):
         raise ValueError(f"`{key}` is not an object")
     return value
 
 
-def _objects(owner: _Object, key: str) -> list[_Object]:
-    value = owner.get(key) or []
+def _objects(parent: _Object, key: str) -> list[_Object]:
+    value = parent.get(key) or []
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise ValueError(f"`{key}` is not a list of objects")
     return value
 
 
-def _text(owner: _Object, key: str) -> str:
-    if isinstance(value := owner.get(key), dict | list):
+def _text(parent: _Object, key: str) -> str:
+    if isinstance(value := parent.get(key), dict | list):
         raise ValueError(f"`{key}` is not text")
     return "" if value is None else str(value)
 
 
-def _number(owner: _Object, key: str) -> float:
+def _number(parent: _Object, key: str) -> float:
     with suppress(TypeError, ValueError):
-        if abs(value := float(owner.get(key) or 0)) < 2**53:
+        if abs(value := float(parent.get(key) or 0)) < 2**53:
             return value
     raise ValueError(f"`{key}` is not a number")

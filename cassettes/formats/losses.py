@@ -11,7 +11,7 @@ class Losses:
         self._counts[what, unit] += 1
 
     def warnings(self) -> list[str]:
-        """One line for each kind of loss, however often it happened."""
+        """One line for each kind of loss, with its count."""
         return [
             f"{what} ({number:,} {unit}{'' if number == 1 else 's'})."
             for (what, unit), number in self._counts.items()

@@ -15,8 +15,9 @@ from retape.cassettes.traces.steps import Run, Step
 
 type Span = dict[str, Json]
 
+# Values of OTLP's SpanKind and StatusCode enums.
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
-_LARGEST = 2**63 - 1
+_MAX_INT64 = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PROVIDERS = {
     "anthropic": "anthropic",
@@ -45,19 +46,22 @@ def spans(
     run: Run, redactor: Redactor, content: bool, now: datetime, losses: Losses
 ) -> Iterator[Span]:
     """A root span, then one for each step. `now` dates a run that has no times of its own."""
-    # Another program's trace is not redacted, and a late step may show an early value is secret.
+    # Another program's trace is unredacted, and a later step may reveal that an earlier value is a
+    # secret. So the redactor sees every step before any span is made.
     for step in run.steps:
         redactor.value(
             [step.tool, step.args, None if step.output is msgspec.UNSET else step.output]
         )
-    # Other programs number their runs from 1, so the id alone would join unrelated runs.
+    # Other programs number their runs from 1, so the run id alone would merge unrelated traces.
     trace_id = jsons.sha([run.id, [[s.ts, s.output_sha] for s in run.steps[:1]]])[:32]
 
     def span_id(number: int | None) -> str:
         return jsons.sha([trace_id, number])[:16]
 
-    def span(number: int | None, name: str, kind: int, times: tuple[int, int], facts: Span) -> Span:
-        facts = {k: redactor.text(v) if isinstance(v, str) else v for k, v in facts.items()}
+    def span(
+        number: int | None, name: str, kind: int, times: tuple[int, int], fields: Span
+    ) -> Span:
+        fields = {k: redactor.text(v) if isinstance(v, str) else v for k, v in fields.items()}
         return {
             "traceId": trace_id,
             "spanId": span_id(number),
@@ -65,41 +69,43 @@ def spans(
             "kind": kind,
             "startTimeUnixNano": str(times[0]),
             "endTimeUnixNano": str(times[1]),
-            "attributes": _attributes(facts),
-            "status": {"code": _ERROR} if facts.get("error.type") else {},
+            "attributes": _attributes(fields),
+            "status": {"code": _ERROR} if fields.get("error.type") else {},
         }
 
     times = list(_times(run, now, losses))
-    whole = times or [(_nanoseconds(now),) * 2]
-    facts: Span = {"gen_ai.operation.name": "invoke_agent", "retape.run_id": run.id}
+    periods = times or [(_nanoseconds(now),) * 2]
+    fields: Span = {"gen_ai.operation.name": "invoke_agent", "retape.run_id": run.id}
     if run.outcome:
-        facts["process.exit.code"] = run.outcome.exit_code
-        facts["error.type"] = None if run.outcome.passed else "agent_failed"
-    yield span(None, "invoke_agent", _INTERNAL, (min(whole)[0], max(t[1] for t in whole)), facts)
+        fields["process.exit.code"] = run.outcome.exit_code
+        fields["error.type"] = None if run.outcome.passed else "agent_failed"
+    run_period = min(periods)[0], max(end for _, end in periods)
+    yield span(None, "invoke_agent", _INTERNAL, run_period, fields)
 
     counted = {step.step for step in run.counted}
     for step, period in zip(run.steps, times, strict=True):
-        name, kind, facts = _describe(step)
+        name, kind, fields = _describe(step)
         if step.step not in counted:
-            del facts["gen_ai.operation.name"]  # Its parent stands for the same tool call.
-        made = span(step.step, name, kind, period, facts)
+            del fields["gen_ai.operation.name"]  # The parent span is the same tool call.
+        step_span = span(step.step, name, kind, period, fields)
         if content:
-            made["attributes"] += _attributes(_content(step, redactor))
+            step_span["attributes"] += _attributes(_content(step, redactor))
         else:
             losses.add("arguments and results are left out; --content includes them", "step")
-        asker = step.parents[0] if step.call_id is not None and step.parents else None
-        # Only an earlier step can be a parent, so that no trace can make a cycle.
-        earlier = (n for n in (asker, step.within) if n in run.numbered and (n or 0) < step.step)
+        caller = step.parents[0] if step.call_id is not None and step.parents else None
+        # Only an earlier step can be a parent, which rules out cycles.
+        earlier = (n for n in (caller, step.within) if n in run.numbered and (n or 0) < step.step)
         parent = next(earlier, None)
         links = [n for n in dict.fromkeys(step.parents) if n != parent and n in run.numbered]
-        yield made | {
+        yield step_span | {
             "parentSpanId": span_id(parent),
             "links": [{"traceId": trace_id, "spanId": span_id(number)} for number in links],
         }
 
 
 def _describe(step: Step) -> tuple[str, int, Span]:
-    facts: Span = {
+    """The name, kind and attributes of the step's span."""
+    fields: Span = {
         "retape.step": step.step,
         "retape.effect": step.effect,
         "retape.source": step.source,
@@ -111,24 +117,24 @@ def _describe(step: Step) -> tuple[str, int, Span]:
         "error.type": str(step.status) if step.failed else None,
     }
     usage = step.usage or {}
-    facts |= {name: usage[key] for key, name in _USAGE.items() if type(usage.get(key)) is int}
+    fields |= {name: usage[key] for key, name in _USAGE.items() if type(usage.get(key)) is int}
     is_mcp = step.api == mcp_steps.API
     if step.kind == "model":
         operation = "generate_content" if step.api == "gemini" else "chat"
-        facts["gen_ai.operation.name"] = operation
-        facts["gen_ai.provider.name"] = _PROVIDERS.get(step.api or "", step.api)
-        facts["gen_ai.request.model"] = step.tool
-        return f"{operation} {step.tool}", _CLIENT, facts
+        fields["gen_ai.operation.name"] = operation
+        fields["gen_ai.provider.name"] = _PROVIDERS.get(step.api or "", step.api)
+        fields["gen_ai.request.model"] = step.tool
+        return f"{operation} {step.tool}", _CLIENT, fields
     if step.kind == "tool":
-        facts["gen_ai.operation.name"] = "execute_tool"
-        facts["gen_ai.tool.name"] = step.tool
-        facts["gen_ai.tool.call.id"] = step.call_id or None
-        facts["mcp.method.name"] = "tools/call" if is_mcp else None
-        return f"execute_tool {step.tool}", _CLIENT if is_mcp else _INTERNAL, facts
+        fields["gen_ai.operation.name"] = "execute_tool"
+        fields["gen_ai.tool.name"] = step.tool
+        fields["gen_ai.tool.call.id"] = step.call_id or None
+        fields["mcp.method.name"] = "tools/call" if is_mcp else None
+        return f"execute_tool {step.tool}", _CLIENT if is_mcp else _INTERNAL, fields
     method, _, target = step.tool.partition(" ")
     if target:
-        facts["mcp.method.name" if is_mcp else "http.request.method"] = method
-    return step.tool, _CLIENT, facts
+        fields["mcp.method.name" if is_mcp else "http.request.method"] = method
+    return step.tool, _CLIENT, fields
 
 
 def _content(step: Step, redactor: Redactor) -> Span:
@@ -139,6 +145,7 @@ def _content(step: Step, redactor: Redactor) -> Span:
 
 
 def _times(run: Run, now: datetime, losses: Losses) -> Iterator[tuple[int, int]]:
+    """Each step's start and end, in nanoseconds since the epoch."""
     starts = [_start(step) for step in run.steps]
     last = next(filter(None, starts), _nanoseconds(now))
     for step, start in zip(run.steps, starts, strict=True):
@@ -155,16 +162,16 @@ def _start(step: Step) -> int | None:
         start = _nanoseconds(moment(step.ts))
     except (ValueError, OverflowError):
         return None
-    return start if 0 < start <= _LARGEST else None
+    return start if 0 < start <= _MAX_INT64 else None
 
 
 def _nanoseconds(time: datetime) -> int:
     return (time - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
-def _attributes(facts: Span) -> list[Json]:
+def _attributes(fields: Span) -> list[Json]:
     def typed(value: Json) -> Json:
-        whole = isinstance(value, int) and abs(value) <= _LARGEST
-        return {"intValue" if whole else "stringValue": str(value)}
+        is_int64 = isinstance(value, int) and abs(value) <= _MAX_INT64
+        return {"intValue" if is_int64 else "stringValue": str(value)}
 
-    return [{"key": k, "value": typed(v)} for k, v in facts.items() if v is not None]
+    return [{"key": k, "value": typed(v)} for k, v in fields.items() if v is not None]

@@ -1,4 +1,4 @@
-"""Reads vcrpy cassettes. docs/formats.md lists the dialects."""
+"""Reads vcrpy cassettes. docs/formats.md lists the variants that are understood."""
 
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -15,7 +15,7 @@ from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Exchange, Response, header
 
 _TOTAL_BYTES = 2 * BODY_BYTES
-"""All the bodies of a file. Without it, many small gzip bodies could each inflate to the limit."""
+"""The limit on a file's bodies together. Each small gzip body may inflate to BODY_BYTES."""
 
 
 def read(path: Path) -> list[Exchange]:

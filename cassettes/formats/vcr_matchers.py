@@ -1,4 +1,4 @@
-"""Lets vcrpy's matchers see through what a cassette changes: placeholders and JSON spelling."""
+"""Wraps vcrpy's matchers to tolerate a cassette's placeholders and re-serialised JSON."""
 
 import functools
 import re
@@ -15,6 +15,7 @@ from retape.cassettes.model import Json, Request, media_type
 
 type Matcher = Callable[[Any, Any], Any]
 
+# What a placeholder may stand for inside longer text: a PEM block, or one token.
 _SECRET = r"(?:-----BEGIN.+?-----END[A-Z ]*-----|[^\s&]+)"
 
 
@@ -32,11 +33,11 @@ def request(sent: Any) -> Request:
 
 
 def _body(sent: Any) -> Json:
-    held = request(sent)
-    if not isinstance(held.body, bytes):
-        return held.body
-    text = held.body.decode("latin-1")
-    if media_type(held.headers) == "application/x-www-form-urlencoded":
+    stored = request(sent)
+    if not isinstance(stored.body, bytes):
+        return stored.body
+    text = stored.body.decode("latin-1")
+    if media_type(stored.headers) == "application/x-www-form-urlencoded":
         return sorted(parse_qsl(text, keep_blank_values=True, encoding="latin-1"))
     return text
 
@@ -56,36 +57,37 @@ PARTS: dict[str, Callable[[Any], Json]] = {
     "body": _body,
     "raw_body": _body,
 }
-"""What each of vcrpy's matchers compares, by its name."""
+"""For each of vcrpy's matchers, by name, the part of a request that the matcher compares."""
 
 
 def lenient(name: str, strict: Matcher) -> Matcher:
-    """`strict`, which also accepts a request that a cassette would store as the recorded one."""
+    """Wraps `strict` to also accept a request that equals the recorded one once it is stored."""
 
-    def fits(live: Any, recorded: Any) -> bool:
+    def matches(live: Any, recorded: Any) -> bool:
         with suppress(ValueError, LimitError):
-            return _fits(PARTS[name](live), PARTS[name](recorded))
+            return _matches(PARTS[name](live), PARTS[name](recorded))
         return False
 
     @functools.wraps(strict)
     def matcher(live: Any, recorded: Any) -> Any:
-        return fits(live, recorded) or strict(live, recorded)
+        return matches(live, recorded) or strict(live, recorded)
 
     return matcher
 
 
-def _fits(live: Json, recorded: Json) -> bool:
+def _matches(live: Json, recorded: Json) -> bool:
+    """Whether the values are equal, with each placeholder in `recorded` matching any secret."""
     if isinstance(recorded, dict):
         same_keys = isinstance(live, dict) and live.keys() == recorded.keys()
-        return same_keys and all(_fits(live[key], value) for key, value in recorded.items())
+        return same_keys and all(_matches(live[key], value) for key, value in recorded.items())
     if isinstance(recorded, list | tuple):
         same_length = isinstance(live, list | tuple) and len(live) == len(recorded)
-        return same_length and all(map(_fits, live, recorded))
+        return same_length and all(map(_matches, live, recorded))
     if live == recorded or not isinstance(recorded, str) or placeholders.MARK not in recorded:
         return bool(live == recorded)
     if type(live) not in (str, int, float):
         return False
-    # In a replay the client sends back the placeholder it was issued, which must be the same one.
+    # A placeholder that a replayed response gave to the client must come back unchanged.
     issued = set(placeholders.ANY.findall(str(live))) - set(
         placeholders.SUPPLIED.findall(str(live))
     )

@@ -1,6 +1,7 @@
-"""One request or response of a vcrpy cassette, whichever client or serialiser wrote it.
+"""Parses a request or response of a vcrpy cassette, whichever client or serialiser wrote it.
 
 Each function raises ValueError, saying what is wrong, for a message that cannot be read.
+`url_field` and `status_field` are the names that such an error gives to those two fields.
 """
 
 import json
@@ -21,37 +22,37 @@ type Message = dict[Any, Any]
 SCRUBBED_URL = "https://scrubbed.invalid/"
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]+")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]+")
 _SCRUBBED = re.compile(r"\W*(redacted|scrubbed|filtered|x{3,})\W*", re.IGNORECASE)
 _SCRUBBED_PART = re.compile(r"(?<=[/=])[^\w/=&]*(REDACTED|SCRUBBED|FILTERED|X{3,})\W*?(?=[/?&.]|$)")
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
-_MAGIC = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
-_SHAPES = {
+_ENCODING_BY_MAGIC = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
+_SNIFFED = {
     re.compile(rb"\s*[{\[]"): "application/json",
     re.compile(rb"(data|event):"): sse.MEDIA_TYPE,
 }
 
 
-def request(parser: Parser, message: Message) -> Request:
+def request(parser: Parser, message: Message, url_field: str = "uri") -> Request:
     method = _text(message.get("method"))
     if not _TOKEN.fullmatch(method):
         raise ValueError("the request has no valid `method`")
     headers = _headers(message.get("headers"))
-    headers, body = _plain(headers, _request_body(message, headers))
-    return intake.request(parser, method, _url(method, message), headers, body)
+    headers, body = _decode_body(headers, _request_body(message, headers))
+    return intake.request(parser, method, _url(method, message, url_field), headers, body)
 
 
-def response(method: str, message: Message) -> Response:
+def response(method: str, message: Message, status_field: str = "status.code") -> Response:
     status: Any = message.get("status", message.get("status_code"))
     reason = ""
     if isinstance(status, dict):
         status, reason = status.get("code"), _line(status.get("message"))
     if not re.fullmatch(r"[1-9][0-9][0-9]", _text(status)):
-        raise ValueError("the response has no three-digit `status.code`")
+        raise ValueError(f"the response has no three-digit `{status_field}`")
     code = int(status)
     headers, body = _headers(message.get("headers")), b""
     if intake.has_body(method, code):
-        headers, body = _plain(headers, _response_body(message))
+        headers, body = _decode_body(headers, _response_body(message))
     elif not header(headers, "content-length").isdecimal():
         headers = without(headers, frozenset({"content-length"}))
     return intake.response(method, code, reason, headers, intake.whole(body))
@@ -62,7 +63,7 @@ def is_scrubbed(url: str) -> bool:
     return url == SCRUBBED_URL or bool(_SCRUBBED_PART.search(unquote(url)))
 
 
-def _url(method: str, message: Message) -> str:
+def _url(method: str, message: Message, url_field: str) -> str:
     """The URL as a client would put it on the wire."""
     uri = _text(message.get("uri") or message.get("url"))
     if _SCRUBBED.fullmatch(uri):
@@ -74,7 +75,9 @@ def _url(method: str, message: Message) -> str:
         if not model.host or model.port == 0:
             raise ValueError
     except (KeyError, TypeError, ValueError):
-        raise ValueError("the request has no `uri` that is a whole http or https URL") from None
+        raise ValueError(
+            f"the request has no `{url_field}` that is a whole http or https URL"
+        ) from None
     parts = model.parsed_uri
     host = parts.netloc.rpartition("@")[2].removesuffix(":443" if scheme == "https" else ":80")
     target = parts._replace(scheme=scheme, netloc=host, path=parts.path or "/", fragment="")
@@ -95,7 +98,7 @@ def _headers(stored: Any) -> Headers:
             case [name, value]:
                 pairs.append((name, value))
             case [str()]:
-                pass  # A status line or a blank one, among raw header lines.
+                pass  # Raw header lines include the status line and a blank line.
             case _:
                 raise ValueError("a header is not a name with a value")
     return tuple(
@@ -132,25 +135,25 @@ def _response_body(message: Message) -> bytes:
     return _bytes(body)
 
 
-def _plain(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
-    """The decoded body, with headers that are true of it.
+def _decode_body(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
+    """The decoded body, with headers that describe it correctly.
 
-    Recorders decode, respell and scrub a body and leave its headers as they were, or the reverse.
+    Recorders decode, re-serialise or scrub a body without updating its headers, or the reverse.
     """
     kind, encoding = media_type(headers), header(headers, "content-encoding")
     if _SCRUBBED.fullmatch(encoding) or (not encoding and kind.endswith(("json", sse.MEDIA_TYPE))):
-        encoding = _MAGIC.get(body[:3], "")
-    # Deflate and brotli have no signature, and can take plain text for the start of a stream.
+        encoding = _ENCODING_BY_MAGIC.get(body[:3], "")
+    # Deflate and brotli have no signature, so their decoders may accept plain text by mistake.
     if encoding and not _is_text(body):
         try:
             (body,) = inflate(encoding, [body])
         except ValueError:
-            if _MAGIC.get(body[:3]) == encoding:
-                return headers, body  # Damaged, so the client must fail as it does under vcrpy.
+            if _ENCODING_BY_MAGIC.get(body[:3]) == encoding:
+                return headers, body  # The body is damaged. The client must fail as under vcrpy.
     if _SCRUBBED.fullmatch(kind):
         headers = without(headers, frozenset({"content-type"}))
-        headers += tuple(("Content-Type", name) for s, name in _SHAPES.items() if s.match(body))
-    # Intake undoes this encoding, and with it drops the checksums, which may no longer hold.
+        headers += tuple(("Content-Type", name) for s, name in _SNIFFED.items() if s.match(body))
+    # `intake` removes this header, and with it the checksum headers, which may be out of date.
     headers = without(headers, frozenset({"content-encoding"}))
     return (*headers, ("Content-Encoding", "identity")), body
 
@@ -164,7 +167,7 @@ def _is_text(body: bytes) -> bool:
 
 def _bytes(value: Any) -> bytes:
     if isinstance(value, str):
-        # Surrogates are joined where they pair up. A lone one becomes the escape JSON has for it.
+        # Surrogate pairs are joined. A lone surrogate becomes its JSON escape.
         joined = value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         return joined.encode(errors="backslashreplace")
     if isinstance(value, bytes):
@@ -173,7 +176,7 @@ def _bytes(value: Any) -> bytes:
 
 
 def _json(value: Any) -> bytes:
-    """Spelled as the serialisers that store parsed bodies spell it when they replay."""
+    """A parsed body as bytes, formatted as the serialisers that store parsed bodies replay it."""
     try:
         return json.dumps(value, default=_text).encode()
     except TypeError:
@@ -185,4 +188,4 @@ def _text(value: Any) -> str:
 
 
 def _line(value: Any) -> str:
-    return _CONTROLS.sub(" ", _text(value)).strip()
+    return _CONTROL_CHARACTERS.sub(" ", _text(value)).strip()

@@ -1,7 +1,7 @@
 """Reads a cassette's YAML as plain data.
 
-A Python tag names a class or a function. Nothing here imports or calls what it names: the data
-under the tag is all that is kept.
+A Python tag names a class or a function. This module never imports or calls that name, and keeps
+only the data under the tag.
 """
 
 from collections.abc import Callable
@@ -24,35 +24,35 @@ _PYTHON_SCALARS = {"none": "null", "bool": "bool", "bytes": "binary", "float": "
     "long": "int",
 }
 
-_DEPTH = 2 * NESTING
+_MAX_DEPTH = 2 * NESTING
 """Room for a body at the nesting limit, and for the levels around it."""
 
 _NODE_BYTES = 64
-"""About what one value costs in memory, apart from its text."""
+"""The approximate memory cost of one value, apart from its text."""
 
 
 def load(text: str) -> Any:
     """Dicts, lists and scalars only. Raises yaml.YAMLError for anything that cannot be read."""
     try:
-        tags = _survey(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        tags = _scan(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.scanner.ScannerError as error:
         if "invalid Unicode character escape" not in str(error.problem):
             raise
         # PyYAML writes surrogate escapes that libyaml, and so vcrpy, refuses to read.
         constructors = SafeConstructor.yaml_constructors | _constructors(
-            _survey(text, yaml.SafeLoader)
+            _scan(text, yaml.SafeLoader)
         )
         loader = type("Loader", (yaml.SafeLoader,), {"yaml_constructors": constructors})
         return yaml.load(text, loader)
     return yamlserializer.with_custom_tags(_constructors(tags)).deserialize(text)
 
 
-def _survey(text: str, loader: Any) -> set[str]:
-    """The tags in `text`. Refuses what would exhaust the stack or the memory once it is built."""
+def _scan(text: str, loader: Any) -> set[str]:
+    """The tags in `text`. Raises if building the document would exhaust the stack or memory."""
     tags: set[str] = set()
     sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    size = repeated = 0
+    open_collections: list[tuple[str | None, int]] = []
+    size = alias_bytes = 0
     for event in yaml.parse(text, loader):
         if tag := getattr(event, "tag", None):
             tags.add(tag)
@@ -60,29 +60,29 @@ def _survey(text: str, loader: Any) -> set[str]:
             sizes[event.anchor] = _NODE_BYTES + len(event.value)
             size += sizes[event.anchor]
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, size))
+            open_collections.append((event.anchor, size))
             size += _NODE_BYTES
-            if len(opened) > _DEPTH:
-                raise _refusal(event, f"it is nested more than {_DEPTH} levels deep")
+            if len(open_collections) > _MAX_DEPTH:
+                raise _error_at(event, f"it is nested more than {_MAX_DEPTH} levels deep")
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
+            anchor, start = open_collections.pop()
             sizes[anchor] = size - start
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in sizes:
-                raise _refusal(event, "an alias is undefined, or refers to what holds it")
+                raise _error_at(event, "an alias is undefined, or refers to what holds it")
             size += sizes[event.anchor]
-            repeated += sizes[event.anchor]
-            if repeated > BODY_BYTES:
-                raise _refusal(event, f"aliases expand past the limit of {BODY_BYTES // MIB} MiB")
+            alias_bytes += sizes[event.anchor]
+            if alias_bytes > BODY_BYTES:
+                raise _error_at(event, f"aliases expand past the limit of {BODY_BYTES // MIB} MiB")
     return tags
 
 
-def _refusal(place: Any, problem: str) -> yaml.YAMLError:
+def _error_at(place: Any, problem: str) -> yaml.YAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
 def _constructors(tags: set[str]) -> dict[str, _Constructor]:
-    # JSON has no dates, so a timestamp stays as it is spelled. So does a bare `=` or `<<`.
+    # JSON has no dates, so a timestamp stays a string. So does a bare `=` or `<<`.
     implicit = {_YAML + name for name in ("timestamp", "value", "merge")}
     table: dict[str, _Constructor] = dict.fromkeys((tags | implicit) - _STANDARD, _untagged)
     for python, standard in _PYTHON_SCALARS.items():
@@ -97,7 +97,7 @@ def _scalar(name: str) -> _Constructor:
         try:
             return construct(loader, node)
         except (LookupError, ValueError):
-            raise _refusal(node, f"a value is not a valid {name}") from None
+            raise _error_at(node, f"a value is not a valid {name}") from None
 
     return checked
 
@@ -112,13 +112,13 @@ def _untagged(loader: Any, node: Any) -> Any:
     if not node.tag.startswith((f"{_YAML}python/object/apply:", f"{_YAML}python/object/new:")):
         return data
     try:
-        return _content(node.tag, data if isinstance(data, dict) else {"args": data})
+        return _pickled_data(node.tag, data if isinstance(data, dict) else {"args": data})
     except (LookupError, TypeError, ValueError):
         return data
 
 
-def _content(tag: str, pickled: dict[str, Any]) -> Any:
-    """What an object held, from the parts that pickle would have rebuilt it with."""
+def _pickled_data(tag: str, pickled: dict[str, Any]) -> Any:
+    """The data in a pickled object, taken from its constructor arguments or its state."""
     match tag.rpartition(".")[2], pickled:
         case "BytesIO" | "StringIO", {"state": [content, *_]}:
             return content
