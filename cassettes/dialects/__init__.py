@@ -1,4 +1,4 @@
-"""The providers' APIs, one module each. They are recognised by path and shape, never by host."""
+"""One module for each provider's API. An API is recognised by path and body, never by host."""
 
 from contextlib import suppress
 
@@ -11,9 +11,9 @@ DIALECTS: tuple[Dialect, ...] = (openai_chat, openai_responses, anthropic, gemin
 
 
 def in_result(body: Json, path: Path) -> bool:
-    """Whether `path` into a request's body leads into a tool's result, and not to its id or name.
+    """Whether `path`, in a request's body, leads into a tool result's content, not its id or name.
 
-    The path may go on into JSON that the result spells as text. This never raises.
+    The path may continue into JSON that the result holds as a string. Never raises.
     """
     for dialect in DIALECTS:
         if path[:1] == (dialect.HISTORY,):

@@ -12,21 +12,22 @@ from retape.cassettes.model import Json
 NAME = "anthropic"
 HISTORY = "messages"
 
-_RESOLD = re.compile(r"/models/([^/]+):(?:raw|streamRaw)Predict$|^(?>.*?/model/)(.+)/invoke$")
-_OPAQUE = ("type", "id", "tool_use_id", "signature", "data", "encrypted_content")
+# The paths of Vertex and of Bedrock, which name the model in the URL instead of the body.
+_CLOUD_PATH = re.compile(r"/models/([^/]+):(?:raw|streamRaw)Predict$|^(?>.*?/model/)(.+)/invoke$")
+_OPAQUE_FIELDS = ("type", "id", "tool_use_id", "signature", "data", "encrypted_content")
 
 
 def recognises(path: str, body: Object) -> bool:
     if not isinstance(body.get(HISTORY), list):
         return False
-    if _RESOLD.search(path):
+    if _CLOUD_PATH.search(path):
         return "anthropic_version" in body and "/count-tokens:" not in path
     return path.rstrip("/").endswith("/messages") and "model" in body
 
 
 def model(path: str, body: Object) -> str:
-    resold = _RESOLD.search(path)
-    return resold[1] or resold[2] if resold else text(body.get("model"))
+    cloud_path = _CLOUD_PATH.search(path)
+    return cloud_path[1] or cloud_path[2] if cloud_path else text(body.get("model"))
 
 
 def results(item: Json) -> Iterator[ToolResult]:
@@ -53,29 +54,29 @@ def _result(block: Object) -> ToolResult:
 
 
 def answer(content: Json) -> Answer:
-    message = _assembled(reading.events(content)) if isinstance(content, list) else content
+    message = _from_events(reading.events(content)) if isinstance(content, list) else content
     if not isinstance(message.get("content"), list) and not message.get("error"):
         raise ValueError("not a message")
     blocks = objects(message.get("content"))
-    answered = {b["tool_use_id"]: _result(b) for b in blocks if "tool_use_id" in b}
-    said, calls, other, asked = [], [], [], set()
+    results_by_id = {b["tool_use_id"]: _result(b) for b in blocks if "tool_use_id" in b}
+    texts, calls, other, call_ids = [], [], [], set()
     for block in blocks:
         kind = text(block.get("type"))
         if kind == "text":
-            said.append(text(block.get("text")))
+            texts.append(text(block.get("text")))
         elif kind == "thinking":
-            other += reading.remarks(reasoning=block.get("thinking"))
+            other += reading.extras(reasoning=block.get("thinking"))
         elif kind.endswith("tool_use"):
-            identity, args = text(block.get("id")), reading.arguments(block.get("input"))
+            call_id, args = text(block.get("id")), reading.arguments(block.get("input"))
             hosted = kind != "tool_use"
-            asked.add(identity)
+            call_ids.add(call_id)
             calls.append(
-                ToolCall(text(block["name"]), args, identity, hosted, answered.get(identity))
+                ToolCall(text(block["name"]), args, call_id, hosted, results_by_id.get(call_id))
             )
-        elif block.get("tool_use_id") not in asked:
-            other.append({kind: present(block, but=_OPAQUE)})
+        elif block.get("tool_use_id") not in call_ids:
+            other.append({kind: present(block, but=_OPAQUE_FIELDS)})
     return Answer(
-        "".join(said),
+        "".join(texts),
         tuple(calls),
         text(message.get("stop_reason")),
         _usage(message["usage"]) if message.get("usage") else None,
@@ -85,7 +86,8 @@ def answer(content: Json) -> Answer:
     )
 
 
-def _assembled(events: list[Object]) -> Object:
+def _from_events(events: list[Object]) -> Object:
+    """The message that an unstreamed request would have returned."""
     if events and not any(e.get("type") in ("message_start", "error", "ping") for e in events):
         raise ValueError("not a stream of a message")
     message: Object = {}
@@ -103,7 +105,7 @@ def _assembled(events: list[Object]) -> Object:
                     if key != "type" and isinstance(piece, str):
                         pieces.setdefault((event["index"], key), []).append(piece)
             case "message_delta":
-                # The counts are running totals, and those that are left out still stand.
+                # Token counts are running totals. A count that this event omits keeps its value.
                 usage = present(message.get("usage")) | present(event.get("usage"))
                 message |= present(event.get("delta")) | {"usage": usage}
             case "error":
@@ -119,6 +121,6 @@ def _assembled(events: list[Object]) -> Object:
 
 def _usage(usage: Object) -> Usage:
     cached = count(usage.get("cache_read_input_tokens"))
-    fresh = count(usage.get("input_tokens")) + count(usage.get("cache_creation_input_tokens"))
+    uncached = count(usage.get("input_tokens")) + count(usage.get("cache_creation_input_tokens"))
     reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-    return reading.usage(fresh + cached, usage.get("output_tokens"), cached, reasoning)
+    return reading.usage(uncached + cached, usage.get("output_tokens"), cached, reasoning)

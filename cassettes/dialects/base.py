@@ -1,4 +1,4 @@
-"""What every provider's dialect gives the tracer."""
+"""The interface that each dialect implements, and the provider-neutral values it returns."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -12,7 +12,7 @@ from retape.cassettes.model import Json
 @attrs.frozen
 class ToolResult:
     output: Json
-    """Parsed when it is text that spells a JSON object or array. Text blocks are joined."""
+    """Text blocks are joined, and text that holds a JSON object or array is parsed."""
     id: str = ""
     name: str = ""
     failed: bool = False
@@ -24,9 +24,9 @@ class ToolCall:
     args: Json
     id: str = ""
     hosted: bool = False
-    """The provider ran it, not the agent."""
+    """Whether the provider ran the tool, rather than the agent."""
     result: ToolResult | None = None
-    """A hosted tool's result, where the answer holds it."""
+    """A hosted tool's result, if the answer includes the result."""
 
 
 @attrs.frozen
@@ -38,12 +38,12 @@ class Usage:
     cached: int = 0
     reasoning: int = 0
     total: int = 0
-    """As the provider reported it, or else input plus output."""
+    """The provider's own total, or else input plus output."""
 
 
 @attrs.frozen
 class Answer:
-    """The same whether it was streamed or not."""
+    """A model's answer. Streamed and unstreamed responses give the same value."""
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -51,13 +51,13 @@ class Answer:
     usage: Usage | None = None
     id: str = ""
     other: tuple[Json, ...] = ()
-    """What else the model said, without ids or signatures: reasoning, refusals, further choices."""
+    """Reasoning, refusals and further choices, without their ids or signatures."""
     error: Json = None
     """An error that arrived in place of the answer, or inside its stream."""
 
 
 class Dialect(Protocol):
-    """Any method may raise on a shape that it does not know; the call is then plain HTTP."""
+    """One provider's API. If a method raises on unknown JSON, the call is traced as plain HTTP."""
 
     NAME: str
     HISTORY: str
@@ -71,7 +71,7 @@ class Dialect(Protocol):
         """The tool results in one item of the conversation."""
 
     def answer(self, content: Json) -> Answer:
-        """`content` is from `outputs.content`: a successful body, or the list of its events."""
+        """Parses a successful response's body or list of events, as `outputs.content` gives it."""
 
     def in_result(self, item: Json, path: Path) -> bool:
         """Whether `path`, within one item of the conversation, leads into a tool's result."""

@@ -44,29 +44,29 @@ def in_result(item: Json, path: jsons.Path) -> bool:
 
 def answer(content: Json) -> Answer:
     message = content["output"]["message"]
-    answered = {result.id: result for result in results(message)}
-    said, calls, other = [], [], []
+    results_by_id = {result.id: result for result in results(message)}
+    texts, calls, other = [], [], []
     for block in objects(message.get("content")):
         if "text" in block:
-            said.append(text(block["text"]))
+            texts.append(text(block["text"]))
         elif use := block.get("toolUse"):
-            identity, args = text(use.get("toolUseId")), reading.arguments(use.get("input"))
-            result = answered.get(identity)
+            call_id, args = text(use.get("toolUseId")), reading.arguments(use.get("input"))
+            result = results_by_id.get(call_id)
             hosted = result is not None or use.get("type") == "server_tool_use"
-            calls.append(ToolCall(text(use["name"]), args, identity, hosted, result))
+            calls.append(ToolCall(text(use["name"]), args, call_id, hosted, result))
         elif thought := block.get("reasoningContent"):
-            other += reading.remarks(reasoning=(thought.get("reasoningText") or {}).get("text"))
+            other += reading.extras(reasoning=(thought.get("reasoningText") or {}).get("text"))
         elif cited := block.get("citationsContent"):
-            said += [text(part.get("text")) for part in objects(cited.get("content"))]
+            texts += [text(part.get("text")) for part in objects(cited.get("content"))]
         elif "toolResult" not in block:
             other.append(block)
     usage = _usage(content["usage"]) if content.get("usage") else None
     finish = text(content.get("stopReason"))
-    return Answer("".join(said), tuple(calls), finish, usage, other=tuple(other))
+    return Answer("".join(texts), tuple(calls), finish, usage, other=tuple(other))
 
 
 def _usage(usage: Object) -> Usage:
     cached = count(usage.get("cacheReadInputTokens"))
-    fresh = count(usage.get("inputTokens")) + count(usage.get("cacheWriteInputTokens"))
+    uncached = count(usage.get("inputTokens")) + count(usage.get("cacheWriteInputTokens"))
     total = usage.get("totalTokens")
-    return reading.usage(fresh + cached, usage.get("outputTokens"), cached, total=total)
+    return reading.usage(uncached + cached, usage.get("outputTokens"), cached, total=total)

@@ -19,7 +19,8 @@ HISTORY = "contents"
 
 _PATH = re.compile(r"/([^/]+):(?:generate|streamGenerate)Content$")
 _SEPARATOR = re.compile(r"\s*[\[,]\s*")
-_STEP = re.compile(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.{0,256}?)['"]\]""")
+# One segment of a JSONPath: [index], .key or ['key'].
+_SEGMENT = re.compile(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.{0,256}?)['"]\]""")
 
 
 def recognises(path: str, body: Object) -> bool:
@@ -53,7 +54,10 @@ def _camel(key: str) -> str:
 
 
 def _fields(value: Json) -> Object:
-    """The API takes either case. Only its own level is respelt: a tool's keys are left alone."""
+    """The object with camelCase keys, since the API accepts snake_case too.
+
+    Nested keys are left alone, because they may be a tool's own.
+    """
     return {_camel(key): child for key, child in present(value).items()}
 
 
@@ -64,32 +68,32 @@ def _parts(content: Json) -> list[Object]:
 
 def answer(content: Json) -> Answer:
     if isinstance(content, str) and content.lstrip().startswith("["):
-        content = _arrived(content)
+        content = _complete_items(content)
     chunks = [*map(_fields, reading.events(content) if isinstance(content, list) else [content])]
     known = {"candidates", "promptFeedback", "usageMetadata", "error"}
     if chunks and not any(known & chunk.keys() for chunk in chunks):
         raise ValueError("not generated content")
-    whole: Object = {}
+    merged: Object = {}
     usage: Object = {}
     candidates: dict[int, list[Object]] = {}
     for chunk in chunks:
-        whole |= chunk
+        merged |= chunk
         usage |= _fields(chunk.get("usageMetadata"))
         for position, piece in enumerate(objects(chunk.get("candidates"))):
             candidates.setdefault(count(piece.get("index", position)), []).append(_fields(piece))
     first, *rest = [_candidate(candidates[index]) for index in sorted(candidates)] or [Answer()]
     return attrs.evolve(
         first,
-        finish=first.finish or str(_fields(whole.get("promptFeedback")).get("blockReason", "")),
+        finish=first.finish or str(_fields(merged.get("promptFeedback")).get("blockReason", "")),
         usage=_usage(usage) if usage else None,
-        id=text(whole.get("responseId")),
+        id=text(merged.get("responseId")),
         other=(*first.other, *map(reading.alternative, rest)),
-        error=whole.get("error"),
+        error=merged.get("error"),
     )
 
 
-def _arrived(array: str) -> list[Json]:
-    """The whole items of a JSON array that was cut short."""
+def _complete_items(array: str) -> list[Json]:
+    """The complete items of a JSON array that was cut short."""
     items, end, decoder = [], 0, json.JSONDecoder()
     with suppress(ValueError):
         while separator := _SEPARATOR.match(array, end):
@@ -99,43 +103,43 @@ def _arrived(array: str) -> list[Json]:
 
 
 def _candidate(pieces: list[Object]) -> Answer:
-    said: list[str] = []
+    texts: list[str] = []
     thought: list[str] = []
     calls: list[ToolCall] = []
     other: list[Json] = []
     searched: set[str] = set()
     finish, continues = "", False
     for piece in pieces:
-        finish = _reason(piece.get("finishReason")) or finish
+        finish = _finish_reason(piece.get("finishReason")) or finish
         for part in _parts(piece.get("content")):
             if "text" in part:
-                (thought if part.get("thought") else said).append(text(part["text"]))
+                (thought if part.get("thought") else texts).append(text(part["text"]))
             elif "functionCall" in part:
                 call = _fields(part["functionCall"])
                 if call.get("name") or not continues:
                     args = reading.arguments(call.get("args"))
                     calls.append(ToolCall(text(call["name"]), args, text(call.get("id"))))
                 for partial in map(_fields, objects(call.get("partialArgs"))):
-                    args = _placed(calls[-1].args, _STEP.findall(partial["jsonPath"]), partial)
+                    args = _insert(calls[-1].args, _SEGMENT.findall(partial["jsonPath"]), partial)
                     calls[-1] = attrs.evolve(calls[-1], args=args)
                 continues = bool(call.get("willContinue"))
-            elif not _hosted(part, calls):
-                other += reading.remarks(**present(part, but=("thought", "thoughtSignature")))
+            elif not _add_hosted(part, calls):
+                other += reading.extras(**present(part, but=("thought", "thoughtSignature")))
         searches = _fields(piece.get("groundingMetadata")).get("webSearchQueries")
-        if (spelling := jsons.spell(searches)) not in searched:
-            searched.add(spelling)
-            other += reading.remarks(searches=searches)
-    other[:0] = reading.remarks(reasoning="".join(thought))
-    return Answer("".join(said), tuple(calls), finish, other=tuple(other))
+        if (serialised := jsons.spell(searches)) not in searched:
+            searched.add(serialised)
+            other += reading.extras(searches=searches)
+    other[:0] = reading.extras(reasoning="".join(thought))
+    return Answer("".join(texts), tuple(calls), finish, other=tuple(other))
 
 
-def _reason(value: Json) -> str:
-    # Clients generated from protobuf ask for enums as numbers, and the two APIs agree on these.
+def _finish_reason(value: Json) -> str:
+    # Clients generated from protobuf get enums as numbers. Gemini and Vertex agree on these three.
     return {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY"}.get(value) or str(value or "")
 
 
-def _placed(value: Json, steps: list[tuple[str, str, str]], partial: Object) -> Json:
-    """A copy of `value` with one streamed piece of an argument in its place."""
+def _insert(value: Json, steps: list[tuple[str, str, str]], partial: Object) -> Json:
+    """A copy of `value` with the streamed fragment `partial` added at the path `steps`."""
     if not steps:
         if "stringValue" in partial:
             return text(value) + text(partial["stringValue"])
@@ -144,27 +148,27 @@ def _placed(value: Json, steps: list[tuple[str, str, str]], partial: Object) -> 
     if index:
         items = [*(value or ())]
         items += [None] * (int(index) + 1 - len(items))
-        items[int(index)] = _placed(items[int(index)], rest, partial)
+        items[int(index)] = _insert(items[int(index)], rest, partial)
         return items
     fields = value or {}
-    return fields | {key or quoted: _placed(fields.get(key or quoted), rest, partial)}
+    return fields | {key or quoted: _insert(fields.get(key or quoted), rest, partial)}
 
 
-def _hosted(part: Object, calls: list[ToolCall]) -> bool:
-    """Takes a part that is the call or the result of one of Google's own tools."""
+def _add_hosted(part: Object, calls: list[ToolCall]) -> bool:
+    """Adds a call or result of one of Google's own tools to `calls`. False for any other part."""
     if code := part.get("executableCode"):
         args = present(code, but=("id",))
         calls.append(ToolCall("code_execution", args, text(code.get("id")), hosted=True))
     elif call := _fields(part.get("toolCall")):
         name, args = text(call.get("toolType")).lower() or "tool", call.get("args", {})
         calls.append(ToolCall(name, args, text(call.get("id")), hosted=True))
-    elif ended := part.get("codeExecutionResult") or part.get("toolResponse"):
-        output = reading.result(ended.get("output", ended.get("response")))
-        failed = ended.get("outcome") not in (None, "OUTCOME_OK", 1)
-        result = ToolResult(output, text(ended.get("id")), failed=failed)
-        for index, asked in enumerate(calls):
-            if asked.hosted and not asked.result and result.id in ("", asked.id):
-                calls[index] = attrs.evolve(asked, result=result)
+    elif tool_result := part.get("codeExecutionResult") or part.get("toolResponse"):
+        output = reading.result(tool_result.get("output", tool_result.get("response")))
+        failed = tool_result.get("outcome") not in (None, "OUTCOME_OK", 1)
+        result = ToolResult(output, text(tool_result.get("id")), failed=failed)
+        for index, earlier in enumerate(calls):
+            if earlier.hosted and not earlier.result and result.id in ("", earlier.id):
+                calls[index] = attrs.evolve(earlier, result=result)
                 return True
         return False
     return bool(code or call)

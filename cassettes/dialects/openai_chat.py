@@ -14,14 +14,14 @@ from retape.cassettes.model import Json
 NAME = "openai-chat"
 HISTORY = "messages"
 
-_MOST_OPEN = 512
-"""How many calls back a streamed piece may belong."""
+_MAX_OPEN_CALLS = 512
+"""How many of the latest tool calls are searched for the owner of a streamed fragment."""
 
 
 def recognises(path: str, body: Object) -> bool:
     # An imported recording may have been stripped of its request's body.
-    fits = isinstance(body.get(HISTORY, []), list)
-    return fits and path.rstrip("/").endswith("/chat/completions")
+    has_messages = isinstance(body.get(HISTORY, []), list)
+    return has_messages and path.rstrip("/").endswith("/chat/completions")
 
 
 def model(path: str, body: Object) -> str:
@@ -49,9 +49,9 @@ def answer(content: Json) -> Answer:
     if chunks and not any("choices" in chunk or chunk.get("error") for chunk in chunks):
         raise ValueError("not a chat completion")
     choices: dict[int, _Choice] = {}
-    identity, usage, error = "", None, None
+    answer_id, usage, error = "", None, None
     for chunk in chunks:
-        identity = identity or text(chunk.get("id"))
+        answer_id = answer_id or text(chunk.get("id"))
         usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
         error = chunk.get("error") or error
         for position, part in enumerate(objects(chunk.get("choices"))):
@@ -63,7 +63,7 @@ def answer(content: Json) -> Answer:
     return attrs.evolve(
         first,
         usage=_usage(usage) if usage else None,
-        id=identity,
+        id=answer_id,
         other=(*first.other, *map(reading.alternative, rest)),
         error=error,
     )
@@ -71,23 +71,25 @@ def answer(content: Json) -> Answer:
 
 @attrs.define
 class _Call:
+    """A tool call whose arguments may still be arriving in fragments."""
+
     index: Json
     id: str
     name: str = ""
-    pieces: list[str] = attrs.Factory(list)
+    fragments: list[str] = attrs.Factory(list)
 
     def args(self) -> Json:
-        return reading.arguments("".join(self.pieces))
+        return reading.arguments("".join(self.fragments))
 
-    def is_whole(self) -> bool:
-        # Parsing at each piece that opens an object would take the square of a long list's time.
-        last = next(filter(None, map(str.rstrip, reversed(self.pieces))), "}")
-        return last[-1] in "}]" and any(self.pieces) and not isinstance(self.args(), str)
+    def is_complete(self) -> bool:
+        # The last character is checked first: parsing at every fragment would take quadratic time.
+        last = next(filter(None, map(str.rstrip, reversed(self.fragments))), "}")
+        return last[-1] in "}]" and any(self.fragments) and not isinstance(self.args(), str)
 
 
 @attrs.define
 class _Choice:
-    said: dict[str, list[str]] = attrs.Factory(dict)
+    texts: dict[str, list[str]] = attrs.Factory(dict)
     calls: list[_Call] = attrs.Factory(list)
     finish: str = ""
 
@@ -95,62 +97,65 @@ class _Choice:
         content = message.get("content")
         if isinstance(content, list):
             for block in objects(content):
-                self._say("text", block.get("text"))
-                self._say("reasoning", "".join(b["text"] for b in objects(block.get("thinking"))))
+                self._add("text", block.get("text"))
+                self._add("reasoning", "".join(b["text"] for b in objects(block.get("thinking"))))
         else:
-            self._say("text", content)
-        self._say("reasoning", message.get("reasoning_content") or message.get("reasoning"))
-        self._say("refusal", message.get("refusal"))
-        self._say("transcript", (message.get("audio") or {}).get("transcript"))
+            self._add("text", content)
+        self._add("reasoning", message.get("reasoning_content") or message.get("reasoning"))
+        self._add("refusal", message.get("refusal"))
+        self._add("transcript", (message.get("audio") or {}).get("transcript"))
         legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
         for part in objects(message.get("tool_calls")) or legacy:
-            self._call(part, streamed)
+            self._add_call_fragment(part, streamed)
 
-    def _say(self, kind: str, piece: Json) -> None:
-        self.said.setdefault(kind, []).append(text(piece))
+    def _add(self, kind: str, fragment: Json) -> None:
+        self.texts.setdefault(kind, []).append(text(fragment))
 
-    def _call(self, part: Object, streamed: bool) -> None:
+    def _add_call_fragment(self, part: Object, streamed: bool) -> None:
         function = part.get("function") or part.get("custom") or {}
-        index, identity, name = part.get("index"), text(part.get("id")), text(function.get("name"))
-        piece = function.get("arguments", function.get("input"))
-        piece = text(piece) if isinstance(piece, str | None) else jsons.spell(piece)
-        call = self._continued(index, identity, name) if streamed else None
-        if call and piece.lstrip().startswith("{") and call.is_whole():
-            # Only the start of a second object shows that this is another call.
+        index, call_id, name = part.get("index"), text(part.get("id")), text(function.get("name"))
+        fragment = function.get("arguments", function.get("input"))
+        fragment = text(fragment) if isinstance(fragment, str | None) else jsons.spell(fragment)
+        call = self._continued_call(index, call_id, name) if streamed else None
+        if call and fragment.lstrip().startswith("{") and call.is_complete():
+            # A second JSON object starts, so this is a new call with the same index and id.
             self.calls.append(call := _Call(call.index, call.id, call.name))
         if call is None:
-            if not (identity or name or piece):
+            if not (call_id or name or fragment):
                 return
-            self.calls.append(call := _Call(index, identity))
-        call.id = call.id or identity
+            self.calls.append(call := _Call(index, call_id))
+        call.id = call.id or call_id
         call.name += "" if name == call.name else name
-        call.pieces.append(piece)
+        call.fragments.append(fragment)
 
-    def _continued(self, index: Json, identity: str, name: str) -> _Call | None:
-        """Hosts omit or repeat both indexes and ids, so neither alone tells calls apart."""
-        latest = self.calls[-_MOST_OPEN:][::-1]
+    def _continued_call(self, index: Json, call_id: str, name: str) -> _Call | None:
+        """The call that a streamed fragment continues, or None if the fragment starts a call.
+
+        Hosts omit or repeat both indexes and ids, so neither alone tells calls apart.
+        """
+        latest = self.calls[-_MAX_OPEN_CALLS:][::-1]
         indexed = [call for call in latest if index is None or call.index == index]
         if not name:
-            known = [call for call in indexed or latest if identity and call.id == identity]
+            known = [call for call in indexed or latest if call_id and call.id == call_id]
             return next(iter(known or indexed), None)
         for call in indexed:
-            if identity and call.id and identity != call.id:
+            if call_id and call.id and call_id != call.id:
                 continue
-            return None if call.name not in ("", name) and any(call.pieces) else call
+            return None if call.name not in ("", name) and any(call.fragments) else call
         return None
 
     def answer(self) -> Answer:
-        said = {kind: "".join(pieces) for kind, pieces in self.said.items()}
+        texts = {kind: "".join(fragments) for kind, fragments in self.texts.items()}
         calls = tuple(ToolCall(call.name, call.args(), call.id) for call in self.calls if call.name)
-        return Answer(said.pop("text", ""), calls, self.finish, other=(*reading.remarks(**said),))
+        return Answer(texts.pop("text", ""), calls, self.finish, other=(*reading.extras(**texts),))
 
 
 def _usage(usage: Object) -> Usage:
-    read, written = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    prompt, completion = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     reasoning = count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
     total = usage.get("total_tokens")
-    if total == read + written + reasoning:  # This host counts reasoning apart.
-        written += reasoning
+    if total == prompt + completion + reasoning:  # The host counts reasoning separately.
+        completion += reasoning
     cached = cached or usage.get("prompt_cache_hit_tokens") or usage.get("num_cached_tokens")
-    return reading.usage(read, written, cached, reasoning, total)
+    return reading.usage(prompt, completion, cached, reasoning, total)

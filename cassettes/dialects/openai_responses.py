@@ -14,13 +14,15 @@ NAME = "openai-responses"
 HISTORY = "input"
 
 _RESULT_FIELDS = ("output", "outputs", "result", "results", "tools", "error")
-_LABELS = ("id", "call_id", "type", "status", "encrypted_content", "container_id", "execution")
+_METADATA = ("id", "call_id", "type", "status", "encrypted_content", "container_id", "execution")
+# For each delta event, the field of the output item that the event appends to.
 _DELTAS = {
     "response.function_call_arguments.delta": "arguments",
     "response.mcp_call_arguments.delta": "arguments",
     "response.custom_tool_call_input.delta": "input",
     "response.code_interpreter_call_code.delta": "code",
 }
+# For events that append to a part of an item: the item's type, its list of parts, the part's field.
 _PART_DELTAS = {
     "response.output_text.delta": ("message", "content", "text"),
     "response.refusal.delta": ("message", "content", "refusal"),
@@ -30,8 +32,8 @@ _PART_DELTAS = {
 
 
 def recognises(path: str, body: Object) -> bool:
-    asks = any(key in body for key in (HISTORY, "prompt", "previous_response_id", "conversation"))
-    return path.rstrip("/").endswith("/responses") and asks
+    found = any(key in body for key in (HISTORY, "prompt", "previous_response_id", "conversation"))
+    return path.rstrip("/").endswith("/responses") and found
 
 
 def model(path: str, body: Object) -> str:
@@ -41,8 +43,8 @@ def model(path: str, body: Object) -> str:
 def results(item: Json) -> Iterator[ToolResult]:
     if _is_result(item):
         output = reading.result(item.get("output", item.get("tools")))
-        identity = text(item.get("call_id") or item.get("id"))
-        yield ToolResult(output, identity, failed=item.get("status") == "failed")
+        call_id = text(item.get("call_id") or item.get("id"))
+        yield ToolResult(output, call_id, failed=item.get("status") == "failed")
 
 
 def in_result(item: Json, path: jsons.Path) -> bool:
@@ -58,29 +60,29 @@ def _is_call(item: Json) -> bool:
 
 
 def answer(content: Json) -> Answer:
-    response = _assembled(reading.events(content)) if isinstance(content, list) else content
+    response = _from_events(reading.events(content)) if isinstance(content, list) else content
     if not isinstance(response.get("output"), list) and not response.get("error"):
         raise ValueError("not a response")
     items = objects(response.get("output"))
-    answered = {result.id: result for item in items for result in results(item)}
-    said, calls, other = [], [], []
+    results_by_id = {result.id: result for item in items for result in results(item)}
+    texts, calls, other = [], [], []
     for item in items:
         parts = objects(item.get("summary")) + objects(item.get("content"))
-        words = "".join(text(part.get("text")) for part in parts)
+        item_text = "".join(text(part.get("text")) for part in parts)
         if item.get("type") == "message":
-            said.append(words)
-            other += reading.remarks(refusal="".join(text(part.get("refusal")) for part in parts))
+            texts.append(item_text)
+            other += reading.extras(refusal="".join(text(part.get("refusal")) for part in parts))
         elif item.get("type") == "reasoning":
-            other += reading.remarks(reasoning=words)
+            other += reading.extras(reasoning=item_text)
         elif _is_call(item):
             call = _call(item)
-            result = answered.get(call.id)
+            result = results_by_id.get(call.id)
             calls.append(attrs.evolve(call, hosted=True, result=result) if result else call)
         elif not _is_result(item):
-            other.append({text(item.get("type")): present(item, but=_LABELS)})
+            other.append({text(item.get("type")): present(item, but=_METADATA)})
     reason = (response.get("incomplete_details") or {}).get("reason")
     return Answer(
-        "".join(said),
+        "".join(texts),
         tuple(calls),
         text(reason or response.get("status")),
         _usage(response["usage"]) if response.get("usage") else None,
@@ -95,18 +97,18 @@ def _call(item: Object) -> ToolCall:
     if "arguments" in item or "input" in item:
         args = reading.arguments(item.get("arguments", item.get("input")))
     else:
-        args = present(item, but=(*_LABELS, *_RESULT_FIELDS, "name"))
+        args = present(item, but=(*_METADATA, *_RESULT_FIELDS, "name"))
     # Only a call that the agent must answer needs a `call_id`.
     if item.get("call_id") or item["type"] in ("function_call", "custom_tool_call"):
         return ToolCall(name, args, text(item.get("call_id") or item.get("id")))
-    identity = text(item.get("id"))
+    call_id = text(item.get("id"))
     output = next((item[key] for key in _RESULT_FIELDS if item.get(key) is not None), None)
     failed = item.get("status") == "failed" or bool(item.get("error"))
-    result = ToolResult(reading.result(output), identity, name, failed)
-    return ToolCall(name, args, identity, True, result if failed or output is not None else None)
+    result = ToolResult(reading.result(output), call_id, name, failed)
+    return ToolCall(name, args, call_id, True, result if failed or output is not None else None)
 
 
-def _assembled(events: list[Object]) -> Object:
+def _from_events(events: list[Object]) -> Object:
     if events and not any(text(e.get("type")).startswith(("response.", "error")) for e in events):
         raise ValueError("not a stream of a response")
     response: Object = {}
@@ -122,7 +124,7 @@ def _assembled(events: list[Object]) -> Object:
             error = event.get("error") or present(event, but=("type", "sequence_number"))
         elif kind in _DELTAS or kind in _PART_DELTAS:
             _extend(items.setdefault(event.get("item_id") if index is None else index, {}), event)
-    # The closing event repeats every item, but it may never arrive, and some hosts leave it empty.
+    # The last event repeats every item, but may never arrive, and some hosts leave its list empty.
     output = response.get("output") or [item for item in items.values() if "type" in item]
     return response | {"output": output, "error": response.get("error") or error}
 

@@ -1,4 +1,4 @@
-"""What the dialects share. Each reader takes null as absent, and raises on a wrong type."""
+"""JSON readers that the dialects share. Each treats null as absent."""
 
 import json
 from contextlib import suppress
@@ -13,6 +13,7 @@ _TEXT_BLOCKS = ("text", "input_text", "output_text")
 
 
 def text(value: Json) -> str:
+    """`value` as a string. Raises ValueError for any other type."""
     if not isinstance(value, str | None):
         raise ValueError("expected text")
     return value or ""
@@ -24,18 +25,19 @@ def objects(value: Json) -> list[Object]:
 
 
 def count(value: Json) -> int:
+    """`value` if it is a positive integer, or else 0."""
     return value if type(value) is int and value > 0 else 0
 
 
 def usage(
-    read: Json, written: Json, cached: Json = 0, reasoning: Json = 0, total: Json = 0
+    prompt: Json, output: Json, cached: Json = 0, reasoning: Json = 0, total: Json = 0
 ) -> Usage:
-    read, written = count(read), count(written)
-    return Usage(read, written, count(cached), count(reasoning), count(total) or read + written)
+    prompt, output = count(prompt), count(output)
+    return Usage(prompt, output, count(cached), count(reasoning), count(total) or prompt + output)
 
 
 def present(value: Object | None, *, but: tuple[str, ...] = ()) -> Object:
-    """The fields that are not null."""
+    """The fields that are not null, except those named in `but`."""
     return {k: v for k, v in (value or {}).items() if v is not None and k not in but}
 
 
@@ -63,10 +65,10 @@ def _is_text_block(block: Json) -> bool:
 
 def events(content: list[Json]) -> list[Object]:
     """The objects of a stream, without its end marker, its pings or an unfinished last event."""
-    return objects([_mended(event) if isinstance(event, str) else event for event in content])
+    return objects([_repaired(event) if isinstance(event, str) else event for event in content])
 
 
-def _mended(event: str) -> Json:
+def _repaired(event: str) -> Json:
     # Some hosts cut text between the halves of a surrogate pair, which strict JSON refuses.
     with suppress(ValueError, RecursionError):
         return jsons.loads(
@@ -75,13 +77,13 @@ def _mended(event: str) -> Json:
     return None
 
 
-def remarks(**said: Json) -> list[Json]:
-    """One entry of `Answer.other` for each kind of thing that was said."""
-    return [{kind: value} for kind, value in said.items() if value]
+def extras(**values: Json) -> list[Json]:
+    """An `Answer.other` entry for each keyword argument that is not empty."""
+    return [{kind: value} for kind, value in values.items() if value]
 
 
 def alternative(answer: Answer) -> Json:
-    """A further choice, as an entry of `Answer.other`. The agent is taken to act on the first."""
+    """A further choice, as an `Answer.other` entry. The agent is assumed to use the first one."""
     calls = [{"name": call.name, "args": call.args} for call in answer.tool_calls]
     choice = {"text": answer.text, "tool_calls": calls, "finish": answer.finish}
     return {"choice": choice | ({"other": list(answer.other)} if answer.other else {})}

@@ -1,1 +1,1 @@
-"""The trace store. `contract` and `redaction` need nothing from the `collector` extra."""
+"""A server that stores traces. `contract` and `redaction` work without the `collector` extra."""

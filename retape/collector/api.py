@@ -1,4 +1,4 @@
-"""The routes under /v1, and the shapes that they answer with."""
+"""The routes under /v1, and their response models."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -21,15 +21,15 @@ from retape.history import lookup
 from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
 
-_WRITERS = 2
-"""Batches parsed at once. This bounds memory, and leaves threads for the readers."""
+_MAX_WRITERS = 2
+"""How many batches are parsed at once. The limit bounds memory and leaves threads for reads."""
 
 
-class _Anything(PathConvertor):
+class _AnyTextConvertor(PathConvertor):
     regex = r"[\s\S]*"  # A run id may hold slashes, and line ends too.
 
 
-register_url_convertor("anything", _Anything())
+register_url_convertor("anything", _AnyTextConvertor())
 
 
 class Problem(BaseModel):
@@ -63,14 +63,14 @@ class Listing(BaseModel):
 
 
 def router(database: Database, settings: Settings, redactor: StepRedactor) -> APIRouter:
-    api = APIRouter(prefix="/v1", responses=_problems({422: "A value is not valid."}))
-    writers = anyio.CapacityLimiter(_WRITERS)
-    absent = _problems({404: "There is no such run."})
+    api = APIRouter(prefix="/v1", responses=_error_responses({422: "A value is not valid."}))
+    writers = anyio.CapacityLimiter(_MAX_WRITERS)
+    not_found = _error_responses({404: "There is no such run."})
 
     @api.post(
         "/traces",
-        openapi_extra=_takes(Step, "application/x-ndjson", "application/json"),
-        responses=_problems(
+        openapi_extra=_request_schema(Step, "application/x-ndjson", "application/json"),
+        responses=_error_responses(
             {
                 400: "A line is not JSON, or the body is empty.",
                 409: "A run already has different content under that step.",
@@ -85,7 +85,7 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
         at all, and is durable before the answer. Sending a step again is harmless."""
 
         def store(body: bytes) -> Receipt:
-            body = batches.inflated(body, request.headers.get("content-encoding", ""))
+            body = batches.decompress(body, request.headers.get("content-encoding", ""))
             lines = batches.parse(body, redactor)
             stored = database.add(lines)
             return Receipt(stored=stored, duplicates=len(lines) - stored)
@@ -101,10 +101,10 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
         limit: Annotated[int, Query(ge=1, le=1000, description="Runs on a page.")] = 50,
     ) -> Listing:
         """Newest first. A time with no zone is in UTC."""
-        entries, following = database.page(tool, since, until, cursor, limit)
-        return Listing(runs=list(map(_summary, entries)), next=following)
+        entries, next_cursor = database.page(tool, since, until, cursor, limit)
+        return Listing(runs=list(map(_summary, entries)), next=next_cursor)
 
-    @api.get("/runs/{run_id:anything}", response_model=Detail, responses=absent)
+    @api.get("/runs/{run_id:anything}", response_model=Detail, responses=not_found)
     def get_run(run_id: str) -> Response:
         """A run and all its steps."""
         if not (found := database.lines(run_id)):
@@ -112,7 +112,9 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
         return _json(_summary(found[0]).model_dump() | {"trace": list(map(msgspec.Raw, found[1]))})
 
     @api.put(
-        "/runs/{run_id:anything}", status_code=204, openapi_extra=_takes(Ending, "application/json")
+        "/runs/{run_id:anything}",
+        status_code=204,
+        openapi_extra=_request_schema(Ending, "application/json"),
     )
     async def end_run(run_id: str, request: Request) -> None:
         """Says how a run ended, which a trace has no field for. A diff compares exit statuses."""
@@ -127,13 +129,13 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
         ending = msgspec.structs.replace(ending, label=label)
         await anyio.to_thread.run_sync(database.end, run_id, ending, limiter=writers)
 
-    @api.delete("/runs/{run_id:anything}", status_code=204, responses=absent)
+    @api.delete("/runs/{run_id:anything}", status_code=204, responses=not_found)
     def delete_run(run_id: str) -> None:
         """Removes a run and its steps."""
         if not database.delete(run_id):
             raise _no_run(run_id)
 
-    @api.get("/diff", response_model=dict[str, Any], responses=absent)
+    @api.get("/diff", response_model=dict[str, Any], responses=not_found)
     def diff_runs(
         a: Annotated[str | None, Query(description="The baseline's run id.")] = None,
         b: Annotated[str | None, Query(description="The run to compare with it.")] = None,
@@ -185,12 +187,12 @@ def _no_run(run_id: str) -> RefusedError:
     return RefusedError(404, f"there is no run {run_id}. GET /v1/runs lists them.")
 
 
-def _problems(meanings: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+def _error_responses(meanings: dict[int, str]) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": text} for status, text in meanings.items()}
 
 
-def _takes(kind: type, *media_types: str) -> dict[str, Any]:
-    """Describes a body that the route parses for itself."""
+def _request_schema(kind: type, *media_types: str) -> dict[str, Any]:
+    """The OpenAPI description of a request body that the route parses itself."""
     schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
     content = {media_type: {"schema": schema} for media_type in media_types}
     return {"requestBody": {"required": True, "content": content}}

@@ -1,4 +1,4 @@
-"""Puts the API and the pages behind the guards, and serves them."""
+"""Builds and serves the collector's web application: the API, the pages and access control."""
 
 import logging
 import socket
@@ -17,19 +17,19 @@ from retape.cassettes.traces.steps import Run
 from retape.collector import api, reference
 from retape.collector.contract import TOKEN_VARIABLE, Ending, RefusedError
 from retape.collector.database import Database
-from retape.collector.guards import Guards, answer
+from retape.collector.guards import AccessControl, error_response
 from retape.collector.redaction import StepRedactor
 from retape.pages import site
 from retape.reports.text import plain
 
-_ABOUT = (
+_DESCRIPTION = (
     "Stores the traces of agents' runs, and compares them. Where the collector has a token, every "
     "route but /healthz needs it, as a bearer token or as the password of Basic authentication."
 )
 
 
-class _Library:
-    """The database, as the pages ask for it."""
+class _DatabaseLibrary:
+    """Adapts the database to `site.Library`, which the pages read runs from."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -42,12 +42,12 @@ class _Library:
         cursor: str | None,
         limit: int,
     ) -> tuple[list[site.RunSummary], str | None]:
-        entries, following = self._database.page(tool, since, until, cursor, limit)
+        entries, next_cursor = self._database.page(tool, since, until, cursor, limit)
         return [
             site.RunSummary(e.run_id, e.started, e.steps, e.tokens, end.exit_code, end.label)
             for e in entries
             for end in [e.ending or Ending()]
-        ], following
+        ], next_cursor
 
     def run(self, run_id: str) -> Run | None:
         return self._database.run(run_id)
@@ -57,14 +57,14 @@ def create(database: Database, settings: Settings, token: str) -> FastAPI:
     app = FastAPI(
         title="retape collector",
         version=__version__,
-        description=_ABOUT,
+        description=_DESCRIPTION,
         docs_url=None,
         redoc_url=None,
     )
-    app.add_middleware(Guards, token=token)
+    app.add_middleware(AccessControl, token=token)
     redactor = StepRedactor(settings.redact, {TOKEN_VARIABLE: token})
     app.include_router(api.router(database, settings, redactor))
-    library = _Library(database)
+    library = _DatabaseLibrary(database)
 
     @app.get("/healthz", responses={503: {"description": "The database does not answer."}})
     def health() -> dict[str, str]:
@@ -80,8 +80,8 @@ def create(database: Database, settings: Settings, token: str) -> FastAPI:
     @app.get("/diff", include_in_schema=False)
     @app.get("/runs/{run_id:anything}", include_in_schema=False)
     def page(request: Request) -> Response:
-        made = site.respond(request.scope["path"], request.query_params, library, settings)
-        return Response(made.body, made.status, made.headers)
+        rendered = site.respond(request.scope["path"], request.query_params, library, settings)
+        return Response(rendered.body, rendered.status, rendered.headers)
 
     for kind in (
         RefusedError,
@@ -90,13 +90,14 @@ def create(database: Database, settings: Settings, token: str) -> FastAPI:
         sa.exc.DBAPIError,
         sa.exc.TimeoutError,
     ):
-        app.add_exception_handler(kind, _failed)
+        app.add_exception_handler(kind, _handle_error)
     return app
 
 
 def serve(app: FastAPI, listener: socket.socket) -> None:
-    """Until a signal comes."""
-    # asyncio sets this only on sockets of its own making. Without it each answer waits 40 ms.
+    """Serves until the process gets SIGINT or SIGTERM."""
+    # asyncio sets TCP_NODELAY only on sockets that it creates. Without the option, each response is
+    # delayed by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=10
@@ -104,14 +105,14 @@ def serve(app: FastAPI, listener: socket.socket) -> None:
     uvicorn.Server(config).run([listener])
 
 
-async def _failed(_: Request, error: Exception) -> Response:
+async def _handle_error(_: Request, error: Exception) -> Response:
     if isinstance(error, RefusedError):
-        return answer(error)
+        return error_response(error)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        return answer(RefusedError(422, f"{first['loc'][-1]}: {first['msg']}."))
+        return error_response(RefusedError(422, f"{first['loc'][-1]}: {first['msg']}."))
     if isinstance(error, ClientDisconnect):
-        return answer(RefusedError(400, "the body was cut short."))
+        return error_response(RefusedError(400, "the body was cut short."))
     reason = plain(str(getattr(error, "orig", error)).partition("\n")[0])
     logging.getLogger("uvicorn.error").error("the database failed: %s", reason)
-    return answer(RefusedError(503, "the database failed. It is safe to send this again."))
+    return error_response(RefusedError(503, "the database failed. It is safe to send this again."))

@@ -1,4 +1,4 @@
-"""Turns the body of a request into steps that are fit to store."""
+"""Parses the body of a request into validated, redacted steps."""
 
 import gzip
 import io
@@ -23,7 +23,7 @@ _ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
 
 
 class Line(NamedTuple):
-    """A redacted step. Only its text is kept, which takes far less room than its objects."""
+    """A redacted step, kept as JSON text, which takes far less memory than the parsed objects."""
 
     number: int
     run_id: str
@@ -47,7 +47,7 @@ def check_run_id(run_id: str, line: int | None = None) -> None:
         raise RefusedError(422, f"run_id should be 1 to {RUN_ID_BYTES} bytes, not . or ..", line)
 
 
-def inflated(body: bytes, encoding: str) -> bytes:
+def decompress(body: bytes, encoding: str) -> bytes:
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return body
@@ -64,7 +64,7 @@ def inflated(body: bytes, encoding: str) -> bytes:
 def parse(body: bytes, redactor: StepRedactor) -> list[Line]:
     """Raises RefusedError for the first line that is not a step."""
     lines = []
-    for number, text in _numbered(body.removeprefix(_BOM)):
+    for number, text in _numbered_lines(body.removeprefix(_BOM)):
         try:
             step = trace_file.decode(text)
         except ValueError as error:
@@ -80,37 +80,39 @@ def parse(body: bytes, redactor: StepRedactor) -> list[Line]:
         if step.usage and jsons.too_deep(step.usage):
             raise RefusedError(422, "usage is nested too deeply.", number)
         step = redactor.step(step)
-        kept = msgspec.json.encode(step)
-        lines.append(Line(number, step.run_id, step.step, step.tool, step.tokens, _at(step), kept))
+        encoded = msgspec.json.encode(step)
+        lines.append(
+            Line(number, step.run_id, step.step, step.tool, step.tokens, _time_us(step), encoded)
+        )
     if not lines:
         raise RefusedError(400, "the body is empty. Send JSON Lines, or one JSON object.")
     return lines
 
 
-def same(left: bytes, right: bytes) -> bool:
-    """Whether two stored lines say the same, whatever their key order and time zone."""
+def same_step(left: bytes, right: bytes) -> bool:
+    """Whether two stored lines are the same step, ignoring key order and time zone."""
 
-    def meaning(text: bytes) -> bytes:
+    def canonical(text: bytes) -> bytes:
         step = trace_file.decode(text)
-        at = _at(step)
-        return jsons.dumps(msgspec.to_builtins(step) | {"ts": step.ts if at is None else at})
+        us = _time_us(step)
+        return jsons.dumps(msgspec.to_builtins(step) | {"ts": step.ts if us is None else us})
 
-    return left == right or meaning(left) == meaning(right)
+    return left == right or canonical(left) == canonical(right)
 
 
 def microseconds(time: datetime) -> int:
     return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) // timedelta.resolution
 
 
-def _at(step: Step) -> int | None:
+def _time_us(step: Step) -> int | None:
     try:
         return microseconds(moment(step.ts).astimezone(UTC))
     except (ValueError, OverflowError):
         return None
 
 
-def _numbered(body: bytes) -> Iterator[tuple[int, bytes]]:
-    if _is_json(body):  # One object, which may be spread over lines.
+def _numbered_lines(body: bytes) -> Iterator[tuple[int, bytes]]:
+    if _is_json(body):  # The body is a single object, which may span several lines.
         yield body.count(b"\n", 0, len(body) - len(body.lstrip())) + 1, body
         return
     for number, line in enumerate(io.BytesIO(body), 1):

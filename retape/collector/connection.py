@@ -12,14 +12,14 @@ from alembic.util import CommandError
 
 from retape.cassettes.errors import RetapeError, file_errors
 
-_WAIT_S = 30
+_LOCK_TIMEOUT_S = 30
 _MIGRATION_LOCK = int.from_bytes(b"retape")
-_FORMS = "Give a file's path, sqlite:///PATH or postgresql://USER@HOST/NAME."
+_URL_HINT = "Give a file's path, sqlite:///PATH or postgresql://USER@HOST/NAME."
 
 
-def open_engine(place: str) -> sa.Engine:
-    """`place` is a URL or the path of a SQLite file. Several processes may do this at once."""
-    url = _url(place)
+def open_engine(where: str) -> sa.Engine:
+    """Opens a database URL or a SQLite file's path. Several processes may call this at once."""
+    url = _url(where)
     try:
         engine = _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
         with writing(engine).begin() as connection:
@@ -40,40 +40,42 @@ def writing(engine: sa.Engine) -> sa.Engine:
 
 
 def describe(url: sa.URL) -> str:
-    """Without the password, which may also stand in the query."""
+    """The database's name for messages, without the password or the query, which may hold one."""
     if url.drivername == "sqlite":
         return str(url.database)
     return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
 
 
-def _url(place: str) -> sa.URL:
+def _url(where: str) -> sa.URL:
     try:
-        url = sa.make_url(place) if "://" in place else sa.URL.create("sqlite", database=place)
+        url = sa.make_url(where) if "://" in where else sa.URL.create("sqlite", database=where)
     except (sa.exc.ArgumentError, ValueError):
-        raise RetapeError(f"--db is not a database URL. {_FORMS}") from None
+        raise RetapeError(f"--db is not a database URL. {_URL_HINT}") from None
     kind = url.get_backend_name()
     if kind in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if kind != "sqlite" or (url.database or ":memory:") == ":memory:":
-        raise RetapeError(f"--db should be a SQLite file or a PostgreSQL database. {_FORMS}")
+        raise RetapeError(f"--db should be a SQLite file or a PostgreSQL database. {_URL_HINT}")
     return sa.URL.create("sqlite", database=url.database)
 
 
 def _sqlite(url: sa.URL) -> sa.Engine:
     with file_errors("write", url.database):
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    engine = sa.create_engine(url, connect_args={"timeout": _WAIT_S}, hide_parameters=True)
+    engine = sa.create_engine(url, connect_args={"timeout": _LOCK_TIMEOUT_S}, hide_parameters=True)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
-        connection.isolation_level = None  # The driver would begin too late, and not for DDL.
+        # `begin` below starts each transaction. The driver would start one too late, and never for
+        # DDL.
+        connection.isolation_level = None
         _use_wal(connection)
         for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
-        # A transaction that reads and only then asks to write fails instead of waiting its turn.
+        # A transaction that takes the write lock only after a read fails instead of waiting.
         writes = connection.get_execution_options().get("writes")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
@@ -81,8 +83,8 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait for the lock that this takes on a new file."""
-    deadline = time.monotonic() + _WAIT_S
+    """Turns on write-ahead logging. Retries, as SQLite's timeout does not cover this lock."""
+    deadline = time.monotonic() + _LOCK_TIMEOUT_S
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

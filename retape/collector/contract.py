@@ -1,4 +1,4 @@
-"""What the collector and its clients agree on."""
+"""The limits, errors and types that the collector and its clients share."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -14,14 +14,14 @@ from retape.cassettes.traces.steps import Run, Step
 
 TOKEN_VARIABLE = "RETAPE_COLLECTOR_TOKEN"
 BODY_BYTES = 16 * MIB
-"""One request, both as sent and after decompression."""
+"""The limit on a request's body, both as sent and after decompression."""
 RUN_ID_BYTES = 1024
 LABEL_CHARS = 1000
 LARGEST_INTEGER = 2**63 - 1
 
 
 class RefusedError(RetapeError):
-    """A request that the collector turns down, with the HTTP status that says why."""
+    """The collector refused a request. `status` is the HTTP status of the refusal."""
 
     def __init__(self, status: int, message: str, line: int | None = None) -> None:
         super().__init__(message if line is None else f"line {line}: {message}")
@@ -29,7 +29,7 @@ class RefusedError(RetapeError):
 
 
 class Ending(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What is known of a finished run that its trace has no field for."""
+    """The facts about a finished run that a trace has no field for."""
 
     exit_code: Annotated[int, msgspec.Meta(ge=-(2**32), le=2**32)] | None = None
     replayed: bool = False

@@ -23,8 +23,8 @@ from retape.collector.connection import writing
 from retape.collector.contract import LARGEST_INTEGER, Ending, RefusedError
 from retape.collector.schema import runs, steps, tools
 
-_ROWS_AT_ONCE = 2000
-"""SQLAlchemy makes several copies of the rows that it is given."""
+_ROWS_PER_STATEMENT = 2000
+"""How many rows go in one statement. SQLAlchemy copies the rows several times in memory."""
 _CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,18})")
 
 
@@ -39,66 +39,68 @@ class Entry:
 
 
 class Database:
-    """Thread-safe, and safe beside other processes."""
+    """Safe to use from several threads, and while other processes use the same database."""
 
     def __init__(self, engine: sa.Engine) -> None:
         self._engine, self._writer = engine, writing(engine)
-        embedded = engine.dialect.name == "sqlite"
-        self._insert: Any = sqlite.insert if embedded else postgresql.insert
-        # SQLite's writers poll for their turn, and one may starve. Ours queue here instead.
-        self._turn: AbstractContextManager[object] = threading.Lock() if embedded else nullcontext()
+        is_sqlite = engine.dialect.name == "sqlite"
+        self._insert: Any = sqlite.insert if is_sqlite else postgresql.insert
+        # SQLite's writers poll for the lock and can starve, so this process's writers queue here.
+        self._lock: AbstractContextManager[object] = (
+            threading.Lock() if is_sqlite else nullcontext()
+        )
 
     def add(self, lines: Sequence[Line]) -> int:
-        """Returns how many were new. If one contradicts a known step, none is stored."""
+        """Returns how many steps were new. If any conflicts with a stored step, none is stored."""
         by_run: dict[str, list[Line]] = {}
         for line in lines:
             by_run.setdefault(line.run_id, []).append(line)
-        starts = {run_id: _earliest(own) for run_id, own in by_run.items()}
+        starts = {run_id: _earliest(run_lines) for run_id, run_lines in by_run.items()}
         with self._writing() as connection:
-            new_steps, new_tools, totals, moved = [], [], [], []
-            for row in self._claim(connection, starts):
-                fresh = _unknown(connection, row, by_run[row.run_id.decode()])
-                if not fresh:
+            new_steps, new_tools, totals, new_starts = [], [], [], []
+            for row in self._upsert(connection, starts):
+                new_lines = _new_lines(connection, row, by_run[row.run_id.decode()])
+                if not new_lines:
                     continue
-                earliest = _earliest(fresh)
+                earliest = _earliest(new_lines)
                 started = row.started_us if earliest is None else min(earliest, row.started_us)
-                tokens = row.tokens + sum(line.tokens for line in fresh)
+                tokens = row.tokens + sum(line.tokens for line in new_lines)
                 totals.append(
                     {
                         "key": row.id,
                         "started_us": started,
-                        "steps": row.steps + len(fresh),
+                        "steps": row.steps + len(new_lines),
                         "tokens": max(-LARGEST_INTEGER, min(tokens, LARGEST_INTEGER)),
                     }
                 )
                 if started != row.started_us:
-                    moved.append({"key": row.id, "started_us": started})
-                new_steps += [{"run": row.id, "step": x.step, "line": x.text} for x in fresh]
+                    new_starts.append({"key": row.id, "started_us": started})
+                new_steps += [{"run": row.id, "step": x.step, "line": x.text} for x in new_lines]
                 new_tools += [
                     {"run": row.id, "tool_sha": _sha(tool), "started_us": started}
-                    for tool in {line.tool for line in fresh}
+                    for tool in {line.tool for line in new_lines}
                 ]
             for statement, rows in (
                 (steps.insert(), new_steps),
                 (self._insert(tools).on_conflict_do_nothing(), new_tools),
-                (tools.update().where(tools.c.run == sa.bindparam("key")), moved),
+                (tools.update().where(tools.c.run == sa.bindparam("key")), new_starts),
                 (runs.update().where(runs.c.id == sa.bindparam("key")), totals),
             ):
-                for some in batched(rows, _ROWS_AT_ONCE):
-                    connection.execute(statement, some)
+                for batch in batched(rows, _ROWS_PER_STATEMENT):
+                    connection.execute(statement, batch)
         return len(new_steps)
 
     def end(self, run_id: str, ending: Ending) -> None:
-        """Makes the run if need be: an agent may fail before its first step."""
+        """Stores how a run ended. Creates the run, since an agent may fail before any step."""
         with self._writing() as connection:
-            [row] = self._claim(connection, {run_id: None})
+            [row] = self._upsert(connection, {run_id: None})
             change = runs.update().values(ending=msgspec.json.encode(ending))
             connection.execute(change.where(runs.c.id == row.id))
 
     def delete(self, run_id: str) -> bool:
         with self._writing() as connection:
-            gone = connection.execute(runs.delete().where(runs.c.run_id == _bytes(run_id)))
-            return bool(gone.rowcount)
+            deleted = connection.execute(runs.delete().where(runs.c.run_id == _bytes(run_id)))
+            return bool(deleted.rowcount)
 
     def page(
         self,
@@ -108,7 +110,7 @@ class Database:
         cursor: str | None = None,
         limit: int = 50,
     ) -> tuple[list[Entry], str | None]:
-        """Newest first, from `since` up to but not including `until`; and the next cursor."""
+        """Runs that started in [`since`, `until`), newest first, and the next page's cursor."""
         query, started, key = runs.select(), runs.c.started_us, runs.c.id
         if tool:
             query = query.join(tools).where(tools.c.tool_sha == _sha(tool))
@@ -118,19 +120,19 @@ class Database:
         if until:
             query = query.where(started < batches.microseconds(until))
         if cursor:
-            if not (place := _CURSOR.fullmatch(cursor)):
+            if not (position := _CURSOR.fullmatch(cursor)):
                 raise RefusedError(422, "cursor should be the `next` of an earlier page.")
-            after = (sa.literal(int(part), sa.BigInteger) for part in place.groups())
+            after = (sa.literal(int(part), sa.BigInteger) for part in position.groups())
             query = query.where(sa.tuple_(started, key) < sa.tuple_(*after))
         query = query.order_by(started.desc(), key.desc()).limit(limit + 1)
         with self._engine.connect() as connection:
             rows = connection.execute(query).all()
         last = rows[limit - 1] if len(rows) > limit else None
-        following = None if last is None else f"{last.started_us}_{last.id}"
-        return [_entry(row) for row in rows[:limit]], following
+        next_cursor = None if last is None else f"{last.started_us}_{last.id}"
+        return [_entry(row) for row in rows[:limit]], next_cursor
 
     def lines(self, run_id: str) -> tuple[Entry, list[bytes]] | None:
-        # One statement, so that the totals and the steps are of one moment.
+        # A single statement reads the totals and the steps from the same snapshot.
         query = sa.select(runs, steps.c.line).outerjoin(steps).order_by(steps.c.step)
         with self._engine.connect() as connection:
             rows = connection.execute(query.where(runs.c.run_id == _bytes(run_id))).all()
@@ -143,11 +145,11 @@ class Database:
 
     @contextmanager
     def _writing(self) -> Iterator[sa.Connection]:
-        with self._turn, self._writer.begin() as connection:
+        with self._lock, self._writer.begin() as connection:
             yield connection
 
-    def _claim(self, connection: sa.Connection, starts: Mapping[str, int | None]) -> Sequence[Any]:
-        """Makes or locks the rows of these runs, in one order so that batches cannot deadlock."""
+    def _upsert(self, connection: sa.Connection, starts: Mapping[str, int | None]) -> Sequence[Any]:
+        """Creates or locks the runs' rows, in sorted order so that batches cannot deadlock."""
         now = time.time_ns() // 1000
         rows = [
             {
@@ -164,26 +166,27 @@ class Database:
         return connection.execute(upsert.returning(runs), rows).all()
 
 
-def _unknown(connection: sa.Connection, run: Any, lines: list[Line]) -> list[Line]:
+def _new_lines(connection: sa.Connection, run: Any, lines: list[Line]) -> list[Line]:
+    """The lines that are not stored yet. Raises RefusedError for a line that conflicts."""
     known: dict[int, bytes] = {}
     if run.steps:
         numbers = [line.step for line in lines]
         within = steps.c.step.between(min(numbers), max(numbers))
         query = sa.select(steps.c.step, steps.c.line).where(steps.c.run == run.id, within)
         known = {row.step: row.line for row in connection.execute(query)}
-    fresh = []
+    new_lines = []
     for line in lines:
         if line.step not in known:
             known[line.step] = line.text
-            fresh.append(line)
-        elif not batches.same(known[line.step], line.text):
+            new_lines.append(line)
+        elif not batches.same_step(known[line.step], line.text):
             raise RefusedError(
                 409,
                 f"run {line.run_id} already has another step {line.step}. "
                 "Use a new run_id, or delete the run.",
                 line.number,
             )
-    return fresh
+    return new_lines
 
 
 def _earliest(lines: list[Line]) -> int | None:
@@ -201,5 +204,5 @@ def _bytes(text: str) -> bytes:
 
 
 def _sha(tool: str) -> bytes:
-    """A name may be longer than an index allows."""
+    """The index key for a tool. The name itself may be longer than an index allows."""
     return hashlib.sha256(_bytes(tool)).digest()[:16]

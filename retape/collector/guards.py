@@ -1,4 +1,4 @@
-"""Decides who is answered, before any route sees the request."""
+"""Checks the token, Host header and origin of each request before any route runs."""
 
 import base64
 import hmac
@@ -13,8 +13,12 @@ from retape.pages.guard import is_loopback_host
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="retape"'}
 
 
-class Guards:
-    """With no token, the collector is on loopback, where the danger is a page in a browser."""
+class AccessControl:
+    """ASGI middleware that refuses requests which may not use the collector.
+
+    A collector with no token listens only on loopback, where the threat is a web page in the user's
+    browser.
+    """
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
@@ -24,7 +28,7 @@ class Guards:
         try:
             self._check(scope["method"], scope["path"], Headers(scope=scope))
         except RefusedError as refusal:
-            app = answer(refusal)
+            app = error_response(refusal)
         await app(scope, receive, send)
 
     def _check(self, method: str, path: str, headers: Headers) -> None:
@@ -37,12 +41,12 @@ class Guards:
             raise RefusedError(
                 401, "the token is missing or wrong. Send it as a bearer token or as the password."
             )
-        # With a token too: a browser adds a password that it knows to another site's request.
+        # A token does not prevent cross-site writes: a browser attaches a saved password to them.
         if method not in ("GET", "HEAD") and _is_cross_site(headers):
             raise RefusedError(403, "a page of another site may not write here.")
 
 
-def answer(refusal: RefusedError) -> JSONResponse:
+def error_response(refusal: RefusedError) -> JSONResponse:
     body = {"error": str(refusal), "line": refusal.line}
     return JSONResponse(body, refusal.status, _CHALLENGE if refusal.status == 401 else None)
 

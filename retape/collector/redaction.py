@@ -1,7 +1,7 @@
 """Redacts steps one by one.
 
-Nothing learned from one step is applied to another: a step must come out the same whenever and
-with whichever others it is sent, or sending it again would be a conflict.
+A secret learned from one step is not applied to another. A step must be redacted the same way in
+any batch, or sending the step again would conflict with its stored copy.
 """
 
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from retape.cassettes.redaction.vault import SHORTEST, Vault
 from retape.cassettes.settings import Redact
 from retape.cassettes.traces.steps import Step
 
-_FREE_FIELDS = ("tool", "args", "output", "schema", "status", "usage", "call_id", "api")
+_REDACTED_FIELDS = ("tool", "args", "output", "schema", "status", "usage", "call_id", "api")
 
 
 class StepRedactor:
@@ -25,24 +25,26 @@ class StepRedactor:
     def __init__(self, settings: Redact, environ: Mapping[str, str]) -> None:
         names = Names(settings)
         self._settings, self._variables = settings, names.variables(environ)
-        self._own_rules = bool(settings.fields or settings.patterns)
+        self._has_user_rules = bool(settings.fields or settings.patterns)
         self._finder, self._known = Finder(settings, names), Vault()
         for name, value in self._variables.items():
             if len(value) >= SHORTEST:
                 self._known.add(value, name, issued=False)
 
     def step(self, step: Step) -> Step:
-        values = [getattr(step, name) for name in _FREE_FIELDS]
+        values = [getattr(step, name) for name in _REDACTED_FIELDS]
         values = [None if value is msgspec.UNSET else value for value in values]
         text = jsons.dumps(values)
         if not (
-            self._own_rules or any(self._finder.find(text)) or any(self._known.occurrences(text))
+            self._has_user_rules
+            or any(self._finder.find(text))
+            or any(self._known.occurrences(text))
         ):
             return step
         redactor = Redactor(self._settings, self._variables)
-        # A first pass, with keys sorted, learns each value and numbers it regardless of key order.
+        # A first pass with sorted keys makes the placeholders' numbers independent of key order.
         redactor.value(msgspec.json.decode(text))
-        pairs = zip(_FREE_FIELDS, redactor.value(values), strict=True)
+        pairs = zip(_REDACTED_FIELDS, redactor.value(values), strict=True)
         return msgspec.structs.replace(step, **{k: v for k, v in pairs if v is not None})
 
     def text(self, text: str) -> str:

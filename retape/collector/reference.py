@@ -1,4 +1,4 @@
-"""The OpenAPI document as a page. FastAPI's own would fetch its scripts from another site."""
+"""Renders the OpenAPI document as HTML. FastAPI's own page loads scripts from another site."""
 
 from typing import Any
 

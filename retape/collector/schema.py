@@ -8,12 +8,12 @@ import sqlalchemy as sa
 metadata = sa.MetaData()
 
 
-def _run() -> sa.Column[int]:
+def _run_column() -> sa.Column[int]:
     owner = sa.ForeignKey("retape_runs.id", ondelete="CASCADE")
     return sa.Column("run", sa.BigInteger, owner, primary_key=True)
 
 
-# Totals are kept up with each batch, so that a page of runs reads no step.
+# Each batch updates the totals, so listing runs does not read their steps.
 runs = sa.Table(
     "retape_runs",
     metadata,
@@ -29,16 +29,16 @@ runs = sa.Table(
 steps = sa.Table(
     "retape_steps",
     metadata,
-    _run(),
+    _run_column(),
     sa.Column("step", sa.BigInteger, primary_key=True),
     sa.Column("line", sa.LargeBinary, nullable=False),
 )
 
-# The run's time is repeated here, so that one index pages through the runs of a rare tool.
+# The run's start time is copied here, so that one index can list a tool's runs in time order.
 tools = sa.Table(
     "retape_tools",
     metadata,
-    _run(),
+    _run_column(),
     sa.Column("tool_sha", sa.LargeBinary, primary_key=True),
     sa.Column("started_us", sa.BigInteger, nullable=False),
     sa.Index("retape_tools_by_time", "tool_sha", "started_us", "run"),

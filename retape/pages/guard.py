@@ -1,4 +1,4 @@
-"""Keeps other sites from reading a server that has no token."""
+"""Protects a server that has no token against DNS rebinding."""
 
 from retape.replayer.net.access import is_loopback
 from retape.replayer.net.routes import address

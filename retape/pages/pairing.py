@@ -1,4 +1,4 @@
-"""Two runs as one column of rows, cut down to the rows that matter when there are many."""
+"""Pairs the steps of two runs into rows, and chooses which rows a long comparison shows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,13 +9,13 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.steps import Step
-from retape.pages.timeline import branched
+from retape.pages.timeline import in_tree_order
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.drift import same_hash
 from retape.replayer.report import Finding, Report
 
-MOST_ROWS = 200
-_SHORTEST_FOLD = 4
+MAX_ROWS = 200
+_MIN_FOLDED = 4
 
 
 @attrs.define(eq=False)
@@ -25,11 +25,13 @@ class Row:
     new: Step | None
     differs: bool
     findings: list[Finding] = attrs.Factory(list)
-    """The new ones that are about this row, in the report's order."""
+    """The findings in state `new` that are about this row, in the report's order."""
 
 
 @attrs.frozen
 class Stretch:
+    """Consecutive rows that are displayed in the same way."""
+
     rows: list[Row]
     display: str
     """One of shown, folded and omitted."""
@@ -52,13 +54,13 @@ class Pairing:
         for finding in report.findings:
             if finding.state == "new" and finding.steps and (row := self._row(finding.steps[0])):
                 row.findings.append(finding)
-        self.kept = set(islice(dict.fromkeys(self._by_importance(report)), MOST_ROWS))
+        self.kept = set(islice(dict.fromkeys(self._by_importance(report)), MAX_ROWS))
 
     def side(self, step: Step) -> int | None:
-        """0 for a step of the baseline, and 1 for one of the new run. The two may share an id."""
+        """0 for a step of the baseline, 1 for a step of the new run. The runs may share an id."""
         sides = [side for side in (1, 0) if self._runs[side].id == step.run_id]
-        own = [side for side in sides if self._runs[side].numbered.get(step.step) is step]
-        return next(iter(own or sides), None)
+        exact = [side for side in sides if self._runs[side].numbered.get(step.step) is step]
+        return next(iter(exact or sides), None)
 
     def kept_row(self, step: Step) -> Row | None:
         row = self._row(step)
@@ -75,19 +77,20 @@ class Pairing:
 
         for how, group in groupby(self.rows, display):
             rows = list(group)
-            yield Stretch(rows, "shown" if how == "folded" and len(rows) < _SHORTEST_FOLD else how)
+            yield Stretch(rows, "shown" if how == "folded" and len(rows) < _MIN_FOLDED else how)
 
     def _row(self, step: Step) -> Row | None:
         side = self.side(step)
         return None if side is None else self._by_step.get((side, step.step))
 
     def _by_importance(self, report: Report) -> Iterator[int]:
+        """Row numbers: around root causes, around other findings, around differences, the rest."""
         for finding in sorted(report.findings, key=lambda finding: finding.caused_by is not None):
             if finding.state == "new" and finding.steps and (row := self._row(finding.steps[0])):
                 yield from self._around(row)
         for row in self.rows:
             yield from self._around(row) if row.differs else ()
-        if len(self.rows) <= MOST_ROWS:
+        if len(self.rows) <= MAX_ROWS:
             yield from range(len(self.rows))
 
     def _around(self, row: Row) -> list[int]:
@@ -95,21 +98,21 @@ class Pairing:
 
 
 def is_comparison(report: Report) -> bool:
-    """A check or a refresh may cover two runs as well, but takes each for itself."""
+    """Whether the report compares two runs. A check or refresh of two runs does not."""
     return len(report.runs) == 2 and not report.gate_all and "refresh" not in report.extra
 
 
 def _pairs(alignment: Alignment) -> Iterator[tuple[Step | None, Step | None]]:
-    """As in the new run's timeline. A missing step comes after the last paired one before it."""
+    """Pairs in the new run's timeline order. A baseline-only step follows the pair before it."""
     missing: dict[int | None, list[Step]] = defaultdict(list)
     anchor = None
-    for step in branched(alignment.old):
+    for step in in_tree_order(alignment.old):
         if step.step in alignment.partners:
             anchor = step.step
         else:
             missing[anchor].append(step)
     yield from ((step, None) for step in missing[None])
-    for new in branched(alignment.new):
+    for new in in_tree_order(alignment.new):
         yield (old := alignment.pairs.get(new.step)), new
         yield from ((step, None) for step in (missing[old.step] if old else ()))
 

@@ -27,21 +27,21 @@ POLICY = (
 )
 
 _UNFOLDED_ROOTS = 3
-_MOST_ROOTS = 50
-_MOST_FOLLOWERS = 200
-"""On one page, shared among the root causes."""
-_CHOSEN_STEP = 300_000
+_MAX_ROOTS = 50
+_MAX_FOLLOWERS = 200
+"""How many follow-on findings one page shows, divided among the root causes."""
+_CHOSEN_STEP_CHARS = 300_000
 _LINE = re.compile(r"[^\n\t]+")
 
 
 def render(template: str, served: bool = True, **context: object) -> str:
-    """A page that is not `served` is a file, and links only to itself."""
+    """Renders a template. With `served` false, the page is a file and links only to itself."""
     defaults = {"pairing": None}
     return _environment().get_template(f"{template}.html").render(defaults | context, served=served)
 
 
 def run_page(checked: Report, page: int, chosen: int | None) -> str:
-    """The one run in `checked`, with what a check found in it."""
+    """The timeline page of the single run in `checked`, with that report's findings."""
     line = timeline.lay_out(checked.runs[0], page, chosen)
     return render(
         "run",
@@ -49,8 +49,8 @@ def run_page(checked: Report, page: int, chosen: int | None) -> str:
         run=checked.runs[0],
         line=line,
         chosen=chosen,
-        limit=values.allowance(2 * sum(len(section.rows) for section in line.sections)),
-        chosen_limit=_CHOSEN_STEP,
+        limit=values.chars_per_value(2 * sum(len(section.rows) for section in line.sections)),
+        chosen_limit=_CHOSEN_STEP_CHARS,
         **_findings(checked),
     )
 
@@ -61,20 +61,22 @@ def report_page(report: Report, rules: Sequence[Rule], served: bool = False) -> 
         "report",
         served,
         pairing=pairing,
-        limit=values.allowance(4 * len(pairing.kept) if pairing else 8 * len(report.findings)),
+        limit=values.chars_per_value(
+            4 * len(pairing.kept) if pairing else 8 * len(report.findings)
+        ),
         **_findings(report),
     )
 
 
 def _findings(report: Report) -> dict[str, object]:
     groups = list(report.groups().items())
-    shown = groups[:_MOST_ROOTS]
+    shown = groups[:_MAX_ROOTS]
     return {
         "report": report,
         "groups": shown,
         "unfolded": min(_UNFOLDED_ROOTS, sum(root.state == "new" for root, _ in shown)),
         "more_groups": len(groups) - len(shown),
-        "most_followers": _MOST_FOLLOWERS // max(1, sum(bool(rest) for _, rest in shown)),
+        "most_followers": _MAX_FOLLOWERS // max(1, sum(bool(rest) for _, rest in shown)),
     }
 
 
@@ -94,7 +96,7 @@ def _environment() -> jinja2.Environment:
         counted=count,
         number="{:,}".format,
         duration=_duration,
-        clock=_clock,
+        clock=_axis_label,
     )
     environment.globals.update(
         style=Markup(_STYLE),
@@ -111,7 +113,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _printable(value: object) -> object:
-    """Shows control characters and those that reorder text as escapes, and keeps the layout."""
+    """Escapes control and text-direction characters, but keeps newlines and tabs."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return _LINE.sub(lambda line: plain(line[0]), value)
     return value
@@ -124,21 +126,21 @@ def _worst(findings: list[Finding]) -> str:
 def _run_url(run_id: str, step: int | None = None, page: int | None = None) -> str:
     # A browser would resolve an id of dots as a path, even percent-encoded.
     in_path = bool(run_id.strip("."))
-    asked = {"id": None if in_path else run_id, "step": step, "page": page}
-    query = urlencode({name: value for name, value in asked.items() if value is not None})
+    parameters = {"id": None if in_path else run_id, "step": step, "page": page}
+    query = urlencode({name: value for name, value in parameters.items() if value is not None})
     path = f"/runs/{quote(run_id, safe='', errors='replace') if in_path else ''}"
     return path + (query and f"?{query}") + ("" if step is None else f"#step-{step}")
 
 
-def _clock(milliseconds: float) -> str:
-    """A place on an axis, which needs its seconds however late in the run it is."""
+def _axis_label(milliseconds: float) -> str:
+    """A label for the time axis. Unlike `_duration`, the label always shows seconds."""
     if milliseconds < 60_000:
         return _duration(milliseconds)
     return str(timedelta(seconds=round(milliseconds / 1000))).removeprefix("0:")
 
 
 def _duration(milliseconds: float) -> str:
-    for unit, size, least in (("h", 3_600_000, 2), ("min", 60_000, 2), ("s", 1000, 1)):
-        if milliseconds >= size * least:
+    for unit, size, minimum in (("h", 3_600_000, 2), ("min", 60_000, 2), ("s", 1000, 1)):
+        if milliseconds >= size * minimum:
             return f"{milliseconds / size:,.1f} {unit}"
     return f"{milliseconds:.0f} ms"

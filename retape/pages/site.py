@@ -1,4 +1,4 @@
-"""Which page answers which address. It knows no server, so any can serve it."""
+"""Maps a request's path to a page. Both `retape ui` and the collector serve these pages."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -17,7 +17,7 @@ from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
 from retape.reports.text import plain
 
-RUNS_A_PAGE = 50
+RUNS_PER_PAGE = 50
 
 
 @attrs.frozen
@@ -32,7 +32,7 @@ class RunSummary:
 
 
 class Library(Protocol):
-    """Where the runs are. Either method may raise RetapeError, whose message is shown."""
+    """The source of runs. Either method may raise RetapeError, whose message the page shows."""
 
     def runs(
         self,
@@ -42,7 +42,7 @@ class Library(Protocol):
         cursor: str | None,
         limit: int,
     ) -> tuple[list[RunSummary], str | None]:
-        """Newest first, and the cursor of the next page if there is one. Times come in UTC."""
+        """Runs, newest first, and the next page's cursor if any. The given times are in UTC."""
 
     def run(self, run_id: str) -> Run | None: ...
 
@@ -62,12 +62,12 @@ def respond(path: str, query: Mapping[str, str], library: Library, settings: Set
     """Answers a GET. `path` and `query` are already percent-decoded; a run id may hold a slash."""
     try:
         if path == "/":
-            return _page(200, _runs(query, library))
+            return _page(200, _list_page(query, library))
         if path.startswith("/runs/"):
             run_id = path.removeprefix("/runs/") or query.get("id", "")
-            return _page(200, _run(_load(run_id, library, settings), query, settings))
+            return _page(200, _run_page(_load(run_id, library, settings), query, settings))
         if path == "/diff":
-            return _page(200, _diff(query, library, settings))
+            return _page(200, _diff_page(query, library, settings))
         raise _NotFoundError(f"There is no page at {plain(path, 200)}.")
     except RetapeError as error:
         return refusal(404 if isinstance(error, _NotFoundError) else 400, str(error))
@@ -88,11 +88,11 @@ def _page(status: int, html: str) -> Page:
     return Page(status, headers, html.encode())
 
 
-def _runs(query: Mapping[str, str], library: Library) -> str:
+def _list_page(query: Mapping[str, str], library: Library) -> str:
     filters = {name: query[name] for name in ("tool", "since", "until") if query.get(name)}
     since, until = _time(query, "since"), _time(query, "until")
     cursor = query.get("cursor") or None
-    runs, older = library.runs(filters.get("tool"), since, until, cursor, RUNS_A_PAGE)
+    runs, older = library.runs(filters.get("tool"), since, until, cursor, RUNS_PER_PAGE)
     return rendering.render(
         "runs",
         runs=runs,
@@ -102,7 +102,7 @@ def _runs(query: Mapping[str, str], library: Library) -> str:
     )
 
 
-def _run(run: Run, query: Mapping[str, str], settings: Settings) -> str:
+def _run_page(run: Run, query: Mapping[str, str], settings: Settings) -> str:
     checked = report(check([run], settings), [run], "suspicious", settings.severity, gate_all=True)
     chosen = _number(query, "step")
     if chosen is not None and chosen not in run.numbered:
@@ -110,7 +110,7 @@ def _run(run: Run, query: Mapping[str, str], settings: Settings) -> str:
     return rendering.run_page(checked, _number(query, "page") or 1, chosen)
 
 
-def _diff(query: Mapping[str, str], library: Library, settings: Settings) -> str:
+def _diff_page(query: Mapping[str, str], library: Library, settings: Settings) -> str:
     ids = [query[side] for side in "ab" if side in query]
     if not ids:
         ids = [run.run_id for run in reversed(library.runs(None, None, None, None, 2)[0])]

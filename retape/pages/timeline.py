@@ -9,9 +9,9 @@ import attrs
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports.tree import branch
 
-ROWS_A_PAGE = 200
-_ROWS_AN_AXIS = 20
-_DEEPEST = 5
+ROWS_PER_PAGE = 200
+_MIN_SECTION_ROWS = 20
+_MAX_DEPTH = 5
 _YEAR_MS = 365 * 86_400_000
 
 
@@ -20,7 +20,7 @@ class Row:
     step: Step
     depth: int
     last: bool
-    """Of the steps under the same one."""
+    """Whether the step is the last child of its parent."""
     parallel: bool
     interval: tuple[float, float] | None
     """In milliseconds since the run began. None when the step has no usable time."""
@@ -28,20 +28,21 @@ class Row:
 
 @attrs.frozen
 class Section:
-    """Rows that share an axis. On one axis for a long run, every bar would be a hairline."""
+    """Rows that share a time axis. A long run on a single axis would make the bars too thin."""
 
     rows: list[Row]
     start: float
     end: float
 
     def percent(self, milliseconds: float) -> float:
+        """A time's position on the axis. The scale stops short of 100 so a last bar is visible."""
         return round(99.4 * (milliseconds - self.start) / ((self.end - self.start) or 1), 2)
 
 
 @attrs.frozen
 class Timeline:
     sections: list[Section]
-    """Those of one page."""
+    """The sections of the current page."""
     page: int
     pages: int
     started: datetime | None
@@ -49,7 +50,7 @@ class Timeline:
 
 
 def moment(text: str) -> datetime | None:
-    """In UTC, which is also what a time with no zone is taken for. None if `text` is no time."""
+    """Parses an ISO time into UTC, assuming UTC if it has no zone. None if `text` is invalid."""
     try:
         parsed = datetime.fromisoformat(text.upper())
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
@@ -63,7 +64,7 @@ def latency(step: Step) -> float | None:
 
 
 def lay_out(run: Run, page: int, chosen: int | None) -> Timeline:
-    """The page that holds the `chosen` step, or else the one nearest to `page`."""
+    """The page that holds the `chosen` step, or else the existing page nearest to `page`."""
     moments = {step.step: at for step in run.steps if (at := moment(step.ts))}
     started = min(moments.values(), default=None)
     intervals = {}
@@ -71,25 +72,25 @@ def lay_out(run: Run, page: int, chosen: int | None) -> Timeline:
         start = (at - (started or at)).total_seconds() * 1000
         intervals[number] = start, start + (latency(run.numbered[number]) or 0)
     rows = _rows(run, intervals)
-    pages = max(1, math.ceil(len(rows) / ROWS_A_PAGE))
+    pages = max(1, math.ceil(len(rows) / ROWS_PER_PAGE))
     if chosen is not None:
-        page = [row.step.step for row in rows].index(chosen) // ROWS_A_PAGE + 1
+        page = [row.step.step for row in rows].index(chosen) // ROWS_PER_PAGE + 1
     page = max(1, min(page, pages))
-    rows = rows[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
+    rows = rows[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]
     duration = max((end for _, end in intervals.values()), default=0)
     return Timeline(_sections(rows), page, pages, started, duration)
 
 
-def branched(run: Run) -> list[Step]:
-    """The steps in the timeline's order: each followed by those under it."""
+def in_tree_order(run: Run) -> list[Step]:
+    """The steps in the timeline's order: each step is followed by its descendants."""
     return [row.step for row in _rows(run, {})]
 
 
 def _sections(rows: list[Row]) -> list[Section]:
     groups: list[list[Row]] = []
-    for place, row in enumerate(rows):
-        room = groups and min(len(groups[-1]), len(rows) - place) >= _ROWS_AN_AXIS
-        if not groups or (room and row.depth == 0 and not row.parallel):
+    for index, row in enumerate(rows):
+        can_split = groups and min(len(groups[-1]), len(rows) - index) >= _MIN_SECTION_ROWS
+        if not groups or (can_split and row.depth == 0 and not row.parallel):
             groups.append([])
         groups[-1].append(row)
     sections = []
@@ -104,7 +105,7 @@ def _rows(run: Run, intervals: dict[int, tuple[float, float]]) -> list[Row]:
     for step in run.steps:
         children[branch(run, step)].append(step)
 
-    def under(number: int | None, depth: int) -> list[Row]:
+    def child_rows(number: int | None, depth: int) -> list[Row]:
         steps = children.get(number, [])
         parallel = _overlapping({s.step: intervals[s.step] for s in steps if s.step in intervals})
         return [
@@ -112,19 +113,20 @@ def _rows(run: Run, intervals: dict[int, tuple[float, float]]) -> list[Row]:
             for step in reversed(steps)
         ]
 
-    rows, pending = [], under(None, 0)
+    rows, pending = [], child_rows(None, 0)
     while pending:
         rows.append(row := pending.pop())
-        pending += under(row.step.step, min(row.depth + 1, _DEEPEST))
+        pending += child_rows(row.step.step, min(row.depth + 1, _MAX_DEPTH))
     return rows
 
 
 def _overlapping(intervals: dict[int, tuple[float, float]]) -> set[int]:
+    """The numbers of the steps whose interval overlaps another step's."""
     found: set[int] = set()
-    holder, reach = 0, -math.inf
+    latest_step, latest_end = 0, -math.inf
     for number, (start, end) in sorted(intervals.items(), key=lambda item: item[1]):
-        if start < reach - 1:  # Start times are rounded to a millisecond.
-            found |= {holder, number}
-        if end > reach:
-            holder, reach = number, end
+        if start < latest_end - 1:  # Start times are rounded to a millisecond.
+            found |= {latest_step, number}
+        if end > latest_end:
+            latest_step, latest_end = number, end
     return found

@@ -1,4 +1,4 @@
-"""Recorded values as text of bounded length, with the words that differ picked out."""
+"""Recorded values as text of bounded length, with the words that differ highlighted."""
 
 import re
 from difflib import SequenceMatcher
@@ -13,11 +13,11 @@ from retape.cassettes.traces.steps import Step
 from retape.replayer.json_changes import ABSENT, Change, shared_length
 from retape.reports.text import plain
 
-_PAGE = 1_000_000
-"""Characters of recorded values on one page, about."""
+_PAGE_CHARS = 1_000_000
+"""Roughly how many characters of recorded values one page may hold."""
 _WORD = re.compile(r"\w+|\s+|.")
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\\n|\. )")  # A prompt in JSON is one long line.
-_MOST_WORDS = 1500
+_MAX_DIFF_TOKENS = 1500
 _LINE_BREAK = re.compile(r"(\n\s*)")
 
 
@@ -29,34 +29,34 @@ class Span(NamedTuple):
 type Text = list[Span]
 
 
-def allowance(values: int) -> int:
-    """How many characters each of so many values on one page may have."""
-    return max(200, min(8000, _PAGE // max(1, values)))
+def chars_per_value(values: int) -> int:
+    """The length limit for each value on a page that shows this many `values`."""
+    return max(200, min(8000, _PAGE_CHARS // max(1, values)))
 
 
 def shown(value: Json, limit: int) -> Text:
     if absent := _absent(value):
         return absent
-    text = _spell(value)
-    return _noted([Span(text[:limit])], 0, len(text) - limit)
+    text = _text(value)
+    return _with_notes([Span(text[:limit])], 0, len(text) - limit)
 
 
 def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
-    """Both values from a little before their first difference, if they cannot be shown whole."""
+    """Both values with their differences marked. Long values start near the first difference."""
     if _absent(old) or _absent(new):
         return shown(old, limit), shown(new, limit)
-    quoted = isinstance(old, str) != isinstance(new, str)  # Or "1" would look like 1.
-    texts = [jsons.spell(v) if quoted and isinstance(v, str) else _spell(v) for v in (old, new)]
+    quoted = isinstance(old, str) != isinstance(new, str)  # Quotes tell "1" from 1.
+    texts = [jsons.spell(v) if quoted and isinstance(v, str) else _text(v) for v in (old, new)]
     first = shared_length(texts[0], texts[1])
-    late = texts[0] != texts[1] and first > limit // 2 and max(map(len, texts)) > limit
-    start = first - limit // 4 if late else 0
-    # Where both have only their shared ending left, they are cut at the same word of it.
+    skips_start = texts[0] != texts[1] and first > limit // 2 and max(map(len, texts)) > limit
+    start = first - limit // 4 if skips_start else 0
+    # If only a shared ending would be cut off, both texts are cut at the same point of that ending.
     ending = shared_length(texts[0][::-1], texts[1][::-1])
     unshown = max(map(len, texts)) - start - limit
-    alike = 0 < unshown <= min(ending, min(map(len, texts)) - first)
-    ends = [len(text) - unshown if alike else start + limit for text in texts]
-    left, right = _marked(texts[0][start : ends[0]], texts[1][start : ends[1]])
-    return _noted(left, start, len(texts[0]) - ends[0]), _noted(
+    cut_in_shared_ending = 0 < unshown <= min(ending, min(map(len, texts)) - first)
+    ends = [len(text) - unshown if cut_in_shared_ending else start + limit for text in texts]
+    left, right = _mark_differences(texts[0][start : ends[0]], texts[1][start : ends[1]])
+    return _with_notes(left, start, len(texts[0]) - ends[0]), _with_notes(
         right, start, len(texts[1]) - ends[1]
     )
 
@@ -65,14 +65,14 @@ def change(found: Change, limit: int) -> tuple[Text, Text]:
     left, right = contrasted(found.old, found.new, limit)
     if found.old is ABSENT or found.new is ABSENT:
         left, right = (
-            _joined([Span(s.text, "changed") if s.role == "same" else s for s in side])
+            _merge_spans([Span(s.text, "changed") if s.role == "same" else s for s in side])
             for side in (left, right)
         )
     return left, right
 
 
 def gist(step: Step) -> str:
-    """A step in a line: what a model said or asked for, and what anything else was given."""
+    """A one-line summary: a model's text or tool calls, or any other step's arguments."""
     if step.kind == "model" and step.failed:
         return "no answer"
     if step.kind == "model" and isinstance(step.output, dict):
@@ -87,7 +87,7 @@ def gist(step: Step) -> str:
 
 def gists(old: Step | None, new: Step | None, width: int) -> tuple[Text, Text]:
     before, after = (plain(gist(step), width) if step else "" for step in (old, new))
-    return _marked(before, after) if old and new else ([Span(before)], [Span(after)])
+    return _mark_differences(before, after) if old and new else ([Span(before)], [Span(after)])
 
 
 def _absent(value: Json) -> Text:
@@ -96,7 +96,7 @@ def _absent(value: Json) -> Text:
     return [Span("absent", "note")] if value is ABSENT else []
 
 
-def _spell(value: Json) -> str:
+def _text(value: Json) -> str:
     if isinstance(value, str):
         return value or '""'
     text = jsons.spell(value)
@@ -106,7 +106,8 @@ def _spell(value: Json) -> str:
         return text
 
 
-def _noted(spans: Text, before: int, after: int) -> Text:
+def _with_notes(spans: Text, before: int, after: int) -> Text:
+    """`spans` with notes of how many characters were cut `before` and `after` them."""
     return [
         *[Span(f"{before:,} equal characters before this …\n", "note")] * (before > 0),
         *spans,
@@ -114,8 +115,8 @@ def _noted(spans: Text, before: int, after: int) -> Text:
     ]
 
 
-def _marked(old: str, new: str) -> tuple[Text, Text]:
-    """By lines and sentences, then by words within those that differ."""
+def _mark_differences(old: str, new: str) -> tuple[Text, Text]:
+    """Marks the differences: first by line and sentence, then by word in those that differ."""
     left: Text = []
     right: Text = []
     lines = _SENTENCE_END.split(old), _SENTENCE_END.split(new)
@@ -126,17 +127,18 @@ def _marked(old: str, new: str) -> tuple[Text, Text]:
         for equal, *texts in blocks:
             for side, text in zip((left, right), texts, strict=True):
                 side.append(Span(str(text), "same" if equal else "changed"))
-    return _joined(left), _joined(right)
+    return _merge_spans(left), _merge_spans(right)
 
 
 def _blocks(old: list[str], new: list[str]) -> list[tuple[bool, str, str]]:
-    # The matcher's cost grows faster than its input, so it gets only what lies between equal ends.
+    """The two texts split into blocks of (is equal, old text, new text)."""
+    # SequenceMatcher is slower than linear, so the common prefix and suffix are removed first.
     shortest = min(len(old), len(new))
     head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
     tail = next((n for n in range(shortest - head) if old[~n] != new[~n]), shortest - head)
     left, right = old[head : len(old) - tail], new[head : len(new) - tail]
     middle = [(False, "".join(left), "".join(right))]
-    if len(left) + len(right) <= _MOST_WORDS:
+    if len(left) + len(right) <= _MAX_DIFF_TOKENS:
         middle = [
             (tag == "equal", "".join(left[a:b]), "".join(right[c:d]))
             for tag, a, b, c, d in SequenceMatcher(None, left, right).get_opcodes()
@@ -145,8 +147,8 @@ def _blocks(old: list[str], new: list[str]) -> list[tuple[bool, str, str]]:
     return [(True, start, start), *middle, (True, end, end)]
 
 
-def _joined(spans: Text) -> Text:
-    """One mark for each changed phrase: across its spaces, but not over a line's indentation."""
+def _merge_spans(spans: Text) -> Text:
+    """Merges spans into one for each changed phrase. Line breaks and indents stay unmarked."""
     spans = [span for span in spans if span.text]
     for at in range(1, len(spans) - 1):
         if spans[at].text == " " and spans[at - 1].role == spans[at + 1].role == "changed":

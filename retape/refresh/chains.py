@@ -1,4 +1,4 @@
-"""Values that one answer gives and a later request sends back: ids, cursors, links and tokens."""
+"""Tracks values that a response gives and a later request sends: ids, cursors, URLs and tokens."""
 
 import re
 from collections import defaultdict
@@ -13,12 +13,14 @@ from retape.refresh import values
 
 type Places = Mapping[jsons.Path, Json]
 
-_MORE = re.compile(r"(?i)(x-)?next.*|.*cursor|has_?(more|next.*)")
-_TELLING_HEADER = re.compile(r"etag|location|link|last-modified|.*(cursor|next|token).*|x-.*-id")
+_NEXT_PAGE_FIELD = re.compile(r"(?i)(x-)?next.*|.*cursor|has_?(more|next.*)")
+_REFERENCE_HEADER = re.compile(r"etag|location|link|last-modified|.*(cursor|next|token).*|x-.*-id")
 
 
 @attrs.frozen
 class Link:
+    """A value at `path` in the response of exchange number `producer`."""
+
     producer: int
     path: jsons.Path
     text: str
@@ -28,7 +30,7 @@ class Link:
         return bool(placeholders.ANY.fullmatch(self.text))
 
     def follow(self, new: Places) -> Json:
-        """What a new answer gives in place of this value, or None."""
+        """The value that replaces this link's value in the `new` response, or None."""
         if self.secret:
             return self.text if any(self.text in str(value) for value in new.values()) else None
         value = new.get(self.path)
@@ -39,46 +41,49 @@ class Link:
 
 class Chains:
     def __init__(self, exchanges: Iterable[Exchange], models: Collection[int]) -> None:
-        """`models` are the positions of the model calls, which take no part."""
+        """`models` are the indexes of the model calls, which are ignored."""
         self.needs: dict[int, list[Link]] = defaultdict(list)
+        """For each request's index, the links that the request sends."""
         self.gives: dict[int, dict[Link, list[int]]] = defaultdict(dict)
-        """By producer, each link with the requests that send it."""
+        """For each response's index, its links and the indexes of the requests that send them."""
         self._offered: dict[str, Link] = {}
-        own: set[str] = set()
+        # Values that the agent sent before any response gave them. A response only echoes these.
+        agent_values: set[str] = set()
         for index, exchange in enumerate(exchanges):
             if index in models:
                 continue
-            sent = self._link(index, exchange.request)
-            own |= sent - self._offered.keys()
+            sent = self._add_request(index, exchange.request)
+            agent_values |= sent - self._offered.keys()
             for path, value in reversed(values.places(exchange.response).items()):
                 text = values.as_text(value)
-                for offer in {*placeholders.ANY.findall(text), *[text] * _is_telling(path, text)}:
-                    if offer not in own and offer not in sent:
+                for offer in {*placeholders.ANY.findall(text), *[text] * _is_reference(path, text)}:
+                    if offer not in agent_values and offer not in sent:
                         self._offered[offer] = Link(index, path, offer)
 
-    def _link(self, index: int, request: Request) -> set[str]:
+    def _add_request(self, index: int, request: Request) -> set[str]:
+        """Records the links that `request` sends, and returns every value in the request."""
         sent: set[str] = set()
         links: dict[Link, None] = {}
 
-        def look(key: str, text: str) -> None:
+        def visit(key: str, text: str) -> None:
             sent.add(text)
-            if (link := self._offered.get(text)) and _fits(link, key):
+            if (link := self._offered.get(text)) and _may_hold(link, key):
                 links[link] = None
 
-        def look_for_secrets(_: str, text: str) -> str:
+        def visit_placeholders(_: str, text: str) -> str:
             for placeholder in placeholders.ANY.findall(text):
-                look("", placeholder)
+                visit("", placeholder)
             return text
 
-        values.swapped(request, look)
-        values.with_text(request, look_for_secrets)
+        values.swapped(request, visit)
+        values.with_text(request, visit_placeholders)
         for link in links:
             self.needs[index].append(link)
             self.gives[link.producer].setdefault(link, []).append(index)
         return sent
 
     def doubt(self, index: int, old: Places, new: Places) -> str | None:
-        """Why, given the new answer, only the agent can tell which requests would follow."""
+        """Why the later requests cannot be derived from the `new` response, or None if they can."""
         links = self.gives[index]
         used = {link.text for link in links}
         columns = cache(lambda path: (_column(old, path), _column(new, path)))
@@ -87,29 +92,31 @@ class Chains:
             if link.follow(new) is None:
                 return "it no longer gives a value that a later request sends"
             moved = link.text in after and values.as_text(new.get(link.path)) != link.text
-            walked = len(before) > 1 and used.issuperset(before)
-            if not link.secret and (len(before) != len(after) if walked else moved):
+            # The agent iterated over the list if later requests use every item.
+            iterated = len(before) > 1 and used.issuperset(before)
+            if not link.secret and (len(before) != len(after) if iterated else moved):
                 return "later requests go by a list in it, which has changed"
         for path, value in new.items():
-            goes_on = value and path and _MORE.fullmatch(str(path[-1]))
-            if goes_on and not old.get(path, path[0] != values.HEADER):
+            has_next_page = value and path and _NEXT_PAGE_FIELD.fullmatch(str(path[-1]))
+            # An absent header means "no next page". An absent body field tells nothing.
+            if has_next_page and not old.get(path, path[0] != values.HEADER):
                 return "it now has a further page"
         return None
 
 
-def carried(request: Request, news: Mapping[Link, Json]) -> Request:
+def carried(request: Request, new_values: Mapping[Link, Json]) -> Request:
     """`request` with each link's new value."""
-    by_text = {link.text: link for link in news}
+    by_text = {link.text: link for link in new_values}
 
     def swap(key: str, text: str) -> Json:
         link = by_text.get(text)
-        return news[link] if link and _fits(link, key) else None
+        return new_values[link] if link and _may_hold(link, key) else None
 
-    return values.swapped(request, swap) if news else request
+    return values.swapped(request, swap) if new_values else request
 
 
 def _column(places: Places, path: jsons.Path) -> list[str]:
-    """The values at `path` in every item of the lists on the way to it."""
+    """The values at `path`, with each list index in `path` treated as a wildcard."""
     return [
         values.as_text(value)
         for other, value in places.items()
@@ -127,16 +134,16 @@ def _is_token(text: str) -> bool:
     return is_link or identifiers.looks_like_id(text)
 
 
-def _is_telling(path: jsons.Path, text: str) -> bool:
-    """Whether a request that holds this value is likely to have taken it from here."""
+def _is_reference(path: jsons.Path, text: str) -> bool:
+    """Whether a request that holds `text` probably took it from this place in a response."""
     if path[:1] == (values.HEADER,):
-        return bool(text and _TELLING_HEADER.fullmatch(str(path[1])))
+        return bool(text and _REFERENCE_HEADER.fullmatch(str(path[1])))
     named = identifiers.may_name_reference(_field(path))
     return 0 < len(text) <= 4000 and " " not in text and bool(named or _is_token(text))
 
 
-def _fits(link: Link, key: str) -> bool:
-    """A short value counts only where an id could stand: an id of 10 is not the `limit`."""
+def _may_hold(link: Link, key: str) -> bool:
+    """Whether the field `key` can hold the link's value: an id of 10 is not a `limit` of 10."""
     if _is_token(link.text) or not key or identifiers.may_name_reference(key):
         return True
     shared = set(placeholders.words(key)) & set(placeholders.words(_field(link.path)))

@@ -1,6 +1,6 @@
-"""Puts secrets back into a request, for the host that the user paired them with and no other.
+"""Puts secrets back into a request, but only for a host that the user paired with the secret.
 
-A cassette may be anyone's, so nothing in it grants anything: it only says which secret it wants.
+A cassette is untrusted. It names the secrets that a request needs, and cannot grant access to any.
 """
 
 import base64
@@ -19,10 +19,10 @@ from retape.refresh import values
 from retape.refresh.plan import Skipped
 from retape.replayer.net import access
 
-# Narrower than what URL parsers take, so that none of them can read another host into it.
+# The pattern is stricter than URL parsers, so that no parser can find a different host in a match.
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?"
 _URL = re.compile(rf"(https?)://{_HOST}(?=[/?]|\Z)", re.IGNORECASE | re.ASCII)
-_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @attrs.frozen
@@ -33,15 +33,15 @@ class Host:
 
     @classmethod
     def of(cls, url: str) -> "Host":
-        """Raises Skipped unless the URL names its host plainly."""
+        """The URL's host. Raises Skipped if the URL has a user name or an ambiguous host."""
         match = _URL.match(url)
         if match is None or placeholders.MARK in match[0]:
             raise Skipped("its URL is not http(s):// and a plain host, without a user name")
         scheme = match[1].lower()
-        return cls(scheme, match[2].lower(), int(match[3] or _PORTS[scheme]))
+        return cls(scheme, match[2].lower(), int(match[3] or _DEFAULT_PORTS[scheme]))
 
     def __str__(self) -> str:
-        return self.name if self.port == _PORTS[self.scheme] else f"{self.name}:{self.port}"
+        return self.name if self.port == _DEFAULT_PORTS[self.scheme] else f"{self.name}:{self.port}"
 
     @property
     def is_loopback(self) -> bool:
@@ -63,7 +63,7 @@ class Credentials:
             variable, _, host = flag.partition("=")
             if not re.fullmatch(r"[A-Za-z_]\w*", variable):
                 host = ""
-            # Not quoted: someone may have put the secret itself here.
+            # The error does not quote the flag, which may hold the secret itself by mistake.
             self._pair(host, [variable], "--credential is not VARIABLE=HOST")
 
     def _pair(self, host: str, variables: Iterable[str], problem: str) -> None:
@@ -79,7 +79,7 @@ class Credentials:
 
     def allow(self, issuer: Host, host: Host, name: str) -> None:
         """Raises Skipped unless a value that `issuer` just gave may go to `host`."""
-        if issuer != host and not self._spellings(host):
+        if issuer != host and not self._paired_keys(host):
             raise Skipped(f"it would send {host} a value from {issuer}; {_advice(name, host)}")
 
     def filled(
@@ -87,7 +87,7 @@ class Credentials:
     ) -> Request:
         """`request` with no placeholder left. Raises Skipped.
 
-        `issued` has what this refresh's answers gave for placeholders, and who gave it.
+        `issued` maps a placeholder to its value in this refresh's responses, and the issuing host.
         `recorded` names the secret variables of the recording.
         """
         host = Host.of(request.url)
@@ -104,29 +104,31 @@ class Credentials:
         for placeholder in sorted(wanted & issued.keys()):
             secrets[placeholder], issuer = issued[placeholder]
             self.allow(issuer, host, label(placeholder))
-        variables = self._chosen(wanted - issued.keys(), host, recorded)
+        variables = self._assign(wanted - issued.keys(), host, recorded)
         secrets |= {placeholder: self._environ[name] for placeholder, name in variables.items()}
 
         def fill(place: str, text: str) -> str:
             basic = re.fullmatch(r"(?i)(basic +)(\w+)", text) if place == "header" else None
             if basic and basic[2] in variables:
                 return basic[1] + _basic(variables[basic[2]], secrets[basic[2]])
-            return placeholders.ANY.sub(lambda match: _spelled(secrets[match[0]], place), text)
+            return placeholders.ANY.sub(lambda match: _escaped(secrets[match[0]], place), text)
 
         return values.with_text(request, fill)
 
-    def _spellings(self, host: Host) -> set[str]:
+    def _paired_keys(self, host: Host) -> set[str]:
+        """The keys of `_paired` that name `host`, with or without its default port."""
         return {str(host), f"{host.name}:{host.port}"} & self._paired.keys()
 
-    def _chosen(self, wanted: set[str], host: Host, recorded: Collection[str]) -> dict[str, str]:
-        """The variable for each placeholder."""
-        paired = sorted({name for key in self._spellings(host) for name in self._paired[key]})
+    def _assign(self, wanted: set[str], host: Host, recorded: Collection[str]) -> dict[str, str]:
+        """The environment variable that fills each placeholder. Raises Skipped."""
+        paired = sorted({name for key in self._paired_keys(host) for name in self._paired[key]})
         known = {placeholders.supplied(name): name for name in (*recorded, *paired)}
         named = {p: known.get(placeholders.supplied(label(p))) for p in sorted(wanted)}
-        spare = [n for n in paired if self._environ.get(n) and n not in named.values()]
+        unused = [n for n in paired if self._environ.get(n) and n not in named.values()]
         unnamed = [placeholder for placeholder, name in named.items() if name is None]
-        if len(unnamed) == len(spare) == 1 and placeholders.SUPPLIED.fullmatch(unnamed[0]):
-            named[unnamed[0]] = spare[0]
+        # If one placeholder and one paired variable are left over, they belong together.
+        if len(unnamed) == len(unused) == 1 and placeholders.SUPPLIED.fullmatch(unnamed[0]):
+            named[unnamed[0]] = unused[0]
         chosen = {}
         for placeholder, name in named.items():
             if name is None:
@@ -154,7 +156,7 @@ def _advice(name: str, host: Host) -> str:
     return f"if you trust {host} with it, add --credential {shlex.quote(f'{name}={host}')}"
 
 
-def _spelled(secret: str, place: str) -> str:
+def _escaped(secret: str, place: str) -> str:
     return quote(secret.encode(errors="surrogateescape"), safe=":") if place == "url" else secret
 
 

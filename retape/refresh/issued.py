@@ -18,30 +18,31 @@ _ISSUED = re.compile(r"__REDACTED_(\d{1,5})((?:_[A-Z0-9]+)*)__")
 
 
 class Reissuer(Redactor):
-    """Gives a secret the placeholder that stood in its place. A new one gets an unused number."""
+    """Gives a renewed secret the old secret's placeholder, and any other an unused number."""
 
     def __init__(self, settings: Redact, environ: Mapping[str, str], cassette: Cassette) -> None:
         super().__init__(settings, environ)
-        self._theirs: dict[str, str] = {}
+        self._renumbering: dict[str, str] = {}
         highest: dict[str, int] = {}
         for exchange in cassette.exchanges:
             if response := exchange.response:
-                said = [jsons.dumps(response.headers), response.body]
-                text = b" ".join([*said, *(m.data for m in exchange.messages)])
+                recorded = [jsons.dumps(response.headers), response.body]
+                text = b" ".join([*recorded, *(m.data for m in exchange.messages)])
                 for number, name in _ISSUED.findall(text.decode(errors="replace")):
                     highest[name] = max(int(number), highest.get(name, 0))
+        # Reserve the numbers that the cassette already uses.
         for name, last in highest.items():
             for _ in range(last):
                 self._vault.placeholder(name, issued=True)
 
     def renewed(self, old: Response | None, new: Response) -> tuple[Response, dict[str, str]]:
-        """`new` redacted, and the value that it has for each placeholder of `old`."""
+        """`new` redacted, and the value in `new` for each placeholder of `old`."""
         found = {}
         for placeholder, value in _counterparts(old, new):
             known = self._vault.get(value)
             inside = self._vault.occurrences(value.encode(errors="replace"))
             if placeholders.ANY.fullmatch(value):
-                self._theirs[value] = placeholder
+                self._renumbering[value] = placeholder
             # A service that echoes the user's credential has not issued it.
             elif not any(secret.from_environment for _, _, secret in inside):
                 found[placeholder] = value
@@ -51,33 +52,34 @@ class Reissuer(Redactor):
         return self.response(self._renumbered(new)), found
 
     def _renumbered(self, response: Response) -> Response:
-        """For a response that another recording redacted, by numbers of its own."""
+        """Converts placeholders that another recording numbered to this cassette's numbers."""
 
-        def ours(match: re.Match[str]) -> str:
-            if match[0] not in self._theirs:
-                self._theirs[match[0]] = self._vault.placeholder(match[2], issued=True)
-            return self._theirs[match[0]]
+        def renumber(match: re.Match[str]) -> str:
+            if match[0] not in self._renumbering:
+                self._renumbering[match[0]] = self._vault.placeholder(match[2], issued=True)
+            return self._renumbering[match[0]]
 
-        headers = tuple((name, _ISSUED.sub(ours, value)) for name, value in response.headers)
-        parts = [_ISSUED.sub(ours, c.data.decode("latin-1")) for c in response.chunks]
+        headers = tuple((name, _ISSUED.sub(renumber, value)) for name, value in response.headers)
+        parts = [_ISSUED.sub(renumber, c.data.decode("latin-1")) for c in response.chunks]
         renamed = attrs.evolve(response, headers=headers)
         return intake.rewritten(renamed, [part.encode("latin-1") for part in parts])
 
 
 def _counterparts(old: Response | None, new: Response) -> Iterator[tuple[str, str]]:
-    now = values.places(new)
+    """Each placeholder in `old`, with the value at the same place in `new`."""
+    new_places = values.places(new)
     for path, value in values.places(old).items():
-        before, after = values.as_text(value), values.as_text(now.get(path))
+        before, after = values.as_text(value), values.as_text(new_places.get(path))
         for match in placeholders.ANY.finditer(before):
             if match[0] == before:
                 found = after
             else:
-                # Inside other text, it is known by the word before it, such as `&sig=`.
+                # Inside longer text, the value is located by the word before it, such as `&sig=`.
                 lead = re.search(r"[\w-]*\W*\Z", before[max(0, match.start() - 40) : match.start()])
                 start = re.escape(lead[0]) if lead and lead[0] else "^"
                 stop = re.escape(before[match.end() : match.end() + 1])
-                there = re.search(rf"{start}([^\s\"'&;<{stop}]+)", after)
-                found = there[1] if there else ""
+                located = re.search(rf"{start}([^\s\"'&;<{stop}]+)", after)
+                found = located[1] if located else ""
                 found = unquote(found) if before.startswith("http") else found
             if found:
                 yield match[0], found

@@ -1,4 +1,4 @@
-"""The values in a response and in a request, each by its place."""
+"""Lists the values in a response by path, and replaces the values in a request."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,20 +13,21 @@ from retape.cassettes.model import Body, Json, Request, Response, media_type
 from retape.cassettes.traces import outputs
 
 type Swap = Callable[[str, str], Json]
-"""Given a field's name and its value as text, the value to put there, or None to leave it."""
+"""Takes a field's name and its value as text. Returns the new value, or None for no change."""
 
 HEADER = "header:"
+"""The first part of a header's path, which sets headers apart from the body's fields."""
 FORM = "application/x-www-form-urlencoded"
 
 _LINK = re.compile(r'<([^<>]*)>[^<>]*?rel="?([\w ]+)')
 _PAIR = re.compile(r"(?<![^&])([^&=]*)=([^&]*)")
 _URL = re.compile(r"([^/]*//[^/?#]*)?([^?]*)(\??)(.*)", re.DOTALL)
 _WORD = re.compile(r"[\w+=-]{6,}")
-_CARRYING_HEADER = re.compile(r"(?i)if-.*|x-.*|.*cursor.*")
+_SWAPPABLE_HEADER = re.compile(r"(?i)if-.*|x-.*|.*cursor.*")
 
 
 def places(response: Response | None) -> dict[jsons.Path, Json]:
-    """Each scalar of the body, JSON inside strings included, and each header."""
+    """Each header and each scalar of the body, by path. JSON inside strings is parsed too."""
     if response is None:
         return {}
     found = dict(_leaves(outputs.content(response), ()))
@@ -56,26 +57,26 @@ def _leaves(value: Json, path: jsons.Path) -> Iterator[tuple[jsons.Path, Json]]:
 
 
 def as_text(value: Json) -> str:
-    """A string or number as a query would spell it, and "" for anything else."""
+    """A string or number as text, and "" for any other value."""
     return str(value) if type(value) in (str, int, float) else ""
 
 
 def swapped(request: Request, swap: Swap) -> Request:
-    """`request` with `swap` applied to each value. What it leaves keeps its spelling."""
+    """`request` with `swap` applied to each value. Unchanged values keep their exact encoding."""
     headers = tuple(
-        (name, as_text(swap(name, value)) or value if _CARRYING_HEADER.fullmatch(name) else value)
+        (name, as_text(swap(name, value)) or value if _SWAPPABLE_HEADER.fullmatch(name) else value)
         for name, value in request.headers
     )
     body: Json = request.body
     if jsonrpc.is_call(body):
-        body = {k: _json(k, v, swap) if k == "params" else v for k, v in body.items()}
+        body = {k: _swap_json(k, v, swap) if k == "params" else v for k, v in body.items()}
     elif not isinstance(body, bytes):
-        body = _json("", body, swap)
+        body = _swap_json("", body, swap)
     elif media_type(request.headers) == FORM:
-        body = _decoded(body, lambda text: _query(text, swap))
+        body = _rewrite_bytes(body, lambda text: _swap_query(text, swap))
     else:
-        body = _decoded(body, lambda text: _words(text, swap))
-    return Request(request.method, _url(request.url, swap), headers, body)
+        body = _rewrite_bytes(body, lambda text: _swap_words(text, swap))
+    return Request(request.method, _swap_url(request.url, swap), headers, body)
 
 
 def with_text(request: Request, rewrite: Callable[[str, str], str]) -> Request:
@@ -86,18 +87,18 @@ def with_text(request: Request, rewrite: Callable[[str, str], str]) -> Request:
     body: Body = request.body
     place = "url" if media_type(request.headers) == FORM else "body"
     if isinstance(body, bytes):
-        body = _decoded(body, lambda text: rewrite(place, text))
+        body = _rewrite_bytes(body, lambda text: rewrite(place, text))
     else:
         body = map_strings(body, lambda _, text: rewrite("body", text))
     headers = tuple((name, rewrite("header", value)) for name, value in request.headers)
     return attrs.evolve(request, url=rewrite("url", request.url), headers=headers, body=body)
 
 
-def _decoded(data: bytes, rewrite: Callable[[str], str]) -> bytes:
+def _rewrite_bytes(data: bytes, rewrite: Callable[[str], str]) -> bytes:
     return rewrite(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def _url(url: str, swap: Swap) -> str:
+def _swap_url(url: str, swap: Swap) -> str:
     match = _URL.fullmatch(url)
     assert match
     origin, path, mark, query = match.groups("")
@@ -108,10 +109,10 @@ def _url(url: str, swap: Swap) -> str:
         quote(as_text(swap("", unquote(segment))), safe=":@=,+") or segment
         for segment in path.split("/")
     )
-    return f"{origin}{'/'.join(segments)}{mark}{_query(query, swap)}"
+    return f"{origin}{'/'.join(segments)}{mark}{_swap_query(query, swap)}"
 
 
-def _query(query: str, swap: Swap) -> str:
+def _swap_query(query: str, swap: Swap) -> str:
     def pair(match: re.Match[str]) -> str:
         new = as_text(swap(unquote_plus(match[1]), unquote_plus(match[2])))
         return f"{match[1]}={quote_plus(new)}" if new else match[0]
@@ -119,17 +120,17 @@ def _query(query: str, swap: Swap) -> str:
     return _PAIR.sub(pair, query)
 
 
-def _json(key: str, value: Json, swap: Swap) -> Json:
+def _swap_json(key: str, value: Json, swap: Swap) -> Json:
     if isinstance(value, dict):
-        return {name: _json(name, child, swap) for name, child in value.items()}
+        return {name: _swap_json(name, child, swap) for name, child in value.items()}
     if isinstance(value, list):
-        return [_json(key, child, swap) for child in value]
+        return [_swap_json(key, child, swap) for child in value]
     new = swap(key, as_text(value)) if as_text(value) else None
     if isinstance(value, str):
-        return as_text(new) or _words(value, swap)
+        return as_text(new) or _swap_words(value, swap)
     return value if new is None else new
 
 
-def _words(text: str, swap: Swap) -> str:
-    """For a value inside other text, as in a GraphQL query."""
+def _swap_words(text: str, swap: Swap) -> str:
+    """Swaps values that stand inside longer text, such as a GraphQL query."""
     return _WORD.sub(lambda word: as_text(swap("text", word[0])) or word[0], text)

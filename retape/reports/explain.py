@@ -1,4 +1,4 @@
-"""Asks a model to label a report's findings. Its answer is advice, and untrusted."""
+"""Asks a model to label a report's findings. The model's answer is untrusted advice."""
 
 import json
 from collections.abc import Mapping
@@ -28,10 +28,10 @@ _PROMPT = (
 )
 # Each endpoint has its own tokeniser. JSON and prose usually take three to four bytes a token.
 _BYTES_PER_TOKEN = 3
-_DETAIL = ((5, 400), (2, 160), (0, 80))
-"""How many changes of a finding to send, and how many characters of each text; fullest first."""
-_MOST_ANSWER_BYTES = 512 * 1024
-_MOST_FIX = 300
+_DETAIL_LEVELS = ((5, 400), (2, 160), (0, 80))
+"""Levels of detail, fullest first: (changes sent for a finding, characters for each text)."""
+_MAX_ANSWER_BYTES = 512 * 1024
+_MAX_FIX_CHARS = 300
 
 
 def explain(report: Report, settings: Settings, environ: Mapping[str, str]) -> str | None:
@@ -84,18 +84,18 @@ def explain(report: Report, settings: Settings, environ: Mapping[str, str]) -> s
 def _question(
     findings: list[Finding], redactor: Redactor, room: int
 ) -> tuple[list[Finding], list[str]]:
-    """The findings that fit in `room` bytes, and a line for each. Detail gives way first."""
+    """The findings that fit in `room` bytes, and their lines. Detail is cut before findings."""
     ordered = sorted(findings, key=lambda finding: finding.caused_by is not None)
-    ordered = ordered[: room // 40]  # No line is shorter.
+    ordered = ordered[: room // 40]  # Every line takes at least 40 bytes.
     ids = {finding: number for number, finding in enumerate(ordered)}
-    # A value that is plainly a secret in one place may stand unmarked in an earlier one.
+    # A later finding may reveal that an earlier value is a secret, so the redactor sees all first.
     for finding in ordered:
         scrubbing.learn(finding, redactor)
-        _facts(finding, redactor, *_DETAIL[0])
-    for detail in _DETAIL:
+        _describe(finding, redactor, *_DETAIL_LEVELS[0])
+    for detail in _DETAIL_LEVELS:
         lines, left = [], room
         for finding in ordered:
-            facts = {"id": ids[finding], **_facts(finding, redactor, *detail)}
+            facts = {"id": ids[finding], **_describe(finding, redactor, *detail)}
             if finding.caused_by:
                 facts["follows"] = ids[finding.caused_by]
             line = json.dumps(facts, ensure_ascii=False, separators=(",", ":"))
@@ -108,8 +108,8 @@ def _question(
     return ordered[: len(lines)], lines
 
 
-def _facts(finding: Finding, redactor: Redactor, changes: int, width: int) -> dict[str, Json]:
-    # Always redacted before it is cut: half a secret is not recognised.
+def _describe(finding: Finding, redactor: Redactor, changes: int, width: int) -> dict[str, Json]:
+    # Text is redacted before it is shortened, since the redactor cannot recognise half a secret.
     def text(value: str) -> str:
         return plain(plain(redactor.text(value), width), width)
 
@@ -134,7 +134,7 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
     headers = {"Content-Type": "application/json"}
     if key:
         headers["Authorization"] = f"Bearer {key}"
-    # No optional parameter: for each of them, some compatible endpoint refuses the request.
+    # No optional parameter is sent, since some OpenAI-compatible endpoint refuses each of them.
     messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": question}]
     response = client.Client(environ).send(
         "POST",
@@ -142,14 +142,14 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
         tuple(headers.items()),
         jsons.dumps({"model": options.model, "messages": messages}),
         timeout_s=options.timeout_s,
-        most_bytes=_MOST_ANSWER_BYTES,
+        most_bytes=_MAX_ANSWER_BYTES,
     )
     answer = None
     with suppress(ValueError):
         answer = jsons.loads(response.body)
     if response.status != 200:
-        said = _at(answer, "error", "message") or _at(answer, "error")
-        detail = f" ({said})" if isinstance(said, str) else ""
+        message = _lookup(answer, "error", "message") or _lookup(answer, "error")
+        detail = f" ({message})" if isinstance(message, str) else ""
         raise RetapeError(f"the endpoint answered {response.status}{detail}")
     if not isinstance(answer, dict):
         raise RetapeError("the answer is not a chat completion")
@@ -157,8 +157,8 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
 
 
 def _labels(answer: Json) -> list[dict[str, Json]]:
-    """The labels in a completion. Models wrap them in prose, code fences and their reasoning."""
-    text = _at(answer, "choices", 0, "message", "content")
+    """The labels in a completion, which a model may wrap in prose, code fences or reasoning."""
+    text = _lookup(answer, "choices", 0, "message", "content")
     text = text.rpartition("</think>")[2] if isinstance(text, str) else ""
     starts = (index for index, character in enumerate(text) if character in "{[")
     for start in islice(starts, 20):
@@ -178,19 +178,19 @@ def _advice(label: dict[str, Json], redactor: Redactor) -> Advice | None:
     pattern, level = pattern.strip().lower(), severity.strip().lower()
     if pattern not in _PATTERNS or level not in _SEVERITIES:
         return None
-    fix = plain(plain(" ".join(redactor.text(fix).split())), _MOST_FIX)
+    fix = plain(plain(" ".join(redactor.text(fix).split())), _MAX_FIX_CHARS)
     return Advice(pattern, cast(Severity, level), fix)
 
 
 def _tokens(answer: Json) -> int | None:
     for names in (("total_tokens",), ("prompt_tokens", "completion_tokens")):
-        counts = [_at(answer, "usage", name) for name in names]
+        counts = [_lookup(answer, "usage", name) for name in names]
         if all(type(number) is int and 0 <= number < 10**9 for number in counts):
             return int(sum(counts))
     return None
 
 
-def _at(value: Json, *path: str | int) -> Json:
+def _lookup(value: Json, *path: str | int) -> Json:
     try:
         for part in path:
             value = value[part]

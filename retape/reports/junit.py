@@ -15,7 +15,7 @@ def render(report: Report) -> str:
     """A case fails when its root cause, or a finding that follows from it, fails the gate."""
     suites = Element("testsuites", name="retape")
     suite = SubElement(suites, "testsuite", name="retape")
-    # CI systems take a file with no cases for an error.
+    # CI systems treat a file with no test cases as an error.
     if report.passed:
         SubElement(suite, "testcase", classname="retape", name=f"fail-on {report.fail_on}")
     if report.objection:
@@ -25,7 +25,7 @@ def render(report: Report) -> str:
     for root, followers in report.groups().items():
         name = unstyle(terminal.title(root))
         seen[name] += 1
-        if seen[name] > 1:  # Some readers keep only one case of a name.
+        if seen[name] > 1:  # Some CI systems drop cases whose names repeat.
             name += f" ({seen[name]})"
         case = SubElement(suite, "testcase", classname=f"retape.{root.pattern}", name=name)
         if any(map(report.gates, [root, *followers])):

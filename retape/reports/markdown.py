@@ -13,9 +13,9 @@ from retape.replayer.report import RANK, Finding, Report
 from retape.reports import terminal
 from retape.reports.text import count, plain
 
-_MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
-_MOST_CHANGES = 10
-_MOST_FOLLOWERS = 10
+_MAX_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
+_MAX_CHANGES = 10
+_MAX_FOLLOWERS = 10
 
 
 def render(report: Report) -> str:
@@ -23,7 +23,7 @@ def render(report: Report) -> str:
     if report.notes:
         blocks.append(_fenced(plain(note, 600) for note in report.notes))
     groups = report.groups()
-    room = _MOST_CHARACTERS - sum(map(len, blocks))
+    room = _MAX_CHARACTERS - sum(map(len, blocks))
     for shown, (root, followers) in enumerate(groups.items()):
         block = f"{_heading(root)}\n\n{_fenced(details(root, followers))}"
         room -= len(block) + 2
@@ -36,23 +36,23 @@ def render(report: Report) -> str:
 
 
 def details(root: Finding, followers: list[Finding]) -> Iterator[str]:
-    """A root cause and what follows from it, as lines of plain text."""
+    """A root cause and the findings that follow from that cause, as lines of plain text."""
     yield plain(root.message, 600)
-    for change in root.changes[:_MOST_CHANGES]:
+    for change in root.changes[:_MAX_CHANGES]:
         yield plain(str(change), 1200)
-    if len(root.changes) > _MOST_CHANGES:
-        yield f"… and {count(len(root.changes) - _MOST_CHANGES, 'more change')}"
+    if len(root.changes) > _MAX_CHANGES:
+        yield f"… and {count(len(root.changes) - _MAX_CHANGES, 'more change')}"
     if root.fix and root.state != "fixed":
         yield f"fix: {plain(root.fix, 600)}"
     yield from _advice(root)
     if followers:
         verb = "follows" if len(followers) == 1 else "follow"
         yield f"{count(len(followers), 'later difference')} {verb} from this one:"
-    for follower in sorted(followers, key=lambda f: -RANK[f.severity])[:_MOST_FOLLOWERS]:
+    for follower in sorted(followers, key=lambda f: -RANK[f.severity])[:_MAX_FOLLOWERS]:
         yield f"  {unstyle(terminal.title(follower))}"
         yield from (f"    {line}" for line in _advice(follower))
-    if len(followers) > _MOST_FOLLOWERS:
-        yield f"  … and {len(followers) - _MOST_FOLLOWERS:,} more"
+    if len(followers) > _MAX_FOLLOWERS:
+        yield f"  … and {len(followers) - _MAX_FOLLOWERS:,} more"
 
 
 def _advice(finding: Finding) -> Iterator[str]:
@@ -66,7 +66,7 @@ def _heading(finding: Finding) -> str:
         parts.append(f"step {finding.steps[0].step}")
     if finding.tool:
         name = plain(finding.tool, 120)
-        parts.append(f"{_ticks(name, 1)} {name} {_ticks(name, 1)}")
+        parts.append(f"{_backticks(name, 1)} {name} {_backticks(name, 1)}")
     if finding.state != "new":
         parts.append(finding.state)
     return f"### {' · '.join(parts)}"
@@ -74,9 +74,9 @@ def _heading(finding: Finding) -> str:
 
 def _fenced(lines: Iterable[str]) -> str:
     text = "\n".join(lines)
-    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
+    return f"{_backticks(text, 3)}text\n{text}\n{_backticks(text, 3)}"
 
 
-def _ticks(text: str, fewest: int) -> str:
-    """A delimiter that nothing in `text` can close."""
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backticks(text: str, minimum: int) -> str:
+    """A run of backticks longer than any in `text`, so that `text` cannot end the code span."""
+    return "`" * max([minimum, *(len(run) + 1 for run in re.findall("`+", text))])

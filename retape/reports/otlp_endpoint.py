@@ -16,14 +16,14 @@ from retape.proxy.outbound.client import Client, OutgoingError
 
 _BATCH_SPANS = 512
 _BATCH_BYTES = 3 * MIB
-"""Under the 4 MiB that many back ends accept."""
+"""A batch stays under 4 MiB, the request limit of many back ends."""
 
 _REMEDIES = {
     401: "Set the key in OTEL_EXPORTER_OTLP_HEADERS",
     403: "Set the key in OTEL_EXPORTER_OTLP_HEADERS",
     415: "It takes no JSON: put an OpenTelemetry Collector in front of it",
 }
-_CHECK = "Check that --endpoint names a running OTLP/HTTP receiver, usually on port 4318"
+_REMEDY = "Check that --endpoint names a running OTLP/HTTP receiver, usually on port 4318"
 
 
 def post(
@@ -37,22 +37,22 @@ def post(
     try:
         parts = urlsplit(url)
     except ValueError:
-        raise RetapeError(f"--endpoint is not a URL. {_CHECK}.") from None
+        raise RetapeError(f"--endpoint is not a URL. {_REMEDY}.") from None
     if parts.path in ("", "/"):
         parts = parts._replace(path="/v1/traces")
     shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
     headers = _headers(environ)
     for name, value in headers:
-        redactor.learn(value.rpartition(" ")[2], name)  # A refusal may quote the key.
+        redactor.learn(value.rpartition(" ")[2], name)  # An error response may quote the key.
     headers += (("Content-Type", "application/json"),)
     client, sent = Client(environ), 0
     for batch in _batches(spans):
         body = otlp.encode(batch, service, __version__)
         try:
             answer = client.send("POST", parts.geturl(), headers, body, timeout_s=30)
-            problem, remedy = _refusal(answer), _REMEDIES.get(answer.status, _CHECK)
+            problem, remedy = (_rejection(answer), _REMEDIES.get(answer.status, _REMEDY))
         except OutgoingError as error:
-            problem, remedy = str(error), _CHECK
+            problem, remedy = str(error), _REMEDY
         if problem:
             problem = " ".join(redactor.text(problem).split())[:300].rstrip(".")
             before = f" The first {sent:,} were accepted." if sent else ""
@@ -86,7 +86,7 @@ def _batches(spans: Iterable[otlp.Span]) -> Iterator[list[otlp.Span]]:
         yield batch
 
 
-def _refusal(answer: Response) -> str | None:
+def _rejection(answer: Response) -> str | None:
     text = answer.body.decode(errors="replace")
     if not 200 <= answer.status < 300:
         return f"it answered {answer.status} {text or answer.reason}"

@@ -1,4 +1,4 @@
-"""Redacts a report whose runs came from trace files, which another program may have left raw.
+"""Redacts a report whose runs came from trace files, which may hold unredacted secrets.
 
 Only what will be shown is redacted, since a file may hold millions of steps.
 """
@@ -15,15 +15,15 @@ from retape.replayer.report import Finding, Report
 
 
 def scrub(report: Report, redactor: Redactor, with_steps: bool = False) -> None:
-    """`with_steps` is for a report that shows whole steps, as the page does."""
+    """Redacts `report` in place. Set `with_steps` if whole steps will be shown, as in HTML."""
     if all(run.exchanges for run in report.runs):
         return
     if with_steps:
         _scrub_steps(report, redactor)
-    quoting = [f for f in report.findings if any(c.path != "output_sha" for c in f.changes)]
-    for finding in quoting:
+    with_values = [f for f in report.findings if any(c.path != "output_sha" for c in f.changes)]
+    for finding in with_values:
         learn(finding, redactor)
-    for finding in quoting:
+    for finding in with_values:
         finding.changes = [redacted(change, redactor) for change in finding.changes]
     tools = {finding.tool for finding in report.findings if finding.tool}
     hidden = {tool: text for tool in tools if (text := redactor.text(tool)) != tool}
@@ -34,13 +34,13 @@ def scrub(report: Report, redactor: Redactor, with_steps: bool = False) -> None:
 
 
 def learn(finding: Finding, redactor: Redactor) -> None:
-    """Lets `redactor` see the steps, in which a value's place may be what marks it as secret."""
+    """Shows the finding's steps to `redactor`, since a field's name may mark a value as secret."""
     for step in finding.steps[:4]:
         redactor.value([step.args, None if step.output is UNSET else step.output])
 
 
 def redacted(change: Change, redactor: Redactor) -> Change:
-    """The values go back under their field's name, which may be what marks them as secret."""
+    """Redacts the change's values under their field's name, which may mark them as secret."""
     path = (change.path,) if isinstance(change.path, str) else change.path
     field = next((part for part in reversed(path) if isinstance(part, str)), "")
 

@@ -1,4 +1,4 @@
-"""A report as lines for a terminal. click drops their colours where they are not wanted."""
+"""A report as coloured lines. click removes the colours when the output is not a terminal."""
 
 from collections.abc import Iterator
 
@@ -9,33 +9,33 @@ from retape.reports.text import count, plain
 
 _COLOURS = {"fatal": "red", "suspicious": "yellow", "expected": "cyan"}
 _STATES = {"new": "", "known": "(known: in the baseline too)", "fixed": "(fixed: baseline only)"}
-_MOST_ROOTS = 20
-_MOST_CHANGES = 6
+_MAX_ROOTS = 20
+_MAX_CHANGES = 6
 _INDENT = " " * 7
 
 
 def lines(report: Report) -> Iterator[str]:
     groups = list(report.groups().items())
     name_runs = report.gate_all and len(report.runs) > 1
-    for root, followers in groups[:_MOST_ROOTS]:
+    for root, followers in groups[:_MAX_ROOTS]:
         yield from _finding(root, name_runs)
         if followers:
             verb = "follows" if len(followers) == 1 else "follow"
             yield f"{_INDENT}{count(len(followers), 'later difference')} {verb} from this one"
-        notable = (follower for follower in followers if _stands_out(follower, root))
+        notable = (follower for follower in followers if _is_notable(follower, root))
         for follower in sorted(notable, key=lambda follower: -RANK[follower.severity])[:3]:
             yield f"{_INDENT}  {title(follower)}"
             yield f"{_INDENT}    {plain(follower.message, 300)}"
         if root.fix and root.state != "fixed":
             yield _INDENT + style(f"fix: {plain(root.fix)}", dim=True)
-    if len(groups) > _MOST_ROOTS:
-        yield f"… and {len(groups) - _MOST_ROOTS:,} more; --report FILE.json lists them all"
+    if len(groups) > _MAX_ROOTS:
+        yield f"… and {len(groups) - _MAX_ROOTS:,} more; --report FILE.json lists them all"
     yield from map(plain, report.notes)
     verdict, colour = ("PASS", "green") if report.passed else ("FAIL", "red")
     yield f"{style(verdict, colour, bold=True)}   {summary(report)}"
 
 
-def _stands_out(follower: Finding, root: Finding) -> bool:
+def _is_notable(follower: Finding, root: Finding) -> bool:
     worse = RANK[follower.severity] > RANK[root.severity]
     return worse or follower.pattern in ("mutation", "repeat", "stale")
 
@@ -56,10 +56,10 @@ def title(finding: Finding, name_run: bool = False) -> str:
 
 def _finding(finding: Finding, name_run: bool) -> Iterator[str]:
     yield title(finding, name_run)
-    for change in finding.changes[:_MOST_CHANGES]:
+    for change in finding.changes[:_MAX_CHANGES]:
         yield _INDENT + plain(str(change), 1200)
-    if len(finding.changes) > _MOST_CHANGES:
-        yield f"{_INDENT}… and {count(len(finding.changes) - _MOST_CHANGES, 'more change')}"
+    if len(finding.changes) > _MAX_CHANGES:
+        yield f"{_INDENT}… and {count(len(finding.changes) - _MAX_CHANGES, 'more change')}"
     yield _INDENT + plain(finding.message, 600)
     if advice := finding.advice:
         label = f"model-labelled: {advice.severity}, {advice.pattern}. {advice.fix}"
@@ -82,9 +82,9 @@ def summary(report: Report) -> str:
         total = count(sum(sources.values()), "request")
         parts += [f"{sources['cassette']} of {total} answered from the cassette"]
         passed = report.extra.get("passthrough")
-        through = sum(row["count"] for row in passed) if passed else 0
-        live = f"{sources['live'] + through} live"
-        parts += [f"{live} ({through} passed through)" if through else live]
+        passthrough_count = sum(row["count"] for row in passed) if passed else 0
+        live = f"{sources['live'] + passthrough_count} live"
+        parts += [f"{live} ({passthrough_count} passed through)" if passthrough_count else live]
         parts += [f"{sources['injected']} injected"] * bool(sources["injected"])
     outcomes = [run.outcome.exit_code for run in report.runs if run.outcome]
     if len(outcomes) == 2 and outcomes[0] and outcomes[0] == outcomes[1]:

@@ -2,12 +2,12 @@
 
 import re
 
-# Control characters, and the ones that reorder text: a tool's name must not redraw the terminal.
+# Control and text-direction characters, with which recorded text could redraw the terminal.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def plain(text: str, width: int | None = None) -> str:
-    """`text` on one line, with what is not printable escaped."""
+    """`text` on one line, cut to `width`, with unprintable characters escaped."""
     if width is not None and len(text) > width:
         text = f"{text[: width - 1]}…"
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -9,7 +9,7 @@ from retape.cassettes import jsons
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports.text import count, plain
 
-_DEEPEST = 12
+_MAX_DEPTH = 12
 
 
 def totals(run: Run) -> str:
@@ -28,22 +28,22 @@ def lines(run: Run) -> Iterator[str]:
         children[branch(run, step)].append(step)
     pending = [(step, "", "") for step in reversed(children[None])]
     while pending:
-        step, lead, indent = pending.pop()
-        yield lead + _step(step)
-        indent = indent[: 3 * _DEEPEST]
-        for place, child in enumerate(reversed(children[step.step])):
-            fork, rail = ("├─ ", "│  ") if place else ("└─ ", "   ")
-            pending.append((child, indent + fork, indent + rail))
+        step, prefix, indent = pending.pop()
+        yield prefix + _step(step)
+        indent = indent[: 3 * _MAX_DEPTH]
+        for index, child in enumerate(reversed(children[step.step])):
+            fork, child_indent = ("├─ ", "│  ") if index else ("└─ ", "   ")
+            pending.append((child, indent + fork, indent + child_indent))
 
 
 def branch(run: Run, step: Step) -> int | None:
-    """The step that this one is drawn under. The turns of a conversation stand side by side."""
+    """The number of the step that `step` is drawn under. A conversation's turns are siblings."""
     first = run.numbered.get(step.parents[0]) if step.parents else None
     if step.kind == "model" or first is None:
         number = step.within
     else:
-        asked = first.kind == "model" or step.within is not None or step.source is None
-        number = first.step if asked else None
+        is_child = first.kind == "model" or step.within is not None or step.source is None
+        number = first.step if is_child else None
     return number if number in run.numbered and number < step.step else None
 
 
@@ -56,8 +56,8 @@ def _step(step: Step) -> str:
     )
     args = plain(jsons.spell(step.args), 70) if step.args else ""
     if step.kind == "model" and isinstance(step.output, dict):
-        said = step.output.get("text")
-        args = plain(jsons.spell(said), 70) if said else ""
+        answer_text = step.output.get("text")
+        args = plain(jsons.spell(answer_text), 70) if answer_text else ""
     parts = (
         f"{step.step} {step.kind}",
         style(plain(step.tool, 100), bold=True),
