@@ -3,14 +3,24 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 CLIENTS := tests/e2e/clients
 MCP := tests/e2e/mcp_sdk
+# `make quick` leaves these out, along with the tests that are marked slow.
+SLOW := tests/e2e tests/formats tests/fuzz tests/surface \
+	tests/cassettes/files/test_codec.py tests/replayer/diff/test_injected_faults.py
 export PATH := $(BIN):$(PATH)
 # The tests start Python a thousand times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo test lint pytest constraints
+.PHONY: bench demo quick unit test lint pytest constraints
 
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
+
+# The linters and the unit tests, side by side. `make test` adds the slow and end-to-end tests.
+quick: $(VENV)/.dev
+	@$(MAKE) --no-print-directory -j 2 lint unit
+
+unit: $(VENV)/.dev
+	$(BIN)/pytest -q -m 'not slow' $(addprefix --ignore=,$(SLOW))
 
 # Side by side, since the linters use one core.
 test: $(VENV)/.dev

@@ -12,7 +12,9 @@ from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.trace import trace
-from tests.cassettes.test_dialects_sdks import SDKS
+from tests.cassettes.dialects.test_dialects_sdks import SDKS
+
+pytestmark = pytest.mark.slow
 
 ENDINGS = {
     "/chat/completions": "openai-chat",

@@ -11,6 +11,8 @@ from retape.cassettes.dialects import DIALECTS
 from retape.cassettes.model import Chunk, Response
 from retape.cassettes.traces import outputs
 
+pytestmark = pytest.mark.slow
+
 BY_NAME = {dialect.NAME: dialect for dialect in DIALECTS}
 NOWHERE = "http://127.0.0.1:9"
 SSE = "text/event-stream"

@@ -277,6 +277,7 @@ def test_cut_off_json_names_its_line(read):
         read('{"interactions":\n[{"request"', "tape.json")
 
 
+@pytest.mark.slow
 def test_a_gzip_bomb_is_refused_as_a_file_and_as_a_body(read, one):
     bomb = gzip.compress(b" " * 16 * MIB) * (BODY_BYTES // (16 * MIB) + 1)
     with pytest.raises(LimitError, match="more than 256 MiB"):
