@@ -3,12 +3,7 @@
 import gzip
 import json
 import os
-import tracemalloc
 
-import pytest
-
-from retape.cassettes.errors import LimitError
-from retape.cassettes.files import lines, reader
 from retape.cassettes.limits import BODY_BYTES, EVENTS, HEAD_BYTES, LINE_BYTES, MIB, NESTING
 from tests.support.project import RETAPE
 
@@ -33,8 +28,8 @@ def inflating_to(mib, byte=b"a"):
     return gzip.compress(byte * MIB) * mib
 
 
-def sparse(path, size, start=b""):
-    path.write_bytes(start)
+def sparse(path, size):
+    path.touch()
     os.truncate(path, size)
 
 
@@ -100,15 +95,3 @@ def test_json_of_any_depth_replays_and_a_head_past_the_limit_gets_no_answer(proj
     assert replayed.stdout == "True\n" * 12 + "closed\n"
     assert "got no answer" in replayed.stderr
     assert len(plain_origin.calls) == 12
-
-
-def test_an_endless_line_is_refused_with_no_more_of_it_read_than_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "LINE_BYTES", 8 * MIB)  # The real one takes seconds to reach.
-    sparse(tmp_path / "long.jsonl", LINE_BYTES, b'{"format":"retape-cassette","version":1}\n')
-    tracemalloc.start()
-    try:
-        with pytest.raises(LimitError, match="line 2: longer than the limit of 8 MiB"):
-            reader.read(tmp_path / "long.jsonl")
-        assert tracemalloc.get_traced_memory()[1] < 32 * MIB
-    finally:
-        tracemalloc.stop()

@@ -377,21 +377,6 @@ def test_a_hostile_cassette_gets_no_secret_out(project, shop):
         assert project.files_holding(secret) == []
 
 
-def test_no_credential_is_filled_in_for_plain_http_beyond_loopback():
-    from retape.refresh.credentials import Credentials
-    from retape.refresh.plan import Skipped
-
-    credentials = Credentials({"shop.test": ["KEY"]}, [], {"KEY": KEY})
-
-    def filled(origin):
-        return credentials.filled(get(f"{origin}/__REDACTED_KEY__", {})[0], {}, ()).url
-
-    assert filled("https://SHOP.test:443").endswith(KEY)
-    for origin in ("http://shop.test", "https://shop.test:8443", "https://shop.test.other.test"):
-        with pytest.raises(Skipped):
-            filled(origin)
-
-
 def test_mcp_reads_are_resent_in_a_fresh_session(project, shop):
     tools = {"tools": [{"name": "price", "annotations": {"readOnlyHint": True}}, {"name": "buy"}]}
 

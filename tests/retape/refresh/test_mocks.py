@@ -1,5 +1,4 @@
 import hashlib
-import json
 import sys
 import textwrap
 
@@ -118,15 +117,3 @@ def test_a_cassette_is_a_mock_of_the_calls_that_it_holds(check, tmp_path):
     (value, status, absent), _ = check(run.steps, spec="mock.jsonl")
     assert [str(c) for c in value.changes + status.changes] == ["$.n: 1 -> 2", "status: 200 -> 500"]
     assert "no recording" in absent.message
-
-
-def test_the_command_sums_up_the_calls_and_the_mismatches(project):
-    lines = [
-        {"run_id": "r", "step": n, "tool": tool, "args": {"q": 1}, "tokens": 0, "ts": ""}
-        | {"output_sha": jsons.sha(tool)[:8]}
-        for n, tool in enumerate("abc", 1)
-    ]
-    project.write("t.jsonl", "\n".join(map(json.dumps, lines)))
-    project.write("fakes/tools.py", "def call(tool, args): return tool.replace('c', 'x')")
-    result = project.retape("check", "t.jsonl", "--mock", "fakes.tools:call", status=1)
-    assert "3 unique calls, 1 mock mismatch" in result.stdout

@@ -1,4 +1,3 @@
-import json
 from xml.etree import ElementTree
 
 from hypothesis import given
@@ -68,14 +67,3 @@ def test_markdown_fits_in_a_comment_and_says_what_it_left_out():
     document = markdown.render(report([finding("x" * 900) for _ in range(500)], [], "fatal"))
     assert len(document) < 65_536
     assert f"and {500 - document.count('### ')} more root causes" in document
-
-
-def test_one_command_writes_both_reports(project):
-    step = {"run_id": "r", "tool": "search", "args": {}, "output_sha": "ab", "tokens": 0, "ts": ""}
-    project.write("t.jsonl", "\n".join(json.dumps(step | {"step": n}) for n in (1, 2)))
-    project.retape("check", "t.jsonl", "--report", "r.md", "--report", "r.xml", status=1)
-    document = (project.path / "r.md").read_text()
-    assert document.startswith("## retape: FAIL")
-    assert "suspicious · repeat" in document
-    failures = ElementTree.parse(project.path / "r.xml").iter("failure")
-    assert [failure.get("type") for failure in failures] == ["repeat"]

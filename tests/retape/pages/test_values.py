@@ -1,0 +1,19 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from retape.pages import values
+
+
+def test_edits_far_apart_in_a_long_prompt_are_marked_alone():
+    old = " ".join(f"Rule {n} is to be kept." for n in range(300))
+    new = old.replace("Rule 3 is", "Rule 3 was").replace("290 is to be kept", "290 is to be broken")
+    _, marked = values.contrasted({"prompt": old}, {"prompt": new}, 8000)
+    assert [span.text for span in marked if span.role == "changed"] == ["was", "broken"]
+
+
+@given(*[st.text("ab \n,", min_size=1)] * 2)
+def test_marking_loses_no_text_and_leaves_only_shared_words_unmarked(old, new):
+    sides = values.contrasted(old, new, 1000)
+    assert ["".join(span.text for span in side) for side in sides] == [old, new]
+    left, right = ("".join(s.text for s in side if s.role == "same").split() for side in sides)
+    assert "".join(left) == "".join(right)
