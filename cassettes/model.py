@@ -96,6 +96,14 @@ class Exchange:
     latency_ms: int = 0
     messages: tuple[Message, ...] = ()
 
+    @property
+    def status(self) -> int | str:
+        """The response's status, or else the kind of failure."""
+        # An agent may stop reading a stream once it has what it wants, which is not a failure.
+        if self.response and (self.error is None or self.error.kind == "abandoned"):
+            return self.response.status
+        return self.error.kind if self.error else "disconnect"
+
 
 @attrs.frozen
 class Header:

@@ -12,6 +12,7 @@ from typing import Protocol
 import attrs
 import msgspec
 
+from retape.cassettes import atomic
 from retape.cassettes.convert import converter
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.files import reader, unfinished
@@ -193,11 +194,10 @@ class _File:
 
     def publish(self, path: Path) -> None:
         self.flush()
-        os.fsync(self._descriptor)
         # The .gitignore was made with the user's usual permissions.
         with suppress(OSError):
             os.fchmod(self._descriptor, self.path.with_name(".gitignore").stat().st_mode & 0o666)
-        os.replace(self.path, path)
+        atomic.publish(self._descriptor, self.path, path)
         self.close()
 
     def discard(self) -> None:

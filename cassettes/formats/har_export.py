@@ -10,7 +10,7 @@ from retape.cassettes.convert import timestamp
 from retape.cassettes.formats import har
 from retape.cassettes.formats.losses import Losses
 from retape.cassettes.formats.vcr_export import body_bytes
-from retape.cassettes.http import mcp
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Cassette, Exchange, Headers, Json, Request, Response, header
 
 
@@ -18,10 +18,10 @@ def encode(cassette: Cassette, version: str, losses: Losses) -> bytes:
     """`version` is retape's own."""
     entries = []
     for exchange in cassette.exchanges:
-        if exchange.request.url.startswith(mcp.STDIO):
-            losses.add("HAR holds only HTTP: left out MCP over stdio")
-        else:
+        if (kind := kind_of(exchange)).is_http:
             entries.append(_entry(exchange, cassette.header.recorded_at, losses))
+        else:
+            losses.add(f"HAR holds only HTTP: left out {kind.description}")
     if cassette.header.command:
         losses.add("HAR does not hold the agent's command and exit status", "run")
     creator = {"name": har.CREATOR, "version": version}
@@ -50,7 +50,7 @@ def _entry(exchange: Exchange, default: datetime, losses: Losses) -> Json:
     if error := exchange.error:
         losses.add("HAR has no field for a failure: it is in `_error`, which readers may ignore")
         entry["response"] |= {"_error": error.message, "_failure": error.kind}
-    if exchange.messages or response.status == 101:
+    if kind_of(exchange).has_messages:
         losses.add("WebSocket messages are in `_webSocketMessages`, which readers may ignore")
         entry["_resourceType"] = "websocket"
         entry["_webSocketMessages"] = [

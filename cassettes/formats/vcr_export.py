@@ -12,7 +12,8 @@ from vcr.serializers import jsonserializer, yamlserializer
 from retape.cassettes import placeholders
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.formats.losses import Losses
-from retape.cassettes.http import intake, mcp
+from retape.cassettes.http import intake
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Cassette, Exchange, Headers, Request, header, media_type
 
 type Interaction = tuple[Any, dict[str, Any]]
@@ -44,10 +45,9 @@ def encode(cassette: Cassette, as_json: bool, losses: Losses) -> bytes:
 def unheld(exchange: Exchange) -> str | None:
     """What the exchange is, if vcrpy has no way to serve it."""
     response, error = exchange.response, exchange.error
-    if exchange.request.url.startswith(mcp.STDIO):
-        return "MCP over stdio"
-    if exchange.messages or (response and response.status == 101):
-        return "a WebSocket conversation"
+    kind = kind_of(exchange)
+    if kind.has_messages or not kind.is_http:
+        return kind.description
     # A stream that the agent stopped reading is served as far as it was read.
     if response is None or (error and error.kind != "abandoned"):
         return "a call that got no whole response"

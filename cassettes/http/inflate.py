@@ -5,8 +5,15 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import brotli
+
 from retape.cassettes.errors import LimitError
 from retape.cassettes.limits import BODY_BYTES, MIB
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 type Inflater = Callable[[bytes, int], bytes]
 """Takes the next compressed bytes, and how many bytes it may give at most."""
@@ -46,16 +53,9 @@ def _inflater(name: str, start: bytes) -> Inflater:
         wrapped = start[0] & 0x0F == 8
         return zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS).decompress
     if name == "br":
-        import brotli
-
         decompressor = brotli.Decompressor()
         return lambda data, most: decompressor.process(data, output_buffer_limit=most)
     if name == "zstd":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
         return _members(zstd.ZstdDecompressor)
     raise ValueError(f"unknown encoding {name}")
 

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from retape.cassettes import jsons
-from retape.cassettes.http import jsonrpc, sse
+from retape.cassettes.http import bodies, jsonrpc, sse
 from retape.cassettes.model import Chunk, Exchange, Headers, Json, Request, Response, header
-from retape.cassettes.traces import outputs
 
 STDIO = "mcp+stdio://"
 LISTEN = "subscriptions/listen"
@@ -71,7 +70,7 @@ def carried(chunk: Chunk) -> Json:
 
 def messages(exchange: Exchange) -> list[Json]:
     """All that the server said."""
-    content = outputs.content(exchange.response) if exchange.response else []
+    content = bodies.content(exchange.response) if exchange.response else []
     return content if isinstance(content, list) else [content]
 
 

@@ -15,6 +15,7 @@ import attrs
 from retape.cassettes import jsons, placeholders
 from retape.cassettes.http import fragments, intake
 from retape.cassettes.http.pieces import Rewriter, map_strings
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Exchange, Headers, Json, Request, Response
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.names import Names, looks_random, scheme_length
@@ -54,22 +55,17 @@ class Redactor:
         request = self.request(exchange.request)
         response = exchange.response and self.response(exchange.response)
         error = exchange.error
-        # A server streams its text across messages, as it does across events.
-        said = [message.data for message in exchange.messages if message.sender == "server"]
-        served = iter(fragments.replace_in_deltas(said, lambda data: self._spans(data, True)))
+        messages = kind_of(exchange).redact_across_messages(
+            exchange, lambda data: self._spans(data, issued=True)
+        )
         return attrs.evolve(
             exchange,
             request=request,
             response=response,
             error=error and attrs.evolve(error, message=self.text(error.message)),
             messages=tuple(
-                attrs.evolve(
-                    message,
-                    data=self.data(next(served), issued=True)
-                    if message.sender == "server"
-                    else self.data(message.data),
-                )
-                for message in exchange.messages
+                attrs.evolve(message, data=self.data(message.data, message.sender == "server"))
+                for message in messages
             ),
         )
 

@@ -1,12 +1,11 @@
-"""The normalised output of a call, and the fingerprint of its shape."""
+"""Shortens the large values of a step, and fingerprints the shape of its output."""
 
 import msgspec
 
 from retape.cassettes import jsons
-from retape.cassettes.http import sse
-from retape.cassettes.http.canonical import readable
+from retape.cassettes.http.bodies import content as content
 from retape.cassettes.http.pieces import map_strings
-from retape.cassettes.model import Exchange, Json, Response, Sender, header, media_type
+from retape.cassettes.model import Json, Response
 
 LARGE = 256 * 1024
 """Bytes of JSON, past which a trace holds a summary of a value."""
@@ -18,46 +17,6 @@ _VERSION_HEADERS = (
     "x-api-version",
     "x-github-api-version-selected",
 )
-
-
-def content(response: Response) -> Json:
-    """The body parsed: a stream of events or of JSON lines is a list."""
-    body = response.body
-    kind = media_type(response.headers)
-    if kind == sse.MEDIA_TYPE:
-        return list(sse.payloads(body))
-    value = readable(body)
-    if not isinstance(value, str):
-        return value
-    if kind.endswith(("ndjson", "jsonl")):
-        return [jsons.parsed(line) for line in value.split("\n") if line.strip()]
-    return jsons.parsed(value)
-
-
-def messages(exchange: Exchange, sender: Sender) -> list[Json]:
-    """What one side of a WebSocket conversation said."""
-    said = (m.data for m in exchange.messages if m.sender == sender and m.kind != "close")
-    return [jsons.parsed(v) if isinstance(v, str) else v for v in map(readable, said)]
-
-
-def output(exchange: Exchange) -> Json:
-    if exchange.response is None:
-        return None
-    if exchange.response.status == 101:
-        return messages(exchange, "server")
-    if location := 300 <= exchange.response.status < 400 and header(
-        exchange.response.headers, "location"
-    ):
-        return {"location": location}
-    return content(exchange.response)
-
-
-def status(exchange: Exchange) -> int | str:
-    error, response = exchange.error, exchange.response
-    # An agent may stop reading a stream once it has what it wants.
-    if response and (error is None or error.kind == "abandoned"):
-        return response.status
-    return error.kind if error else "disconnect"
 
 
 def summarised(value: Json, spelling: bytes) -> Json:

@@ -8,16 +8,17 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
-from retape.cassettes.http import mcp
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import extends, is_history
+from retape.cassettes.kinds import kind_of
+from retape.cassettes.kinds.base import StepFields
 from retape.cassettes.model import Cassette, Effect, Exchange, Json
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import graph, outputs
 from retape.cassettes.traces.conversations import Conversations
-from retape.cassettes.traces.mcp_steps import McpSteps, is_housekeeping
+from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.cassettes.traces.nodes import Node
-from retape.cassettes.traces.steps import Run, Source, Step
+from retape.cassettes.traces.steps import Kind, Run, Source, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 
 _LONG_HISTORY = 16
@@ -30,15 +31,13 @@ def trace(
     sources: Sequence[Source] | None = None,
 ) -> Run:
     """`sources` says where each exchange's answer came from, when the run was a replay."""
-    tools, conversations, servers = Tools(settings.tools), Conversations(), McpSteps()
+    tools, conversations = Tools(settings.tools), Conversations()
     calls: list[Node] = []
     asked: dict[Node, list[Node]] = {}
     latest: dict[str, Node] = {}
-    for index, exchange in enumerate(cassette.exchanges):
-        call = canon.kept(exchange.request)
-        node = _plain(exchange, call, index, sources[index] if sources else "live")
-        if mcp.is_mcp(exchange.request):
-            calls += [node] if servers.interpret(node) else []
+    for node, call in _exchange_nodes(cassette.exchanges, canon, sources):
+        calls.append(node)
+        if node.api:
             continue
         if named := tools.named(call):
             node.kind, (node.tool, node.args) = "tool", named
@@ -48,9 +47,7 @@ def trace(
         if node.kind == "http" and node.tool in latest:
             node.args = _without_history(node.args, latest[node.tool].whole_args)
         latest[node.tool] = node
-        calls.append(node)
 
-    servers.settle()
     graph.adopt([call for call in calls if not is_housekeeping(call)], asked)
     nodes = list(_in_start_order(calls, asked))
     graph.link_values([node for node in nodes if not is_housekeeping(node)])
@@ -69,13 +66,46 @@ def trace(
     )
 
 
-def _plain(exchange: Exchange, call: Call, index: int, source: Source) -> Node:
-    node = Node("http", call.tool, call.args, call.args, call.sha, exchange, index, source)
-    node.output, node.status = outputs.output(exchange), outputs.status(exchange)
-    node.effect = evident_effect(call)
-    if said := outputs.messages(exchange, "client"):
-        node.args = node.whole_args = call.args | {"messages": said}
-        node.args_sha, node.effect = jsons.sha({"args": node.args, "tool": node.tool}), "unknown"
+def _exchange_nodes(
+    exchanges: Sequence[Exchange], canon: Canonicalizer, sources: Sequence[Source] | None
+) -> list[tuple[Node, Call]]:
+    """A node for each exchange that is a step, as its kind reads it, with its canonical request."""
+    nodes: list[tuple[Node, Call]] = []
+    tool_calls: list[tuple[str, Node]] = []
+    effects: dict[tuple[str, str], Effect] = {}
+    last_answers: dict[str, Json] = {}
+    for index, exchange in enumerate(exchanges):
+        kind, source = kind_of(exchange), sources[index] if sources else "live"
+        if kind.is_plumbing(exchange.request):
+            continue
+        call = canon.kept(exchange.request)
+        fields = kind.step(exchange, call, missed=source == "miss")
+        node = _node(fields, call, exchange, index, source)
+        effects |= {(fields.server, name): e for name, e in fields.declared_effects.items()}
+        if fields.is_tool:
+            tool_calls.append((fields.server, node))
+        if is_housekeeping(node):
+            # Parallel calls each list the tools until the first list arrives. One step is enough.
+            is_repeat = last_answers.get(node.args_sha) == (node.status, node.output)
+            last_answers[node.args_sha] = node.status, node.output
+            if is_repeat and source != "miss":
+                continue
+        nodes.append((node, call))
+    # Effects come last, because an SDK may list the tools only after calling one of them.
+    for server, node in tool_calls:
+        node.effect = effects.get((server, node.tool), node.effect)
+    return nodes
+
+
+def _node(fields: StepFields, call: Call, exchange: Exchange, index: int, source: Source) -> Node:
+    tool, args = fields.tool, fields.args
+    is_unchanged = args is call.args and tool == call.tool
+    sha = call.sha if is_unchanged else jsons.sha({"args": args, "tool": tool})
+    node = Node(
+        "tool" if fields.is_tool else "http", tool, args, args, sha, exchange, index, source
+    )
+    node.output, node.status, node.api = fields.output, fields.status, fields.api
+    node.effect = fields.effect or evident_effect(call)
     return node
 
 

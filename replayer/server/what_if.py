@@ -10,8 +10,9 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS
 from retape.cassettes.errors import RetapeError
-from retape.cassettes.http import intake, jsonrpc, mcp, sse
+from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.http.canonical import Call
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
 from retape.cassettes.settings import Settings, names
 from retape.cassettes.traces.steps import Run, Step
@@ -122,8 +123,8 @@ class WhatIfPolicy:
             known = [self._steps[match.recording.index]]
         own = {name, *(self._run.owner(step).tool for step in known)}
 
-        if mcp.is_mcp(request) and mcp.method(request.body) != "tools/call":
-            return "tools" in self.plan.live  # The session that any live call needs.
+        if kind_of(request).supports_tools(request):
+            return "tools" in self.plan.live
         if _is_model(call):
             wanted = "model" in self.plan.live
         else:
@@ -167,9 +168,8 @@ class WhatIfPolicy:
     def _name(self, request: Request, call: Call) -> str:
         if named := self._tools.named(call):
             return named[0]
-        if mcp.method(request.body) == "tools/call":
-            return str(jsonrpc.params(request.body).get("name"))
-        return call.tool
+        name = kind_of(request).tool_name(request)
+        return call.tool if name is None else name
 
     def _is_write(self, call: Call, name: str, own: set[str], known: list[Step]) -> bool:
         if _is_model(call):
@@ -210,7 +210,7 @@ def _injected(injection: Injection, request: Request) -> Exchange:
     status = int(injection.fault)
     phrase = HTTPStatus(status).phrase if status in HTTPStatus else ""
     message = f"retape: injected {status} {phrase}".strip()
-    if request.url.startswith(mcp.STDIO):
+    if not kind_of(request).is_http:
         return Exchange(request, answers.refusal(request, message))
     body = {"type": "error", "message": message, "error": {"type": "injected", "message": message}}
     headers = (("Content-Type", "application/json"),)

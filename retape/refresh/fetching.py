@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import attrs
 
-from retape.cassettes.http import jsonrpc, mcp
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Exchange, Json, Request, Response, without
 from retape.cassettes.settings import Settings
 from retape.refresh import chains, values
@@ -131,12 +131,8 @@ class Fetcher:
         )
 
     def _unsendable(self, call: Planned) -> str | None:
-        request = call.exchange.request
-        if request.url.startswith(mcp.STDIO):
-            return "a call to a stdio MCP server, which only the agent starts"
-        said = mcp.messages(call.exchange) if mcp.is_mcp(request) else []
-        if any(jsonrpc.is_call(message) and "id" in message for message in said):
-            return "an MCP call in which the server asks the agent something"
+        if obstacle := kind_of(call.exchange).sending_obstacle(call.exchange):
+            return obstacle
         if call.effect == "read" or self._job.writes:
             return None
         if call.effect == "write":

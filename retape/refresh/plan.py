@@ -7,11 +7,10 @@ from email.utils import parsedate_to_datetime
 import attrs
 from msgspec.structs import replace
 
-from retape.cassettes.http import mcp
 from retape.cassettes.http.canonical import Canonicalizer
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Cassette, Effect, Exchange, Response, header
 from retape.cassettes.settings import Settings, names
-from retape.cassettes.traces import outputs
 from retape.cassettes.traces.steps import Step
 from retape.cassettes.traces.tools import Tools
 from retape.cassettes.traces.trace import trace
@@ -47,15 +46,9 @@ class Planned:
     @property
     def obstacle(self) -> str | None:
         """Why no source can renew it."""
-        response = self.exchange.response
         if self.step.kind == "model":
             return "a model call"
-        if self.exchange.messages or header(self.exchange.request.headers, "upgrade"):
-            return "a WebSocket conversation"
-        listens = mcp.method(self.exchange.request.body) == mcp.LISTEN
-        if listens or (response and self.exchange.error and not mcp.is_mcp(self.exchange.request)):
-            return "a stream that was not recorded to its end"
-        return None
+        return kind_of(self.exchange).renewal_obstacle(self.exchange)
 
 
 class Plan:
@@ -81,7 +74,7 @@ class Plan:
                 dated = parsedate_to_datetime(header(exchange.response.headers, "date"))
                 exchange = attrs.evolve(exchange, started=dated.astimezone())
         step = self._alone(exchange)
-        output = step.output if step.api else outputs.output(exchange)
+        output = step.output if step.api else kind_of(exchange).output(exchange)
         return replace(step, step=call.step.step, tool=call.step.tool, output=output)
 
     def _alone(self, exchange: Exchange) -> Step:
@@ -93,12 +86,11 @@ class Plan:
         steps = {index: self.run.numbered[number] for number, index in self.run.exchanges.items()}
         by_sha = {step.args_sha: step for step in steps.values()}
         for index, exchange in enumerate(self.cassette.exchanges):
-            request, step = exchange.request, steps.get(index)
-            method = mcp.method(request.body) if mcp.is_mcp(request) else None
-            if method in mcp.LISTINGS and not mcp.is_plumbing(request):
+            request, step, kind = exchange.request, steps.get(index), kind_of(exchange)
+            if kind.is_listing(request):
                 # A listing that repeats an earlier one is no step, but must go on agreeing with it.
                 step = step or by_sha.get(self._alone(exchange).args_sha)
-            if step is None or method in ("", "initialize"):
+            if step is None or not kind.is_refreshed(request):
                 continue
             owners = list(self._owners(step))
             tools = [each.tool for each in (step, *owners)]

@@ -7,7 +7,6 @@ import attrs
 
 from retape.cassettes.files import revision
 from retape.cassettes.model import Exchange
-from retape.cassettes.traces import outputs
 from retape.cassettes.traces.steps import Step
 from retape.refresh.plan import is_passing_trouble
 from retape.replayer.diff import drift
@@ -56,7 +55,7 @@ def _objections(player: Player, judged: Judgement) -> Iterator[str]:
             and _is_bad(played.exchange)
             and not (old and (old.error or _is_bad(old)))
         ):
-            yield f"{step.tool} failed ({outputs.status(played.exchange)})"
+            yield f"{step.tool} failed ({played.exchange.status})"
     if player.cassette.outcome.passed and not judged.cassette.outcome.passed:
         yield "the agent failed"
     if not judged.run.steps:
@@ -65,7 +64,7 @@ def _objections(player: Player, judged: Judgement) -> Iterator[str]:
 
 def _is_bad(exchange: Exchange) -> bool:
     response = exchange.response
-    return isinstance(outputs.status(exchange), str) or not response or is_passing_trouble(response)
+    return isinstance(exchange.status, str) or not response or is_passing_trouble(response)
 
 
 def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Exchange | None]]:
