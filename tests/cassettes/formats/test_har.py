@@ -157,3 +157,15 @@ def test_the_corpus_survives_import_export_and_import(corpus, tmp_path):
 def test_a_request_saved_without_its_body_gets_a_warning(read, sent):
     (warning,) = read(entry(sent))[1]
     assert "without its body" in warning
+
+
+@pytest.mark.parametrize(
+    ("broken", "problem"),
+    [
+        (entry({"url": "/a"}), "no `url` that is a whole"),
+        (entry(None, {"status": 42}), "no three-digit `status`"),
+    ],
+)
+def test_an_error_names_a_field_as_har_names_it(read, broken, problem):
+    with pytest.raises(RetapeError, match=problem):
+        read(broken)
