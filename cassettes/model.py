@@ -43,7 +43,7 @@ class Request:
 class Chunk:
     data: bytes
     at_ms: int = 0
-    """When it arrived, counted from the start of the exchange."""
+    """When the chunk arrived, counted from the start of the exchange."""
 
 
 @attrs.frozen
@@ -52,7 +52,7 @@ class Response:
     reason: str = ""
     headers: Headers = ()
     chunks: tuple[Chunk, ...] = ()
-    """Decompressed. A stream has one for each event; any other body has one at most."""
+    """Decompressed. A stream has a chunk for each event; any other body has one chunk at most."""
     streamed: bool = False
 
     @property
@@ -72,7 +72,7 @@ class Message:
 
     @property
     def is_said(self) -> bool:
-        """Whether the client sent it, other than to close."""
+        """Whether the client sent the message, and the message is not a close."""
         return self.sender == "client" and self.kind != "close"
 
 
@@ -91,7 +91,7 @@ class Exchange:
     response: Response | None = None
     error: Failure | None = None
     order: float = 0
-    """Sorts exchanges by their start. Need not be whole, so that one can be put between two."""
+    """Sorts exchanges by their start. A fraction puts a new exchange between two others."""
     started: datetime | None = None
     latency_ms: int = 0
     messages: tuple[Message, ...] = ()
@@ -114,7 +114,7 @@ class Header:
     secrets: tuple[str, ...] = ()
     """The names of the secret variables that were set."""
     utc_offset_minutes: int = 0
-    """Of the local time, which the agent may have put into a request."""
+    """The offset of the recording machine's local time, which a request may contain."""
     refreshed_at: datetime | None = None
 
 

@@ -1,7 +1,7 @@
 """Turns exchanges into the lines of a cassette, and back.
 
-A request is written as edits to an earlier one when that is much shorter. It names that one by an
-id taken from the request alone, so a line stays valid when responses change or other lines move.
+A request is written as edits to an earlier one when that is much shorter. The earlier request's id
+comes from that request alone, so a line stays valid when responses change or other lines move.
 """
 
 import base64
@@ -19,12 +19,12 @@ from retape.cassettes.http.intake import whole
 from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Body, Chunk, Exchange, Json, Message, Request, Response
 
-_SMALL = 512
-"""Bytes of body, below which a request is more useful whole."""
+_MIN_BYTES_FOR_EDITS = 512
+"""A body with fewer bytes is written whole, because edits would only make it harder to read."""
 
 
 @attrs.frozen
-class _Written:
+class _WrittenRequest:
     id: str
     request: Request
     value: Json
@@ -36,8 +36,8 @@ class Encoder:
         """No request is given one of the ids in `taken`."""
         self._taken = frozenset(taken)
         self._ids: Counter[str] = Counter()
-        self._by_last_item: dict[int, _Written] = {}
-        self._by_endpoint: dict[str, deque[_Written]] = defaultdict(lambda: deque(maxlen=4))
+        self._by_last_item: dict[int, _WrittenRequest] = {}
+        self._by_endpoint: dict[str, deque[_WrittenRequest]] = defaultdict(lambda: deque(maxlen=4))
 
     def line(
         self, exchange: Exchange, name: str | None = None, written: stored.Request | None = None
@@ -46,7 +46,7 @@ class Encoder:
         request = exchange.request
         value = _editable(request.body)
         if written is None:
-            body = self._as_edits(request, value) or _as_is(request, value)
+            body = self._as_edits(request, value) or _as_whole_body(request, value)
             written = stored.Request(method=request.method, url=request.url, **body)
             name = name or self._new_id([request.method, request.url, {**body, "headers": None}])
         assert name is not None
@@ -82,19 +82,20 @@ class Encoder:
 
     def _remember(self, name: str, request: Request, value: Json) -> None:
         if value is not None:
-            entry = _Written(name, request, value)
+            entry = _WrittenRequest(name, request, value)
             self._by_endpoint[_endpoint(request)].appendleft(entry)
             if history := _history(value):
                 self._by_last_item[id(history[-1])] = entry
 
     def _as_edits(self, request: Request, value: Json) -> dict[str, Json] | None:
+        """The stored request as edits to the closest earlier one, or None if edits do not pay."""
         if value is None:
             return None
         history = _history(value)
         continued = next(
             filter(None, map(self._by_last_item.get, map(id, reversed(history)))), None
         )
-        options: list[tuple[int, _Written, list[edits.Edit]]] = []
+        options: list[tuple[int, _WrittenRequest, list[edits.Edit]]] = []
         for base in filter(None, [continued, *self._by_endpoint[_endpoint(request)]]):
             if type(base.value) is type(value) and (base is not continued or not options):
                 changes = list(edits.between(base.value, value))
@@ -104,9 +105,9 @@ class Encoder:
         if not options:
             return None
         size, base, changes = min(options, key=lambda option: option[0])
-        if len(history) < 16:  # A longer one is always worth it, and dear to spell out.
-            full = len(msgspec.json.encode(value))
-            if full < _SMALL or size > 0.8 * full:
+        if len(history) < 16:  # Edits always pay for a longer history, which is slow to encode.
+            whole_size = len(msgspec.json.encode(value))
+            if whole_size < _MIN_BYTES_FOR_EDITS or size > 0.8 * whole_size:
                 return None
         headers = None if request.headers == base.request.headers else list(request.headers)
         return {"headers": headers, "base": base.id, "edits": changes}
@@ -158,7 +159,7 @@ def _editable(body: Body) -> Json:
     return stored.content(body, try_json=False).get("text") if isinstance(body, bytes) else body
 
 
-def _as_is(request: Request, value: Json) -> dict[str, Json]:
+def _as_whole_body(request: Request, value: Json) -> dict[str, Json]:
     body = request.body
     fields = stored.content(body, try_json=False) if isinstance(body, bytes) else {"json": value}
     return {"headers": list(request.headers), **fields}

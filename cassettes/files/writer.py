@@ -28,7 +28,7 @@ _CONTROLS = bytes(set(range(32)) - set(b"\n\r\t"))
 
 
 class ExchangeWriter(Protocol):
-    """What takes the exchanges of a live run."""
+    """Receives the exchanges of a live run."""
 
     def learn(self, variables: Mapping[str, str]) -> None: ...
 
@@ -52,7 +52,7 @@ class Writer:
     def __init__(self, target: Path, header: Header, redactor: Redactor) -> None:
         self.target = target
         self.lost = 0
-        """How many calls an error of ours has kept out."""
+        """How many calls are missing from the cassette because of an error in retape."""
         self._redactor = redactor
         self._header = attrs.evolve(header, command=redactor.command(header.command))
         self._encoder = Encoder()
@@ -65,7 +65,7 @@ class Writer:
         if os.path.isdir(target):
             raise RetapeError(f"{target} is a folder. Choose another name.")
         with file_errors("write", target):
-            self._file = _File(target, header.run_id)
+            self._file = _UnfinishedFile(target, header.run_id)
             try:
                 self._file.append(_header_line(self._header))
                 self._file.flush()
@@ -83,15 +83,15 @@ class Writer:
             return intake.request(self._parser, method, url, headers, body)
 
     def learn(self, variables: Mapping[str, str]) -> None:
-        """Takes the secret variables of another process than the agent."""
+        """Learns the secret variables of a process other than the agent."""
         with self._lock:
             for name, value in sorted(variables.items()):
                 if len(value) >= 12:
                     self._redactor.learn(value, name)
 
     def add(self, exchange: Exchange) -> Exchange:
-        """Returns it redacted. If the disk is full, its line waits in memory for the next try."""
-        exchange = _within_a_line(exchange)
+        """Returns the exchange redacted. On a full disk its line waits in memory for a retry."""
+        exchange = _fitted_to_line_limit(exchange)
         with self._lock:
             exchange = self._redactor.exchange(exchange)
             if not self._finished:
@@ -105,7 +105,7 @@ class Writer:
         """Counts a call as lost, so that the run replaces no good cassette. Writes `note`."""
         self.lost += 1
         if note:
-            with suppress(Exception):  # What cannot be redacted is not written.
+            with suppress(Exception):  # A note that cannot be redacted is not written.
                 self.add(note)
 
     def so_far(self) -> Cassette:
@@ -121,13 +121,13 @@ class Writer:
                 self._redact_again()
             self._file.append(_line({"outcome": converter.unstructure(outcome)}))
             path = self.target
-            good = outcome.passed and self._exchanges and not self.lost
-            if not (force or good) and _worth_keeping(path):
+            is_complete = outcome.passed and self._exchanges and not self.lost
+            if not (force or is_complete) and _worth_keeping(path):
                 path = path.with_name(f"{path.stem}.failed-{self._header.run_id}.jsonl")
             self._file.publish(path)
         except Exception as error:
             self._file.close()
-            kept = "".join(
+            recovered = "".join(
                 f" The {calls} calls that fitted are in {path}."
                 for path, calls in unfinished.recover(self.target.parent)
                 if path == self._file.path
@@ -136,7 +136,7 @@ class Writer:
             if isinstance(error, OSError):
                 reason, remedy = str(error.strerror), "Make room on the disk, and record again."
             raise RetapeError(
-                f"cannot write {self.target}: {reason}. It is unchanged.{kept} {remedy}"
+                f"cannot write {self.target}: {reason}. It is unchanged.{recovered} {remedy}"
             ) from None
         return Saved(path, attrs.evolve(self.so_far(), outcome=outcome))
 
@@ -144,6 +144,7 @@ class Writer:
         self._file.discard()
 
     def _redact_again(self) -> None:
+        """Rewrites the file if earlier lines hold a secret that was learned later."""
         command = self._redactor.command(self._header.command)
         if not self._redactor.settle(self._exchanges) and command == self._header.command:
             return
@@ -152,7 +153,7 @@ class Writer:
         lines = [_header_line(self._header), *map(Encoder().line, self._exchanges)]
         clean = None
         try:
-            clean = _File(self.target, f"{self._header.run_id}-clean")
+            clean = _UnfinishedFile(self.target, f"{self._header.run_id}-clean")
             clean.restart(lines)
         except OSError:
             if clean:
@@ -164,7 +165,7 @@ class Writer:
             self._file = clean
 
 
-class _File:
+class _UnfinishedFile:
     """A file in progress. It holds whole lines only, even after a write that failed."""
 
     def __init__(self, target: Path, run_id: str) -> None:
@@ -176,7 +177,7 @@ class _File:
         self._waiting.append(line)
 
     def restart(self, lines: list[bytes]) -> None:
-        """Writes `lines` in place of all that it holds."""
+        """Writes `lines` in place of the file's content."""
         os.ftruncate(self._descriptor, 0)
         self._waiting, self._size = deque(lines), 0
         self.flush()
@@ -194,7 +195,7 @@ class _File:
 
     def publish(self, path: Path) -> None:
         self.flush()
-        # The .gitignore was made with the user's usual permissions.
+        # The cassette gets the user's usual permissions, which the .gitignore was created with.
         with suppress(OSError):
             os.fchmod(self._descriptor, self.path.with_name(".gitignore").stat().st_mode & 0o666)
         atomic.publish(self._descriptor, self.path, path)
@@ -209,7 +210,7 @@ class _File:
         unfinished.tidy(self.path.parent.parent)
 
 
-def _within_a_line(exchange: Exchange) -> Exchange:
+def _fitted_to_line_limit(exchange: Exchange) -> Exchange:
     """`exchange`, less its bodies if they would make a line that cannot be read back."""
     body = exchange.request.body
     parts = [c.data for c in exchange.response.chunks] if exchange.response else []
@@ -217,17 +218,17 @@ def _within_a_line(exchange: Exchange) -> Exchange:
     room = LINE_BYTES - MIB - 64 * len(parts)
     if 6 * (sum(map(len, parts)) + len(body)) <= room - BODY_BYTES:
         return exchange
-    sent = _stored_size(body) if isinstance(body, bytes) else len(msgspec.json.encode(body))
-    if sent + sum(map(_stored_size, parts)) <= room:
+    request_size = _stored_size(body) if isinstance(body, bytes) else len(msgspec.json.encode(body))
+    if request_size + sum(map(_stored_size, parts)) <= room:
         return exchange
-    request = exchange.request if sent <= room else attrs.evolve(exchange.request, body=b"")
+    request = exchange.request if request_size <= room else attrs.evolve(exchange.request, body=b"")
     reason = f"its line would be past the limit of {LINE_BYTES // MIB} MiB, and was left out."
     error = Failure("omitted", reason)
     return attrs.evolve(exchange, request=request, response=None, messages=(), error=error)
 
 
 def _stored_size(data: bytes) -> int:
-    """As base64, or as JSON text, in which a control character takes six bytes."""
+    """The size as base64, or as JSON text, in which a control character takes six bytes."""
     try:
         data.decode()
     except UnicodeDecodeError:
@@ -237,12 +238,13 @@ def _stored_size(data: bytes) -> int:
 
 
 def _worth_keeping(path: Path) -> bool:
+    """Whether a failed run must leave the file at `path` as it is."""
     if not path.exists():
         return False
     try:
         return reader.read(path).outcome.passed
     except RetapeError:
-        return path.stat().st_size > 0  # It may be newer than us, or one edit from whole.
+        return path.stat().st_size > 0  # A newer retape may read it, or an edit may mend it.
 
 
 def _header_line(header: Header) -> bytes:

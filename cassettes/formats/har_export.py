@@ -15,7 +15,7 @@ from retape.cassettes.model import Cassette, Exchange, Headers, Json, Request, R
 
 
 def encode(cassette: Cassette, version: str, losses: Losses) -> bytes:
-    """`version` is retape's own."""
+    """The cassette as a HAR file. `version` is retape's version, for the `creator` field."""
     entries = []
     for exchange in cassette.exchanges:
         if (kind := kind_of(exchange)).is_http:
@@ -73,8 +73,8 @@ def _request(request: Request, losses: Losses) -> Json:
     message: dict[str, Json] = {
         "method": request.method,
         "url": request.url,
-        **_head(request.headers, body),
-        "queryString": _named(tuple(query)),
+        **_common_fields(request.headers, body),
+        "queryString": _name_value_list(tuple(query)),
     }
     if body:
         message["postData"] = _content(request.headers, body, "_encoding")
@@ -88,27 +88,27 @@ def _response(response: Response) -> Json:
     return {
         "status": response.status,
         "statusText": response.reason,
-        **_head(response.headers, body),
+        **_common_fields(response.headers, body),
         "content": {"size": len(body), **_content(response.headers, body, "encoding")},
         "redirectURL": header(response.headers, "location"),
     }
 
 
-def _head(headers: Headers, body: bytes) -> dict[str, Json]:
+def _common_fields(headers: Headers, body: bytes) -> dict[str, Json]:
     return {
         "httpVersion": "HTTP/1.1",
-        "cookies": [],  # Their values are placeholders, and the headers hold those.
-        "headers": _named(headers),
+        "cookies": [],  # Cookie values are placeholders, which the headers already hold.
+        "headers": _name_value_list(headers),
         "headersSize": -1,
         "bodySize": len(body),
     }
 
 
-def _named(pairs: Headers) -> Json:
+def _name_value_list(pairs: Headers) -> Json:
     return [{"name": name, "value": value} for name, value in pairs]
 
 
-def _content(headers: Headers, body: bytes, marker: str) -> dict[str, Json]:
+def _content(headers: Headers, body: bytes, encoding_field: str) -> dict[str, Json]:
     kind = header(headers, "content-type")
     content = {"mimeType": kind or "x-unknown"}
     try:
@@ -117,4 +117,4 @@ def _content(headers: Headers, body: bytes, marker: str) -> dict[str, Json]:
             return content | {"text": text}
     except (LookupError, ValueError):
         pass
-    return content | {"text": base64.b64encode(body).decode(), marker: "base64"}
+    return content | {"text": base64.b64encode(body).decode(), encoding_field: "base64"}

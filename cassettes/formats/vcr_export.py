@@ -18,23 +18,23 @@ from retape.cassettes.model import Cassette, Exchange, Headers, Request, header,
 
 type Interaction = tuple[Any, dict[str, Any]]
 
-_SPACED = re.compile(r"python-requests|python-urllib|aiohttp|boto", re.IGNORECASE)
+_SPACED_JSON_CLIENTS = re.compile(r"python-requests|python-urllib|aiohttp|boto", re.IGNORECASE)
 """The clients that spell JSON as `json.dumps` does by default. Others leave the spaces out."""
 
 
 def encode(cassette: Cassette, as_json: bool, losses: Losses) -> bytes:
     """Raises RetapeError for a binary body in JSON."""
-    held = []
+    exported = []
     for exchange in cassette.exchanges:
         if reason := unheld(exchange):
             losses.add(f"vcrpy cannot hold {reason}: left out")
         else:
-            held.append(exchange)
+            exported.append(exchange)
             for loss in _losses(exchange):
                 losses.add(loss)
     if cassette.header.command:
         losses.add("vcrpy does not hold the agent's command and exit status", "run")
-    pairs = [interaction(exchange) for exchange in held]
+    pairs = [interaction(exchange) for exchange in exported]
     data = {"requests": [pair[0] for pair in pairs], "responses": [pair[1] for pair in pairs]}
     try:
         return str(serialize(data, jsonserializer if as_json else yamlserializer)).encode()
@@ -43,7 +43,7 @@ def encode(cassette: Cassette, as_json: bool, losses: Losses) -> bytes:
 
 
 def unheld(exchange: Exchange) -> str | None:
-    """What the exchange is, if vcrpy has no way to serve it."""
+    """A description of the exchange if vcrpy cannot serve it, and otherwise None."""
     response, error = exchange.response, exchange.error
     kind = kind_of(exchange)
     if kind.has_messages or not kind.is_http:
@@ -55,19 +55,19 @@ def unheld(exchange: Exchange) -> str | None:
 
 
 def interaction(exchange: Exchange) -> Interaction:
-    """For an exchange that is not `unheld`."""
+    """vcrpy's request and response for an exchange that vcrpy can serve."""
     request, response = exchange.request, exchange.response
     assert response is not None
-    sent = {
+    request_headers = {
         name: ("; " if name.lower() == "cookie" else ", ").join(values)
         for name, values in _grouped(request.headers).items()
     }
     body, headers = response.body, response.headers
     if intake.has_body(request.method, response.status) and not response.streamed:
         headers += (("Content-Length", str(len(body))),)
-    # vcrpy's httpx stub refuses any other reason.
+    # vcrpy's httpx stub refuses a reason phrase that is not ASCII.
     reason = response.reason.encode("ascii", errors="replace").decode()
-    return VcrRequest(request.method, request.url, body_bytes(request) or None, sent), {
+    return VcrRequest(request.method, request.url, body_bytes(request) or None, request_headers), {
         "status": {"code": response.status, "message": reason},
         "headers": _grouped(headers),
         "body": {"string": body},
@@ -75,10 +75,10 @@ def interaction(exchange: Exchange) -> Interaction:
 
 
 def body_bytes(request: Request) -> bytes:
-    """A cassette keeps JSON parsed, so it is spelled as the client most likely spelled it."""
+    """The body as bytes. A cassette stores JSON parsed, so the client's spacing is inferred."""
     if isinstance(request.body, bytes):
         return request.body
-    if _SPACED.search(header(request.headers, "user-agent")):
+    if _SPACED_JSON_CLIENTS.search(header(request.headers, "user-agent")):
         return json.dumps(request.body).encode()
     return json.dumps(request.body, separators=(",", ":"), ensure_ascii=False).encode()
 

@@ -1,4 +1,4 @@
-"""The canonical form of a request: what it means, with its spelling taken out."""
+"""The canonical form of a request: the same for any two ways to write the same request."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ from retape.cassettes.http.pieces import Memo, Rewriter, extends, is_history
 from retape.cassettes.model import Json, Request, header, media_type
 from retape.cassettes.settings import Match
 
-# What SDKs make up by themselves.
+# Values that SDKs generate by themselves, and that differ from run to run.
 _NOISY_FIELDS = frozenset({"prompt_cache_key"})
 _NOISY_QUERY = frozenset({"X-Amz-Date", "X-Goog-Date"})
 _INVENTED_CALL_ID = re.compile(r"pyd_ai_[0-9a-f]{32}")
@@ -24,12 +24,14 @@ _SUPPLIED = re.compile(placeholders.SUPPLIED.pattern.encode())
 
 @attrs.frozen
 class Call:
+    """A request in canonical form."""
+
     tool: str
     """Method, host and path."""
     args: dict[str, Json]
     """The body's fields. Query names stand alone when there is no body, and else as "?name"."""
     form: str
-    """The scheme and the kind of body, which count although `args` does not show them."""
+    """The scheme and the kind of body. Both must match, although `args` does not show them."""
     sha: str
 
     @property
@@ -38,34 +40,34 @@ class Call:
 
 
 class Canonicalizer:
-    """Gives requests their canonical form. Equal pieces of any two become the same object."""
+    """Gives requests their canonical form. Equal pieces of their bodies become one object."""
 
     def __init__(self, settings: Match) -> None:
         self._headers = _COUNTED_HEADERS | {name.lower() for name in settings.headers}
         self._interned: dict[str, Json] = {}
         self._pieces = Rewriter(self._piece)
-        self._spellings = Memo(jsons.dumps)
-        self._states: dict[tuple[bytes, int], tuple[list[Json], hashlib._Hash]] = {}
-        self._kept = Memo(self.call)
+        self._encoded = Memo(jsons.dumps)
+        self._hash_states: dict[tuple[bytes, int], tuple[list[Json], hashlib._Hash]] = {}
+        self._calls = Memo(self.call)
 
     def kept(self, request: Request) -> Call:
         """The same as `call`, remembered for as long as this object lives."""
-        return self._kept(request)
+        return self._calls(request)
 
     def call(self, request: Request) -> Call:
-        url = _split(_quiet(request.url))
+        url = _split_url(_without_generated_values(request.url))
         host = url.netloc.rpartition("@")[2].lower()
         host = host.removesuffix({"http": ":80", "https": ":443"}.get(url.scheme, ""))
-        tool = f"{request.method} {host}{_path(url.path)}"
+        tool = f"{request.method} {host}{_normalised_path(url.path)}"
         kind, args = self._body(request)
-        query = {k: v for k, v in _form(url.query).items() if k not in _NOISY_QUERY}
+        query = {k: v for k, v in _parse_form(url.query).items() if k not in _NOISY_QUERY}
         extra = {f"?{name}" if kind else name: value for name, value in query.items()}
         counted: dict[str, list[str]] = {}
         for name, value in request.headers:
             if (name := name.lower()) in self._headers or name.startswith("if-"):
                 counted.setdefault(name, []).append(value)
         for name in sorted(counted):
-            extra[f"header:{name}"] = _quiet(", ".join(counted[name]))
+            extra[f"header:{name}"] = _without_generated_values(", ".join(counted[name]))
         if extra.keys() & args.keys():
             kind, args = f"nested {kind}", {"body": args}
         args |= extra
@@ -80,24 +82,25 @@ class Canonicalizer:
         for index, key in enumerate(sorted(args)):
             state.update((b"," if index else b"{") + jsons.dumps(key) + b":")
             if is_history(args[key]):
-                state = self._after(state, args[key])
+                state = self._hash_history(state, args[key])
             else:
                 state.update(jsons.dumps(args[key]))
         state.update(b'},"tool":' + jsons.dumps(tool) + b"}")
         return state.hexdigest()
 
-    def _after(self, state: "hashlib._Hash", items: list[Json]) -> "hashlib._Hash":
+    def _hash_history(self, state: "hashlib._Hash", items: list[Json]) -> "hashlib._Hash":
+        """`state` after hashing `items`, resumed from an earlier history that `items` extends."""
         before, done = state.digest(), 0
         for item in reversed(items[-64:]):
-            known = self._states.get((before, id(item)))
+            known = self._hash_states.get((before, id(item)))
             if known and extends(items, known[0]):
                 done, state = len(known[0]), known[1].copy()
                 break
         if done < len(items):
-            spellings = map(self._spellings, items[done:])
-            state.update((b"," if done else b"[") + b",".join(spellings))
+            encoded = map(self._encoded, items[done:])
+            state.update((b"," if done else b"[") + b",".join(encoded))
             if len(items) > 8:  # Shorter lists cost less to hash than to remember.
-                self._states[before, id(items[-1])] = (items, state.copy())
+                self._hash_states[before, id(items[-1])] = (items, state.copy())
         state.update(b"]")
         return state
 
@@ -117,11 +120,11 @@ class Canonicalizer:
         content = readable(body)
         is_form = kind == "application/x-www-form-urlencoded" and isinstance(content, str)
         if is_form and re.match(r"[^\s={\"]+=", content):
-            return "form", _form(content)
+            return "form", _parse_form(content)
         return "bytes", {"body": content}
 
     def _piece(self, _: str, piece: Json) -> Json:
-        text = _quiet(jsons.spell(piece))
+        text = _without_generated_values(jsons.spell(piece))
         if text not in self._interned:
             self._interned[text] = jsons.loads(text)
         return self._interned[text]
@@ -135,13 +138,13 @@ def readable(data: bytes) -> Json:
         return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
 
-def _quiet(text: str) -> str:
+def _without_generated_values(text: str) -> str:
     if placeholders.MARK in text:
         text = placeholders.SUPPLIED.sub(placeholders.ANONYMOUS, text)
     return _INVENTED_CALL_ID.sub("pyd_ai_", text) if "pyd_ai_" in text else text
 
 
-def _split(url: str) -> SplitResult:
+def _split_url(url: str) -> SplitResult:
     """A client may send any text as a URL, and its miss still has to be traced."""
     try:
         return urlsplit(url)
@@ -149,7 +152,7 @@ def _split(url: str) -> SplitResult:
         return SplitResult("", "", url, "", "")
 
 
-def _path(path: str) -> str:
+def _normalised_path(path: str) -> str:
     # Segment by segment, because an escaped slash is not a separator.
     if "%" not in path and path.isascii() and re.fullmatch(r"[\w/.~:@-]+", path):
         return path
@@ -158,11 +161,11 @@ def _path(path: str) -> str:
     )
 
 
-def _form(text: str) -> dict[str, Json]:
-    return _grouped(parse_qsl(text, keep_blank_values=True, errors="backslashreplace"))
+def _parse_form(text: str) -> dict[str, Json]:
+    return _group_by_name(parse_qsl(text, keep_blank_values=True, errors="backslashreplace"))
 
 
-def _grouped(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
+def _group_by_name(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
     groups: dict[str, list[Json]] = {}
     for name, value in pairs:
         groups.setdefault(name, []).append(value)
@@ -181,12 +184,16 @@ def _multipart(request: Request, body: bytes) -> dict[str, Json]:
     for part in parts:
         head, _, content = part.partition(b"\r\n\r\n")
         text = head.decode(errors="backslashreplace")
-        about = {k.lower(): v for k, v in re.findall(r'(?i)\b(name|filename\*?)="?([^"\r]*)', text)}
-        about |= {
+        attributes = {
+            k.lower(): v for k, v in re.findall(r'(?i)\b(name|filename\*?)="?([^"\r]*)', text)
+        }
+        attributes |= {
             name.lower(): value
             for name, value in re.findall(r"\r\n([\w-]+): *([^\r]*)", text)
             if name.lower() not in ("content-disposition", "content-length")
         }
-        name = about.pop("name", "parts")
-        pairs.append((name, about | {"content": readable(content)} if about else readable(content)))
-    return _grouped(pairs)
+        name = attributes.pop("name", "parts")
+        pairs.append(
+            (name, attributes | {"content": readable(content)} if attributes else readable(content))
+        )
+    return _group_by_name(pairs)

@@ -9,7 +9,7 @@ type Span = tuple[int, int, bytes]
 """Start, end and replacement."""
 
 type Search = Callable[[bytes], Sequence[Span]]
-"""Gives the spans to replace in some text, in order and apart."""
+"""Gives the spans to replace in some text, in order and without overlaps."""
 
 # The fields in which providers stream text a few characters at a time.
 _DELTA = re.compile(
@@ -26,6 +26,7 @@ def replace(parts: Sequence[bytes], search: Search) -> list[bytes]:
 
 
 def replace_in_deltas(parts: Sequence[bytes], search: Search) -> Sequence[bytes]:
+    """`parts` with replacements in the text that their delta fields spell when joined."""
     return _splice(parts, _in_deltas(b"".join(parts), search)) if len(parts) > 1 else parts
 
 
@@ -46,7 +47,7 @@ def _in_deltas(body: bytes, search: Search) -> list[Span]:
 
 
 def _splice(parts: Sequence[bytes], spans: Sequence[Span]) -> list[bytes]:
-    """Each replacement goes into the part where its span starts."""
+    """Applies `spans` to the joined parts. A replacement goes where its span starts."""
     if not spans:
         return list(parts)
     whole = b"".join(parts)
@@ -69,11 +70,11 @@ def _splice(parts: Sequence[bytes], spans: Sequence[Span]) -> list[bytes]:
 
 
 def apart(spans: Iterable[Span]) -> list[Span]:
-    """`spans` in order. Of those that overlap, the first and longest covers the others."""
-    kept: list[Span] = []
+    """`spans` in order. Overlapping spans merge, and the first and longest gives the text."""
+    merged: list[Span] = []
     for span in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if not kept or span[0] >= kept[-1][1]:
-            kept.append(span)
-        elif span[1] > kept[-1][1]:
-            kept[-1] = (kept[-1][0], span[1], kept[-1][2])
-    return kept
+        if not merged or span[0] >= merged[-1][1]:
+            merged.append(span)
+        elif span[1] > merged[-1][1]:
+            merged[-1] = (merged[-1][0], span[1], merged[-1][2])
+    return merged

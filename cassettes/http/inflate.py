@@ -16,61 +16,61 @@ else:
     from backports import zstd
 
 type Inflater = Callable[[bytes, int], bytes]
-"""Takes the next compressed bytes, and how many bytes it may give at most."""
+"""Takes the next compressed bytes, and the largest number of bytes to return."""
 
 
 def inflate(encoding: str, parts: Sequence[bytes]) -> list[bytes]:
     """What each of `parts` adds to the decoded body.
 
-    Raises ValueError when they are not in that encoding, and LimitError when they are too large.
+    Raises ValueError for data in another encoding, and LimitError for a body that is too large.
     """
     decoded = list(parts)
     for name in reversed(encoding.lower().replace(",", " ").split()):
         if name != "identity" and any(decoded):
-            decoded = list(_undo(name, decoded))
+            decoded = list(_decompress(name, decoded))
     return decoded
 
 
-def _undo(name: str, parts: list[bytes]) -> Iterator[bytes]:
+def _decompress(name: str, parts: list[bytes]) -> Iterator[bytes]:
     inflater = _inflater(name, next(part for part in parts if part))
-    room = BODY_BYTES
+    bytes_left = BODY_BYTES
     for part in parts:
         try:
-            data = inflater(part, room + 1) if part else b""
+            data = inflater(part, bytes_left + 1) if part else b""
         except Exception as error:  # Each codec has its own error class.
             raise ValueError(f"not {name} data: {error}") from None
-        room -= len(data)
-        if room < 0:
+        bytes_left -= len(data)
+        if bytes_left < 0:
             raise LimitError(f"a {name} body inflates past the limit of {BODY_BYTES // MIB} MiB")
         yield data
 
 
 def _inflater(name: str, start: bytes) -> Inflater:
     if name in ("gzip", "x-gzip"):
-        return _members(lambda: zlib.decompressobj(zlib.MAX_WBITS | 16))
+        return _multi_member_inflater(lambda: zlib.decompressobj(zlib.MAX_WBITS | 16))
     if name == "deflate":
         # Servers send both the zlib wrapping that the standard asks for and bare deflate.
         wrapped = start[0] & 0x0F == 8
         return zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS).decompress
     if name == "br":
         decompressor = brotli.Decompressor()
-        return lambda data, most: decompressor.process(data, output_buffer_limit=most)
+        return lambda data, limit: decompressor.process(data, output_buffer_limit=limit)
     if name == "zstd":
-        return _members(zstd.ZstdDecompressor)
+        return _multi_member_inflater(zstd.ZstdDecompressor)
     raise ValueError(f"unknown encoding {name}")
 
 
-def _members(start: Callable[[], Any]) -> Inflater:
+def _multi_member_inflater(start: Callable[[], Any]) -> Inflater:
     """gzip and zstd allow several compressed members in a row."""
     member = start()
 
-    def inflater(data: bytes, most: int) -> bytes:
+    def inflater(data: bytes, limit: int) -> bytes:
         nonlocal member
         out = bytearray()
-        while data and len(out) < most:
+        while data and len(out) < limit:
             if member.eof:
                 member = start()
-            out += member.decompress(data, most - len(out))
+            out += member.decompress(data, limit - len(out))
             data = member.unused_data if member.eof else b""
         return bytes(out)
 

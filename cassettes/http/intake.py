@@ -41,8 +41,8 @@ def request(parser: Parser, method: str, url: str, headers: Headers, body: bytes
 def response(
     method: str, status: int, reason: str, headers: Headers, chunks: Sequence[Chunk]
 ) -> Response:
-    """`chunks` are the body as it arrived. Raises LimitError if it is past a limit."""
-    sized = bool(header(headers, "content-length"))
+    """`chunks` are the body as it arrived. Raises LimitError for a body past a limit."""
+    has_length = bool(header(headers, "content-length"))
     headers = without(headers, _CONNECTION)
     if not has_body(method, status):
         return Response(status, reason, headers)
@@ -52,15 +52,15 @@ def response(
     body = b"".join(parts)
 
     if media_type(headers) == sse.MEDIA_TYPE:
-        # Counted first, because an event takes far more memory than its two line ends.
+        # Count before splitting: a chunk object takes far more memory than an empty event's bytes.
         if sum(map(body.count, (b"\n\n", b"\n\r", b"\r\r"))) > EVENTS:
             raise LimitError(f"a stream is past the limit of {EVENTS:,} events")
         ends = sse.ends(body)
     else:
         pauses = [
-            _whole_characters(body, end)
+            _character_boundary(body, end)
             for end, (now, then) in zip(arrivals, pairwise(times), strict=False)
-            if then - now >= _PAUSE_MS and not sized
+            if then - now >= _PAUSE_MS and not has_length
         ]
         ends = sorted({*pauses, len(body)} - {0})
         if len(ends) < 2:
@@ -73,7 +73,7 @@ def response(
 
 
 def is_whole(response: Response) -> bool:
-    """SDKs hang up at a stream's last event, without waiting for the end of the body."""
+    """Whether a stream reached its last event. SDKs hang up there, before the body ends."""
     return response.streamed and any(_LAST_EVENT.search(c.data) for c in response.chunks[-1:])
 
 
@@ -103,11 +103,11 @@ def _decoded(headers: Headers, parts: list[bytes]) -> tuple[Headers, list[bytes]
     try:
         return without(headers, _ENCODING | _CHECKSUMS), inflate(encoding, parts)
     except ValueError:
-        # Kept as it came, so that the client fails on replay as it did when recording.
+        # A corrupt body stays undecoded, so the client fails on replay as it did when recording.
         return headers, parts
 
 
-def _whole_characters(body: bytes, end: int) -> int:
+def _character_boundary(body: bytes, end: int) -> int:
     """`end`, moved past the rest of a UTF-8 character that it would split."""
     limit = min(end + 3, len(body))
     while end < limit and body[end] & 0xC0 == 0x80:

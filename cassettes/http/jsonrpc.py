@@ -1,4 +1,4 @@
-"""JSON-RPC, whose ids are the client's own bookkeeping."""
+"""Reads JSON-RPC messages. A client chooses their ids freely, so matching ignores the ids."""
 
 from retape.cassettes.model import Json
 
@@ -26,15 +26,16 @@ def meta(message: Json) -> dict[str, Json]:
 
 
 def without_ids(message: Json) -> Json:
+    """`message` without its id and the other fields that differ between equal calls."""
     if not is_call(message):
         return message
     # MCP keeps progress tokens, trace context and the client's version in `_meta`.
-    own = {key: value for key, value in meta(message).items() if not _is_bookkeeping(key)}
+    user_meta = {k: v for k, v in meta(message).items() if not _is_bookkeeping(k)}
     fields = {key: value for key, value in params(message).items() if key != "_meta"}
     if message["method"] == "initialize" and isinstance(client := fields.get("clientInfo"), dict):
         fields["clientInfo"] = {key: value for key, value in client.items() if key != "version"}
     dropped = ("id", "params") if isinstance(message.get("params"), dict) else ("id",)
-    fields |= {"_meta": own} if own else {}
+    fields |= {"_meta": user_meta} if user_meta else {}
     rest = {key: value for key, value in message.items() if key not in dropped}
     return rest | ({"params": fields} if fields else {})
 

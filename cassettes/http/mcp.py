@@ -19,29 +19,29 @@ LISTINGS = frozenset({"tools/list", "prompts/list", "resources/list", "resources
 EVENTS: Headers = (("Content-Type", sse.MEDIA_TYPE),)
 ACCEPTED = Response(202, "Accepted")
 
-_OWN_METHOD = re.compile(r"(tools|prompts|resources)/(list|call|get|read)|server/discover")
+_MCP_ONLY_METHOD = re.compile(r"(tools|prompts|resources)/(list|call|get|read)|server/discover")
 
 
 def is_mcp(request: Request) -> bool:
-    """Whether it is one MCP message, or opens or ends a session's stream."""
+    """Whether the request is one MCP message, or opens or ends a session's stream."""
     body, headers = request.body, request.headers
-    marked = request.url.startswith(STDIO) or bool(
+    has_mcp_marker = request.url.startswith(STDIO) or bool(
         header(headers, "mcp-session-id") or header(headers, "mcp-protocol-version")
     )
     if request.method == "GET":
         # A resumed stream carries the answer to an earlier call, and is replayed as plain HTTP.
         resumed = header(headers, "last-event-id")
-        return marked and sse.MEDIA_TYPE in header(headers, "accept") and not resumed
+        return has_mcp_marker and sse.MEDIA_TYPE in header(headers, "accept") and not resumed
     if request.method != "POST":
-        return marked and request.method == "DELETE"
+        return has_mcp_marker and request.method == "DELETE"
     if not jsonrpc.is_call(body):
-        return marked and jsonrpc.is_reply(body)
-    opens = method(body) == "initialize" and "protocolVersion" in jsonrpc.params(body)
-    return marked or opens or bool(_OWN_METHOD.fullmatch(method(body)))
+        return has_mcp_marker and jsonrpc.is_reply(body)
+    opens_session = method(body) == "initialize" and "protocolVersion" in jsonrpc.params(body)
+    return has_mcp_marker or opens_session or bool(_MCP_ONLY_METHOD.fullmatch(method(body)))
 
 
 def is_plumbing(request: Request) -> bool:
-    """Whether an MCP request only keeps the session going. How many there are is down to timing."""
+    """Whether an MCP request only keeps the session going. Their number depends on timing."""
     body: Json = request.body
     if request.method != "POST":
         return True
@@ -55,7 +55,7 @@ def method(message: Json) -> str:
 
 
 def session(request: Request) -> str:
-    """The same for the messages of one session or, where there are none, of one server."""
+    """A key for the request's session: the session id or, without one, the server's URL."""
     return header(request.headers, "mcp-session-id") or request.url.partition("?")[0]
 
 
@@ -69,7 +69,7 @@ def carried(chunk: Chunk) -> Json:
 
 
 def messages(exchange: Exchange) -> list[Json]:
-    """All that the server said."""
+    """Every message in the server's response."""
     content = bodies.content(exchange.response) if exchange.response else []
     return content if isinstance(content, list) else [content]
 
@@ -83,15 +83,16 @@ def answer(exchange: Exchange) -> dict[str, Json] | None:
 def owner(message: Json, calls: Sequence[Json]) -> int:
     """The position of the call that a server's message is most likely about.
 
-    Only progress names its call. Any other goes to the latest of those that it quotes most.
+    Only a progress notification names its call. Any other message goes to the call whose arguments
+    it quotes most, and to the latest call in a tie.
     """
     token, text = jsonrpc.params(message).get("progressToken"), jsons.spell(message)
 
-    def claim(index: int) -> tuple[bool, int, bool, int]:
+    def likelihood(index: int) -> tuple[bool, int, bool, int]:
         call = calls[index]
         values = islice(jsons.leaves(jsonrpc.params(call).get("arguments", {})), 100)
         quoted = sum(len(str(value)) for _, value in values if str(value) in text)
         named = token is not None and jsons.same(token, jsonrpc.progress_token(call))
         return named, quoted, method(call) == "tools/call", index
 
-    return max(range(len(calls)), key=claim) if len(calls) > 1 else 0
+    return max(range(len(calls)), key=likelihood) if len(calls) > 1 else 0

@@ -2,7 +2,7 @@
 
 An agent resends its history on every turn. A piece is a top-level field of a JSON body or, where
 that field is a list of objects, one of its items. The parser gives equal pieces as one object, so
-every later stage can remember its result by identity, and a turn costs what it adds.
+every later stage can remember its result by identity, and processes only what a turn adds.
 """
 
 from collections.abc import Callable
@@ -23,6 +23,7 @@ def is_history(value: Json) -> bool:
 
 
 def extends(items: list[Json], prefix: list[Json]) -> bool:
+    """Whether `items` starts with the very objects in `prefix`."""
     return len(prefix) <= len(items) and all(map(is_, prefix, items))
 
 

@@ -1,7 +1,9 @@
 """Replaces the secrets of one run with placeholders.
 
-A secret is found by its place or shape, and from then on by its value wherever it recurs. What
-was redacted before a value was known may still hold it: `settle` prepares a second pass.
+A secret is found by its place or shape, and from then on by its value wherever it recurs. An
+exchange redacted before a value was known may still hold it, so `settle` prepares a second pass.
+
+A secret is "issued" when a response gave it to the agent, and "supplied" when the agent had it.
 """
 
 import base64
@@ -35,8 +37,8 @@ class Redactor:
         self._vault = Vault()
         self._renamed: dict[bytes, bytes] = {}
         self._heads: dict[tuple[str, str], str] = {}
-        self._heads_learned = 0
-        self._own_rules = bool(settings.fields or settings.patterns)
+        self._learned_when_cached = 0
+        self._has_user_rules = bool(settings.fields or settings.patterns)
         self._pieces = Rewriter(self._piece)
         self.variables = self._names.variables(environ)
         for name, value in sorted(self.variables.items()):
@@ -71,7 +73,7 @@ class Redactor:
 
     def request(self, request: Request) -> Request:
         headers = self._redact_headers(request.headers, issued=False)
-        url = self._in_head("", request.url, issued=False)
+        url = self._header_or_url("", request.url, issued=False)
         body = request.body
         if isinstance(body, dict) and isinstance(value := body.get("value"), str):
             label = body.get("name") or body.get("key")
@@ -116,32 +118,36 @@ class Redactor:
         return fragments.replace([data], lambda data: self._spans(data, issued))[0]
 
     def settle(self, exchanges: Iterable[Exchange]) -> bool:
-        """Prepares the second pass over `exchanges`, which this redactor gave, in that order.
+        """Prepares the second pass over `exchanges`, which this redactor has redacted in order.
 
-        A value that they still hold was seen there first, and that decides whether the agent
-        supplied it or a response issued it. Returns whether they hold any.
+        The first place where a secret is still readable decides whether the secret counts as
+        supplied or as issued. Returns whether any secret is still readable.
         """
-        first: dict[Secret, bool] = {}
+        first_was_issued: dict[Secret, bool] = {}
 
-        def look(data: bytes, issued: bool) -> list[fragments.Span]:
+        def note_secrets(data: bytes, issued: bool) -> list[fragments.Span]:
             for _, _, secret in self._vault.occurrences(data):
-                first.setdefault(secret, issued)
+                first_was_issued.setdefault(secret, issued)
             return []
 
-        pieces = Rewriter(lambda _, piece: look(jsons.dumps(piece), False) or piece)
+        pieces = Rewriter(lambda _, piece: note_secrets(jsons.dumps(piece), False) or piece)
         for exchange in exchanges:
             request, response = exchange.request, exchange.response or Response(0)
-            look(jsons.dumps([request.url, request.headers]), False)
+            note_secrets(jsons.dumps([request.url, request.headers]), False)
             if isinstance(request.body, bytes):
-                look(request.body, False)
+                note_secrets(request.body, False)
             else:
                 pieces(request.body)
-            look(jsons.dumps([response.headers, exchange.error and exchange.error.message]), True)
-            fragments.replace([c.data for c in response.chunks], lambda data: look(data, True))
+            note_secrets(
+                jsons.dumps([response.headers, exchange.error and exchange.error.message]), True
+            )
+            fragments.replace(
+                [c.data for c in response.chunks], lambda data: note_secrets(data, True)
+            )
             for message in exchange.messages:
-                look(message.data, message.sender == "server")
+                note_secrets(message.data, message.sender == "server")
 
-        for secret, issued in first.items():
+        for secret, issued in first_was_issued.items():
             was_supplied = bool(placeholders.SUPPLIED.match(secret.placeholder))
             if issued == was_supplied and not secret.from_environment:
                 old = secret.placeholder
@@ -149,29 +155,34 @@ class Redactor:
                 self._renamed[old.encode()] = secret.placeholder.encode()
         self._pieces = Rewriter(self._piece)
         self._heads.clear()
-        return bool(first)
+        return bool(first_was_issued)
 
     def _piece(self, key: str, piece: Json) -> Json:
-        # Most pieces hold nothing, which one search of their whole text shows.
+        # Most pieces hold no secret, which one search of their whole text shows.
         text = jsons.dumps({key: piece})
-        suspect = any(self._finder.find(text)) or any(self._vault.occurrences(text))
-        if suspect or self._renamed or self._own_rules:
+        may_hold_secret = any(self._finder.find(text)) or any(self._vault.occurrences(text))
+        if may_hold_secret or self._renamed or self._has_user_rules:
             self._learn_beside_names(text)
-            redacted = map_strings(self._numbers(key, piece), self._string, key)
+            redacted = map_strings(self._secret_numbers_as_text(key, piece), self._string, key)
             return piece if redacted == piece else redacted
         return piece
 
     def _learn_beside_names(self, text: bytes) -> None:
-        """A parsed body is redacted string by string, where such a name is out of sight."""
+        """Learns the secrets that a neighbouring field names, as in {"name": …, "value": …}.
+
+        A parsed body is redacted string by string, which would not see the neighbouring field.
+        """
         for found in self._finder.beside_names(text):
             self.learn(text[found.start : found.end].decode(), found.name)
 
-    def _numbers(self, key: str, piece: Json) -> Json:
+    def _secret_numbers_as_text(self, key: str, piece: Json) -> Json:
         """`piece` with the numbers under secret fields turned into text."""
         if isinstance(piece, dict):
-            return {name: self._numbers(name, value) for name, value in piece.items()}
+            return {
+                name: self._secret_numbers_as_text(name, value) for name, value in piece.items()
+            }
         if isinstance(piece, list):
-            return [self._numbers("", item) for item in piece]
+            return [self._secret_numbers_as_text("", item) for item in piece]
         secret = type(piece) in (int, float) and self._names.field(key, str(piece))
         return str(piece) if secret else piece
 
@@ -182,13 +193,13 @@ class Redactor:
         return self.text(text)
 
     def _redact_headers(self, headers: Headers, issued: bool) -> Headers:
-        return tuple((name, self._in_head(name, value, issued)) for name, value in headers)
+        return tuple((name, self._header_or_url(name, value, issued)) for name, value in headers)
 
-    def _in_head(self, name: str, value: str, issued: bool) -> str:
-        """A header's value or, with no name, the URL. Most are the same from call to call."""
-        if self._heads_learned != self.learned or len(self._heads) > 1000:
+    def _header_or_url(self, name: str, value: str, issued: bool) -> str:
+        """Redacts a header's value or, with no name, the URL. Cached, because most recur."""
+        if self._learned_when_cached != self.learned or len(self._heads) > 1000:
             self._heads.clear()
-            self._heads_learned = self.learned
+            self._learned_when_cached = self.learned
         if (name, value) not in self._heads:
             self._heads[name, value] = self.text(self._header(name, value, issued), issued)
         return self._heads[name, value]
@@ -200,7 +211,7 @@ class Redactor:
             def cookie(match: re.Match[str]) -> str:
                 if self._names.kept(match[1]):
                     return match[0]
-                # A cookie such as a time zone is hidden here, but is no secret elsewhere.
+                # A cookie such as a time zone is hidden in the header, but not elsewhere.
                 recurs = looks_random(match[2].strip('"'))
                 return f"{match[1]}={self._placeholder(match[2], match[1], issued, recurs)}"
 
@@ -209,13 +220,13 @@ class Redactor:
         if not (value and match and self._names.header(name)):
             return value
         scheme, credential = (match[1] or "", match[2]) if "auth" in kind else ("", value)
-        inside = credential.encode()
+        decoded = credential.encode()
         if scheme.lower().strip() == "basic":
             with suppress(ValueError):
-                inside = base64.b64decode(credential, validate=True)
-                self.learn(inside.partition(b":")[2].decode(), "password")
-        # Named for the variable that it holds, so that a replay knows which ones were sent.
-        for _, _, secret in self._vault.occurrences(inside):
+                decoded = base64.b64decode(credential, validate=True)
+                self.learn(decoded.partition(b":")[2].decode(), "password")
+        # The placeholder names the variable in the credential, so a replay knows which were sent.
+        for _, _, secret in self._vault.occurrences(decoded):
             if secret.from_environment:
                 self.learn(credential, name)
                 return scheme + secret.placeholder

@@ -31,12 +31,12 @@ class Conversations:
         self._by_call: dict[str, _Turn] = {}
 
     def interpret(self, node: Node) -> list[Node]:
-        """Makes an HTTP step a model step if a dialect reads it. Returns the tools it asked for."""
+        """Makes an HTTP step a model step if a dialect reads it. Returns the tools asked for."""
         if not node.tool.startswith("POST "):
             return []
         path = "/" + unquote(node.tool.partition("/")[2])
         for dialect in DIALECTS:
-            # What a dialect fails on stays plain HTTP, so nothing changes until all is read.
+            # A call that a dialect cannot read stays plain HTTP, so `node` is changed only below.
             with suppress(Exception):
                 if dialect.recognises(path, node.args):
                     model = str(dialect.model(path, node.args) or dialect.NAME)
@@ -55,22 +55,22 @@ class Conversations:
         node.kind, node.tool, node.effect, node.api = "model", model, "read", dialect.NAME
         if previous:
             before = previous.node.whole_args
-            fresh = {k: v for k, v in node.args.items() if not jsons.same(before.get(k), v)}
-            node.args = fresh | ({dialect.HISTORY: added} if history else {})
+            changed = {k: v for k, v in node.args.items() if not jsons.same(before.get(k), v)}
+            node.args = changed | ({dialect.HISTORY: added} if history else {})
             node.parents, node.within = [previous.node], previous.node.within
             # A result may come a turn or more after its call.
             earlier = [self._by_call[r.id] for r in results if r.id in self._by_call]
             late = [
                 t for turn in dict.fromkeys(earlier) if turn is not previous for t in turn.tools
             ]
-            own = {tool.call_id for tool in previous.tools}
-            waiting = [t for t in late if t.answered_by is None and t.call_id not in own]
-            node.parents += _settle(previous.tools + waiting, results, node)
+            previous_ids = {tool.call_id for tool in previous.tools}
+            waiting = [t for t in late if t.answered_by is None and t.call_id not in previous_ids]
+            node.parents += _assign_results(previous.tools + waiting, results, node)
         turn = _Turn(node, history, [])
         if answer:
             node.output, node.usage = _output(answer), answer.usage
             node.status = "error" if answer.error else node.status
-            turn.tools = [_tool(call, node) for call in answer.tool_calls]
+            turn.tools = [_tool_node(call, node) for call in answer.tool_calls]
             self._by_response[answer.id] = turn
             self._by_call |= {tool.call_id: turn for tool in turn.tools if tool.call_id}
             if history:
@@ -87,7 +87,7 @@ class Conversations:
             related = [turn for turn in turns if _continues(history, turn.history)]
             if related:
                 echoed = jsons.spell(history[len(history) - back]) if len(related) > 1 else ""
-                return max(related, key=lambda turn: (_quoted(turn, echoed), turn is by_call))
+                return max(related, key=lambda turn: (_resemblance(turn, echoed), turn is by_call))
             for result in dialect.results(item):
                 by_call = by_call or self._by_call.get(result.id)
             # A history that is rewritten between turns is tied together by its call ids alone.
@@ -96,8 +96,8 @@ class Conversations:
         return by_call
 
 
-def _quoted(turn: _Turn, answer: str) -> int:
-    """How well `answer` fits a turn. One prompt may have been sent twice, and answered two ways."""
+def _resemblance(turn: _Turn, answer: str) -> int:
+    """Scores `answer` against a turn's tool calls, as one prompt may have had two answers."""
     values = (
         value
         for tool in turn.tools
@@ -107,7 +107,7 @@ def _quoted(turn: _Turn, answer: str) -> int:
 
 
 def _continues(history: list[Json], earlier: list[Json]) -> bool:
-    """Allows for a window that slides, and for a system prompt that changes."""
+    """Whether `history` follows `earlier`, even with old turns dropped or a new system prompt."""
     if extends(history, earlier):
         return len(history) > len(earlier)
     recent = earlier[1:][-2:]
@@ -121,7 +121,7 @@ def _added(history: list[Json], earlier: list[Json]) -> list[Json]:
     return [item for item in history[:-1] if id(item) not in known] + history[-1:]
 
 
-def _settle(tools: list[Node], results: list[ToolResult], carrier: Node) -> Iterator[Node]:
+def _assign_results(tools: list[Node], results: list[ToolResult], carrier: Node) -> Iterator[Node]:
     """Gives each tool its result: by id, else by name, else in order."""
     waiting = [tool for tool in tools if tool.answered_by is not tool.parents[0]]
     ids = {tool.call_id for tool in waiting}
@@ -134,23 +134,23 @@ def _settle(tools: list[Node], results: list[ToolResult], carrier: Node) -> Iter
         tool = candidates[0]
         waiting.remove(tool)
         if tool.answered_by is None:  # A retry carries the same results again.
-            _answer(tool, result, carrier)
+            _set_result(tool, result, carrier)
         yield tool
 
 
-def _answer(tool: Node, result: ToolResult, carrier: Node) -> None:
+def _set_result(tool: Node, result: ToolResult, carrier: Node) -> None:
     tool.output, tool.answered_by = result.output, carrier
     tool.status = "error" if result.failed else "ok"
 
 
-def _tool(call: ToolCall, model: Node) -> Node:
+def _tool_node(call: ToolCall, model: Node) -> Node:
     sha = jsons.sha({"args": call.args, "tool": call.name})
     tool = Node(
         "tool", call.name, call.args, call.args, sha, model.exchange, model.index, model.source
     )
     tool.parents, tool.within, tool.call_id = [model], model.within, call.id
     if call.hosted:
-        _answer(tool, call.result or ToolResult(None), model)
+        _set_result(tool, call.result or ToolResult(None), model)
     return tool
 
 

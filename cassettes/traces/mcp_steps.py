@@ -9,12 +9,12 @@ _HOUSEKEEPING = mcp.LISTINGS | {"initialize", "server/discover", "roots/list", m
 
 
 def is_housekeeping(step: Node | Step) -> bool:
-    """Whether an SDK makes this call by itself, at a moment of its own choosing."""
+    """Whether an SDK makes the call by itself, at a moment of its own choosing."""
     return step.api == API and step.kind == "http" and step.tool.split(" ")[0] in _HOUSEKEEPING
 
 
 def is_optional(step: Step) -> bool:
-    """Servers ask for roots in the background, and a quick agent ends before it has replied."""
+    """Whether a run may lack the step. A quick agent ends before it answers `roots/list`."""
     return step.api == API and step.tool.startswith("roots/list ")
 
 

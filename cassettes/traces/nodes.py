@@ -28,6 +28,6 @@ class Node:
     within: "Node | None" = None
     children: list["Node"] = attrs.Factory(list)
     call_id: str | None = None
-    """Set for a tool that a model asked for, if only to ""."""
+    """The model's id for a tool call, or "" if it gave none. None for any other step."""
     answered_by: "Node | None" = None
     """The model call that carried this tool's result."""

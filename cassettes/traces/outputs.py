@@ -8,7 +8,7 @@ from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Json, Response
 
 LARGE = 256 * 1024
-"""Bytes of JSON, past which a trace holds a summary of a value."""
+"""A trace holds only a summary of a value whose JSON has more bytes than this limit."""
 
 _VERSION_HEADERS = (
     "api-version",
@@ -19,10 +19,11 @@ _VERSION_HEADERS = (
 )
 
 
-def summarised(value: Json, spelling: bytes) -> Json:
-    if len(spelling) <= LARGE:
+def summarised(value: Json, encoded: bytes) -> Json:
+    """`value` or, when its JSON (`encoded`) is large, the size and start of that JSON."""
+    if len(encoded) <= LARGE:
         return value
-    return {"bytes": len(spelling), "starts": spelling[:200].decode(errors="ignore")}
+    return {"bytes": len(encoded), "starts": encoded[:200].decode(errors="ignore")}
 
 
 def abridged(args: Json) -> Json:
@@ -44,10 +45,11 @@ def schema(value: Json, response: Response | None = None) -> str:
 
 
 def kind_of(value: Json) -> str:
-    return _KINDS.get(type(value), "null")
+    """The name of the value's JSON type."""
+    return _JSON_TYPES.get(type(value), "null")
 
 
-_KINDS = {
+_JSON_TYPES = {
     dict: "object",
     list: "array",
     str: "string",

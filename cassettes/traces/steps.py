@@ -15,7 +15,7 @@ _SUCCESS = frozenset({"ok", "success", "succeeded", "completed", "done", "200", 
 
 
 # A Struct where other models use attrs: traces run to millions of lines, and msgspec reads and
-# checks one of these in a fraction of the time that building it from a dict takes.
+# checks a Struct in a fraction of the time that building it from a dict takes.
 class Step(msgspec.Struct, frozen=True, gc=False):
     run_id: str
     step: int
@@ -54,11 +54,11 @@ class Run:
     outcome: Outcome | None = None
     replayed: bool = False
     whole_args: dict[int, Any] = attrs.Factory(dict)
-    """By step, where `args` holds only what is new. Known only while the exchanges are at hand."""
+    """Full arguments by step number, as `Step.args` omits history. Empty for a trace file."""
     exchanges: dict[int, int] = attrs.Factory(dict)
-    """By step, the position of its exchange in the cassette. Known only then, too."""
+    """The position of each step's exchange in the cassette. Empty for a trace file."""
     utc_offset_minutes: int = 0
-    """Of the machine that it ran on, when a cassette says."""
+    """The offset of local time on the machine of the run, when a cassette gives it."""
 
     @cached_property
     def numbered(self) -> dict[int, Step]:
@@ -66,7 +66,7 @@ class Run:
 
     @cached_property
     def counted(self) -> list[Step]:
-        """The steps, with a model's tool and its own MCP call as one."""
+        """The steps, less each MCP call that only carries out the model's tool of the same name."""
         owners = self.numbered
         return [
             step
@@ -77,7 +77,7 @@ class Run:
         ]
 
     def owner(self, step: Step) -> Step:
-        """The tool that made this call, or else the step itself."""
+        """The tool that made the step's call, or else the step itself."""
         return self.numbered.get(step.within or 0, step)
 
     def args(self, step: Step) -> Any:

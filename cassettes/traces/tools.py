@@ -1,4 +1,4 @@
-"""What a plain HTTP call is called, and what it does to the world."""
+"""Gives a plain HTTP call its tool name, and its effect: read, write or unknown."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _BY_METHOD: Mapping[str, Effect] = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),
     **dict.fromkeys(("PUT", "PATCH", "DELETE"), "write"),
 }
-_GRAPHQL_NOISE = re.compile(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"?|#[^\n]*')
+_GRAPHQL_STRINGS_AND_COMMENTS = re.compile(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"?|#[^\n]*')
 _GRAPHQL_OPERATION = re.compile(
     r"(?:^|\})\s*(?:(query|mutation|subscription)\b\s*(\w*)[^{]{0,4000})?\{"
 )
@@ -21,11 +21,13 @@ class Tools:
     def __init__(self, settings: Mapping[str, Tool]) -> None:
         self._settings = settings
         self._endpoints = [
-            (name, *_compile(tool.endpoint)) for name, tool in settings.items() if tool.endpoint
+            (name, *_compile_endpoint(tool.endpoint))
+            for name, tool in settings.items()
+            if tool.endpoint
         ]
 
     def named(self, call: Call) -> tuple[str, dict[str, Json]] | None:
-        """The tool that the settings make of this endpoint, and its arguments."""
+        """The name and arguments of the tool whose endpoint in the settings matches the call."""
         for name, pattern, variables in self._endpoints:
             if match := pattern.fullmatch(call.tool):
                 found = dict(zip(variables, match.groups(), strict=True))
@@ -44,7 +46,7 @@ class Tools:
 
 
 def evident_effect(call: Call) -> Effect:
-    """By GraphQL's operation, or else by the HTTP method."""
+    """The effect that the call's GraphQL operation shows, or else its HTTP method."""
     method = call.tool.partition(" ")[0]
     batch = call.args.get("body")
     if method == "POST":
@@ -57,14 +59,14 @@ def _graphql_effect(body: Json) -> Effect:
     query = body.get("query") if isinstance(body, dict) else None
     if not (isinstance(query, str) and "{" in query):
         return "unknown"
-    operations = _GRAPHQL_OPERATION.findall(_GRAPHQL_NOISE.sub("", query))
+    operations = _GRAPHQL_OPERATION.findall(_GRAPHQL_STRINGS_AND_COMMENTS.sub("", query))
     chosen = [op for op in operations if op[1] == body.get("operationName")] or operations
     if not chosen:
         return "unknown"
     return "write" if any(kind == "mutation" for kind, _ in chosen) else "read"
 
 
-def _compile(endpoint: str) -> tuple[re.Pattern[str], list[str]]:
+def _compile_endpoint(endpoint: str) -> tuple[re.Pattern[str], list[str]]:
     """`[METHOD ][host]/path`, in which `{name}` is one segment and `*` is any text."""
     method, _, place = endpoint.strip().rpartition(" ")
     host, _, path = re.sub(r"^\w+://", "", place).partition("/")

@@ -26,33 +26,33 @@ _LONG_HISTORY = 16
 
 def trace(
     cassette: Cassette,
-    canon: Canonicalizer,
+    canonicalizer: Canonicalizer,
     settings: Settings,
     sources: Sequence[Source] | None = None,
 ) -> Run:
     """`sources` says where each exchange's answer came from, when the run was a replay."""
     tools, conversations = Tools(settings.tools), Conversations()
     calls: list[Node] = []
-    asked: dict[Node, list[Node]] = {}
-    latest: dict[str, Node] = {}
-    for node, call in _exchange_nodes(cassette.exchanges, canon, sources):
+    tools_asked: dict[Node, list[Node]] = {}
+    latest_by_tool: dict[str, Node] = {}
+    for node, call in _exchange_nodes(cassette.exchanges, canonicalizer, sources):
         calls.append(node)
         if node.api:
             continue
         if named := tools.named(call):
             node.kind, (node.tool, node.args) = "tool", named
-            node.whole_args, node.args_sha = node.args, canon.sha(node.tool, node.args)
+            node.whole_args, node.args_sha = node.args, canonicalizer.sha(node.tool, node.args)
         else:
-            asked[node] = conversations.interpret(node)
-        if node.kind == "http" and node.tool in latest:
-            node.args = _without_history(node.args, latest[node.tool].whole_args)
-        latest[node.tool] = node
+            tools_asked[node] = conversations.interpret(node)
+        if node.kind == "http" and node.tool in latest_by_tool:
+            node.args = _without_history(node.args, latest_by_tool[node.tool].whole_args)
+        latest_by_tool[node.tool] = node
 
-    graph.adopt([call for call in calls if not is_housekeeping(call)], asked)
-    nodes = list(_in_start_order(calls, asked))
+    graph.adopt([call for call in calls if not is_housekeeping(call)], tools_asked)
+    nodes = list(_in_start_order(calls, tools_asked))
     graph.link_values([node for node in nodes if not is_housekeeping(node)])
     for node in reversed(nodes):
-        node.effect = tools.stated_effect(node.tool) or _inherited(node) or node.effect
+        node.effect = tools.stated_effect(node.tool) or _effect_of_children(node) or node.effect
 
     numbers = {node: number for number, node in enumerate(nodes, 1)}
     return Run(
@@ -67,7 +67,7 @@ def trace(
 
 
 def _exchange_nodes(
-    exchanges: Sequence[Exchange], canon: Canonicalizer, sources: Sequence[Source] | None
+    exchanges: Sequence[Exchange], canonicalizer: Canonicalizer, sources: Sequence[Source] | None
 ) -> list[tuple[Node, Call]]:
     """A node for each exchange that is a step, as its kind reads it, with its canonical request."""
     nodes: list[tuple[Node, Call]] = []
@@ -78,7 +78,7 @@ def _exchange_nodes(
         kind, source = kind_of(exchange), sources[index] if sources else "live"
         if kind.is_plumbing(exchange.request):
             continue
-        call = canon.kept(exchange.request)
+        call = canonicalizer.kept(exchange.request)
         fields = kind.step(exchange, call, missed=source == "miss")
         node = _node(fields, call, exchange, index, source)
         effects |= {(fields.server, name): e for name, e in fields.declared_effects.items()}
@@ -101,9 +101,8 @@ def _node(fields: StepFields, call: Call, exchange: Exchange, index: int, source
     tool, args = fields.tool, fields.args
     is_unchanged = args is call.args and tool == call.tool
     sha = call.sha if is_unchanged else jsons.sha({"args": args, "tool": tool})
-    node = Node(
-        "tool" if fields.is_tool else "http", tool, args, args, sha, exchange, index, source
-    )
+    step_kind: Kind = "tool" if fields.is_tool else "http"
+    node = Node(step_kind, tool, args, args, sha, exchange, index, source)
     node.output, node.status, node.api = fields.output, fields.status, fields.api
     node.effect = fields.effect or evident_effect(call)
     return node
@@ -119,23 +118,24 @@ def _without_history(args: dict[str, Json], before: dict[str, Json]) -> dict[str
     }
 
 
-def _in_start_order(calls: list[Node], asked: dict[Node, list[Node]]) -> Iterator[Node]:
-    """A tool starts just before its first call, or else as soon as it is asked for."""
+def _in_start_order(calls: list[Node], tools_asked: dict[Node, list[Node]]) -> Iterator[Node]:
+    """A tool goes just before its first call or, with no calls, after the model that asked."""
     for call in calls:
         if call.within and call.within.children[0] is call:
             yield call.within
         yield call
-        yield from (tool for tool in asked.get(call, ()) if not tool.children)
+        yield from (tool for tool in tools_asked.get(call, ()) if not tool.children)
 
 
-def _inherited(node: Node) -> Effect | None:
+def _effect_of_children(node: Node) -> Effect | None:
+    """The most dangerous effect among the calls that a tool made."""
     effects = {child.effect for child in node.children}
     order: tuple[Effect, ...] = ("write", "unknown", "read")
     return next((effect for effect in order if effect in effects), None)
 
 
 def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
-    spelling = jsons.dumps(node.output)
+    encoded = jsons.dumps(node.output)
     start, latency_ms = _timing(node, cassette.header.recorded_at)
     usage = node.usage and {k: v for k, v in attrs.asdict(node.usage).items() if k != "total"}
     number = numbers[node]
@@ -144,12 +144,12 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
         step=number,
         tool=node.tool,
         args=outputs.abridged(node.args),
-        output_sha=hashlib.sha256(spelling).hexdigest(),
+        output_sha=hashlib.sha256(encoded).hexdigest(),
         tokens=node.usage.total if node.usage else 0,
         ts=timestamp(start),
         kind=node.kind,
         args_sha=node.args_sha,
-        output=outputs.summarised(node.output, spelling),
+        output=outputs.summarised(node.output, encoded),
         schema=outputs.schema(
             node.output, node.exchange.response if node.call_id is None else None
         ),
@@ -168,8 +168,8 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
 def _timing(node: Node, default: datetime) -> tuple[datetime, int | None]:
     def span(exchange: Exchange) -> tuple[datetime, datetime]:
         start = exchange.started or default
-        taken = timedelta(milliseconds=min(abs(exchange.latency_ms), 10**10))
-        return start, start + (taken if start.year < MAXYEAR else timedelta())
+        duration = timedelta(milliseconds=min(abs(exchange.latency_ms), 10**10))
+        return start, start + (duration if start.year < MAXYEAR else timedelta())
 
     if node.call_id is None:
         return span(node.exchange)[0], node.exchange.latency_ms

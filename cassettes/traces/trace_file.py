@@ -30,16 +30,16 @@ def decode(line: bytes) -> Step:
         try:
             step = _DECODER.decode(line)
         except msgspec.ValidationError:
-            step = msgspec.convert(_respelled(jsons.loads(line)), Step, strict=False)
+            step = msgspec.convert(_normalised(jsons.loads(line)), Step, strict=False)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(_cause(line) or str(error).replace("`", "")) from None
+        raise ValueError(_common_mistake(line) or str(error).replace("`", "")) from None
     if len(line) > 2 * NESTING and jsons.too_deep([step.args, step.output], 2 * NESTING):
         raise ValueError("it is nested too deeply")
     return step
 
 
-def _cause(line: bytes) -> str:
-    """The usual mistakes, which the parser describes only by a byte's position."""
+def _common_mistake(line: bytes) -> str:
+    """Names a common mistake in the line, or gives "". The parser gives only a byte position."""
     if line.lstrip().startswith(b"["):
         return "it starts a JSON array (`jq -c '.[]'` makes lines of one)"
     if line.strip() == b"{":
@@ -51,8 +51,8 @@ def _cause(line: bytes) -> str:
     return ""
 
 
-def _respelled(data: Json) -> Json:
-    """A line from a program with other habits: nulls, numeric ids, epoch times, capitals."""
+def _normalised(data: Json) -> Json:
+    """Accepts what other programs write: nulls, numeric ids, epoch times and capitals."""
     if not isinstance(data, dict):
         return data
     data = {k.lower(): v for k, v in data.items() if v is not None or k in ("args", "output")}

@@ -43,7 +43,7 @@ class Plan:
     live_from: int | None = None
     writes: bool = False
     only: tuple[str, ...] = ()
-    """The tools that "tools" means, when it does not mean all."""
+    """Limits "tools" in `live` to these tools. Empty means all tools."""
     injections: tuple[Injection, ...] = ()
 
     @property
@@ -52,7 +52,7 @@ class Plan:
 
 
 class WhatIfPolicy:
-    """Carries out a plan. Raises RetapeError for one that names what the recording lacks."""
+    """Carries out a plan. Raises RetapeError if the plan names a step that was not recorded."""
 
     def __init__(self, plan: Plan, baseline: Run, settings: Settings) -> None:
         self.plan = plan
@@ -64,14 +64,15 @@ class WhatIfPolicy:
         for step in self._steps.values():
             self._by_name.setdefault(step.tool, []).append(step)
         if plan.live_from is not None and plan.live_from > len(baseline.steps) + 1:
-            raise RetapeError(f"--live-from {plan.live_from}: {self._extent()}")
+            raise RetapeError(f"--live-from {plan.live_from}: {self._step_range_hint()}")
         self._early = {i for i, step in self._steps.items() if step.step < (plan.live_from or 0)}
-        self._before = set(self._early)
+        """The positions of the exchanges that come before the step of `--live-from`."""
+        self._early_unplayed = set(self._early)
         self._notes: list[str] = []
-        self._reached = False
+        self._reached_live_from = False
         self.waiting = [(injection, self._targets(injection)) for injection in plan.injections]
 
-    def _extent(self) -> str:
+    def _step_range_hint(self) -> str:
         return f"the recording has steps 1 to {len(self._run.steps)}. `retape show` lists them."
 
     def _targets(self, injection: Injection) -> set[int]:
@@ -82,7 +83,9 @@ class WhatIfPolicy:
         if not named:
             close = get_close_matches(target, {step.tool for step in self._run.steps}, n=1)
             hint = f"Did you mean {close[0]}?" if close else "`retape show` lists them."
-            reason = self._extent() if target.isdecimal() else f"no step has that tool. {hint}"
+            reason = (
+                self._step_range_hint() if target.isdecimal() else f"no step has that tool. {hint}"
+            )
             raise RetapeError(f"{flag}: {reason}")
         numbers = {step.step for step in named}
         found = {i for i, step in self._steps.items() if numbers & {step.step, step.within}}
@@ -94,7 +97,7 @@ class WhatIfPolicy:
         return found
 
     def injection(self, match: Hit | Miss, call: Call, live: bool) -> Injection | None:
-        """The one that is due for this request. Each is used once."""
+        """The injection that is due for the request, if any. Each injection is used once."""
         if isinstance(match, Hit):
             recording = match.recording
         elif live and match.nearest and match.nearest.call.tool == call.tool:
@@ -105,7 +108,8 @@ class WhatIfPolicy:
             if recording.index in targets:
                 del self.waiting[place]
                 if injection.fault:
-                    self._before |= self._early & {recording.index}  # The retry's turn is to come.
+                    # The agent's retry of an early step is still answered from the cassette.
+                    self._early_unplayed |= self._early & {recording.index}
                 elif _is_model(call) and _streams(recording.exchange) != _is_sse(injection.answer):
                     form = "events (data: …)" if _streams(recording.exchange) else "one JSON body"
                     self._notes.append(
@@ -117,43 +121,47 @@ class WhatIfPolicy:
 
     def goes_live(self, request: Request, call: Call, match: Hit | Miss) -> bool:
         recording = match.recording if isinstance(match, Hit) else match.nearest
-        name = self._name(request, call)
-        known = self._by_name.get(name, [])
+        name = self._tool_name(request, call)
+        recorded_steps = self._by_name.get(name, [])
         if isinstance(match, Hit) and match.recording.index in self._steps:
-            known = [self._steps[match.recording.index]]
-        own = {name, *(self._run.owner(step).tool for step in known)}
+            recorded_steps = [self._steps[match.recording.index]]
+        tool_names = {name, *(self._run.owner(step).tool for step in recorded_steps)}
 
         if kind_of(request).supports_tools(request):
             return "tools" in self.plan.live
         if _is_model(call):
             wanted = "model" in self.plan.live
         else:
-            chosen = any(names(only, tool) for only in self.plan.only for tool in own)
+            chosen = any(names(only, tool) for only in self.plan.only for tool in tool_names)
             wanted = "tools" in self.plan.live and (chosen or not self.plan.only)
         wanted |= "misses" in self.plan.live and not (isinstance(match, Hit) and not match.changes)
         if self.plan.live_from is not None:
-            early = recording is not None and recording.index in self._before
+            early = recording is not None and recording.index in self._early_unplayed
             if isinstance(match, Hit) and early:
-                self._before.discard(match.recording.index)
+                self._early_unplayed.discard(match.recording.index)
             else:
-                self._reached |= isinstance(match, Hit) or not early
-                wanted |= self._reached or not self._before
-        if wanted and not self.plan.writes and self._is_write(call, name, own, known):
+                self._reached_live_from |= isinstance(match, Hit) or not early
+                wanted |= self._reached_live_from or not self._early_unplayed
+        if (
+            wanted
+            and not self.plan.writes
+            and self._is_write(call, name, tool_names, recorded_steps)
+        ):
             self.held_back.append(name)
             return False
         return wanted
 
     def account(self, report: Report) -> None:
-        """Adds what the departures cost and saved."""
+        """Adds to the report the tokens spent and saved, and notes on live and injected calls."""
         steps = report.runs[-1].steps
         spent, saved = (sum(s.tokens for s in steps if s.source == w) for w in ("live", "cassette"))
         report.extra.update(tokens_spent=spent, tokens_saved=saved, writes_held_back=self.held_back)
         for name in dict.fromkeys(self.held_back):
             report.notes.append(f"{name} is a write, and was not sent; --writes sends it")
-        unsure = (
+        live_calls = (
             s for s in steps if s.source == "live" and s.call_id is None and s.kind != "model"
         )
-        owners = map(report.runs[-1].owner, unsure)
+        owners = map(report.runs[-1].owner, live_calls)
         for name in dict.fromkeys(owner.tool for owner in owners if owner.effect == "unknown"):
             report.notes.append(
                 f"{name} went live and may be a write; state its effect in the settings"
@@ -161,32 +169,39 @@ class WhatIfPolicy:
         for injection, _ in self.waiting:
             report.notes.append(f"nothing was injected at {injection.target}: it was not called")
         report.notes.extend(self._notes)
-        if dead := sum(s.source == "live" and s.status == "disconnect" for s in steps):
-            report.notes.append(f"{dead} of the live calls got no answer: is the service up?")
+        if unanswered := sum(s.source == "live" and s.status == "disconnect" for s in steps):
+            report.notes.append(f"{unanswered} of the live calls got no answer: is the service up?")
         report.notes.append(f"{spent:,} tokens spent, {saved:,} saved")
 
-    def _name(self, request: Request, call: Call) -> str:
+    def _tool_name(self, request: Request, call: Call) -> str:
         if named := self._tools.named(call):
             return named[0]
         name = kind_of(request).tool_name(request)
         return call.tool if name is None else name
 
-    def _is_write(self, call: Call, name: str, own: set[str], known: list[Step]) -> bool:
+    def _is_write(
+        self, call: Call, name: str, tool_names: set[str], recorded_steps: list[Step]
+    ) -> bool:
         if _is_model(call):
             return False
         if stated := self._tools.stated_effect(name):
             return stated == "write"
-        # The settings may speak of the tool that makes this call, or one like it at another path.
-        kin = [s for s in self._steps.values() if not known and _alike(s.tool, name)]
+        # The settings may give the effect of the tool that makes this call, or a similar call.
+        similar = [
+            s
+            for s in self._steps.values()
+            if not recorded_steps and _is_similar_endpoint(s.tool, name)
+        ]
         inherited = set(
-            map(self._tools.stated_effect, own | {self._run.owner(s).tool for s in kin})
+            map(self._tools.stated_effect, tool_names | {self._run.owner(s).tool for s in similar})
         )
         evident = evident_effect(call)
-        hinted = any(step.effect == "write" and step.kind == "tool" for step in known)
+        hinted = any(step.effect == "write" and step.kind == "tool" for step in recorded_steps)
         return evident == "write" or hinted or ("write" in inherited and evident != "read")
 
 
-def _alike(old: str, new: str) -> bool:
+def _is_similar_endpoint(old: str, new: str) -> bool:
+    """Whether two calls have the same method and host, and differ in one path segment at most."""
     left, right = old.split("/"), new.split("/")
     return left[0] == right[0] and len(left) == len(right) and sum(map(str.__ne__, left, right)) < 2
 

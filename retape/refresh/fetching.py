@@ -21,7 +21,7 @@ from retape.refresh.sources import SESSION, McpSessions, Services, Traffic
 
 @attrs.frozen
 class Job:
-    """What is the same for every cassette of one command."""
+    """The options and services that every cassette of one refresh command shares."""
 
     settings: Settings
     environ: Mapping[str, str]
@@ -37,7 +37,7 @@ class Fetched:
     """Redacted. Its request is the recorded one, with the new values that chain into it."""
     places: chains.Places
     secrets: Mapping[str, str]
-    """What the answer had for each placeholder."""
+    """The real value in the new answer for each placeholder."""
 
 
 type Result = Fetched | Skipped | Failed
@@ -60,19 +60,19 @@ class Fetcher:
         self.calls = [call for call in plan.calls if call.index in needed]
         self._results: dict[int, Future[Result]] = {call.index: Future() for call in self.calls}
         self._writes = [c.index for c in self.calls if c.effect != "read" and job.writes]
-        self._alike: dict[str | None, list[Planned]] = defaultdict(list)
+        self._calls_by_args: dict[str | None, list[Planned]] = defaultdict(list)
         for call in self.calls:
-            self._alike[call.step.args_sha].append(call)
+            self._calls_by_args[call.step.args_sha].append(call)
 
     def results(self) -> Iterator[tuple[Planned, Result]]:
-        """In recorded order. No call starts once the iterator is closed."""
+        """The results in recorded order. No call starts once the iterator is closed."""
         waiting, closed = iter(self.calls), threading.Event()
 
         def work() -> None:
             for call in waiting:
                 future = self._results[call.index]
                 try:
-                    for earlier in self._awaited(call):
+                    for earlier in self._must_wait_for(call):
                         self._results[earlier].result()
                     future.set_result(Skipped() if closed.is_set() else self._fetch(call))
                 except (Skipped, Failed) as reason:
@@ -90,22 +90,22 @@ class Fetcher:
         finally:
             closed.set()
 
-    def _awaited(self, call: Planned) -> list[int]:
-        """Reads may overtake each other, but nothing overtakes a write or is overtaken by one."""
+    def _must_wait_for(self, call: Planned) -> list[int]:
+        """The calls that must end before `call` starts. Only reads may change their order."""
         producers = [link.producer for link in self.chains.needs[call.index]]
-        rivals = self._results if call.index in self._writes else [*producers, *self._writes]
-        return [index for index in rivals if index < call.index and index in self._results]
+        predecessors = self._results if call.index in self._writes else [*producers, *self._writes]
+        return [index for index in predecessors if index < call.index and index in self._results]
 
     def _fetch(self, call: Planned) -> Fetched:
         source, old = self._job.source, call.exchange
         live = isinstance(source, Services)
         if obstacle := call.obstacle or (live and self._unsendable(call)):
             raise Skipped(obstacle)
-        news, issued, stale = self._inherited(call)
-        request = chains.carried(old.request, news)
+        new_values, issued, stale = self._chained_values(call)
+        request = chains.carried(old.request, new_values)
         if isinstance(source, Traffic):
-            alike = self._alike[call.step.args_sha]
-            turn = alike.index(call) if source.times(request) == len(alike) else None
+            repeats = self._calls_by_args[call.step.args_sha]
+            turn = repeats.index(call) if source.times(request) == len(repeats) else None
             if turn is None:
                 self._refuse_if_superseded(call)
             response = source.answer(request, turn)
@@ -115,7 +115,7 @@ class Fetcher:
             host = Host.of(old.request.url)
             if Host.of(request.url) != host:
                 raise Skipped("the link that it follows now leads to another host")
-            for link in news:
+            for link in new_values:
                 self._job.credentials.allow(self._host(link.producer), host, "ID")
             response = self._send(self._sessions.joined(request), issued, call.effect == "read")
         failed_before = old.response is not None and old.response.status == response.status
@@ -140,15 +140,15 @@ class Fetcher:
         return 'it may be a write; give its tool effect = "read" in the settings, or add --writes'
 
     def _refuse_if_superseded(self, call: Planned) -> None:
-        # With today's answer at its first try, an agent would not retry or poll as it did.
+        # Given today's answer at its first try, the agent would not retry or poll as recorded.
         if call.later and not self.chains.gives[call.index]:
             raise Skipped(f"step {call.later.step.step} asks again and gets another answer")
 
-    def _inherited(
+    def _chained_values(
         self, call: Planned
     ) -> tuple[dict[chains.Link, Json], dict[str, tuple[str, Host]], bool]:
         """The values that changed, the secrets that were issued, and whether any value is old."""
-        news, issued, stale = {}, {}, False
+        new_values, issued, stale = {}, {}, False
         for link in self.chains.needs[call.index]:
             future = self._results.get(link.producer)
             source = future.result() if future else None
@@ -158,8 +158,8 @@ class Fetcher:
                 with suppress(Skipped):
                     issued[link.text] = source.secrets[link.text], self._host(link.producer)
             elif values.as_text(value) != link.text:
-                news[link] = value
-        return news, issued, stale
+                new_values[link] = value
+        return new_values, issued, stale
 
     def _host(self, index: int) -> Host:
         return Host.of(self._cassette.exchanges[index].request.url)
@@ -176,7 +176,7 @@ class Fetcher:
 
 
 def _redactor(plan: Plan, job: Job) -> Reissuer:
-    """Knows each paired variable as a secret, whatever it is called."""
+    """A redactor that treats every credential variable as a secret, whatever its name."""
     paired = job.credentials.variables
     settings = attrs.evolve(job.settings.redact, env=(*job.settings.redact.env, *paired))
     redactor = Reissuer(settings, job.environ, plan.cassette)
@@ -189,7 +189,7 @@ def _redactor(plan: Plan, job: Job) -> Reissuer:
 
 
 def _in_old_session(old: Exchange, response: Response) -> Response:
-    """The cassette's other lines still name the MCP session of the recording."""
+    """`response` with the recorded MCP session id, which the cassette's other lines still use."""
     before = old.response.headers if old.response else ()
     session = [(name, value) for name, value in before if name.lower() == SESSION]
     return attrs.evolve(

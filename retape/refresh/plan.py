@@ -1,4 +1,4 @@
-"""Which calls of a cassette a refresh is about, and what each does to the world."""
+"""Chooses the calls of a cassette that a refresh renews, and finds the effect of each."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,7 +26,7 @@ class Failed(Exception):
 
 
 def is_passing_trouble(response: Response) -> bool:
-    """Whether the status speaks of the moment or of the caller, and not of what was asked for."""
+    """Whether the status reports an outage, a limit or a bad credential instead of an answer."""
     return response.status in (401, 403, 407, 408, 429) or response.status >= 500
 
 
@@ -39,13 +39,13 @@ class Planned:
     """The tools that made the call, innermost first."""
     effect: Effect
     wanted: bool
-    """`--only` names it, or was not given."""
+    """Whether `--only` names the call. True when `--only` was not given."""
     later: "Planned | None" = None
-    """The last time that the run made this call, when the answer then was another."""
+    """The run's last repeat of this call, if that repeat got a different answer."""
 
     @property
     def obstacle(self) -> str | None:
-        """Why no source can renew it."""
+        """Why no source can renew the call."""
         if self.step.kind == "model":
             return "a model call"
         return kind_of(self.exchange).renewal_obstacle(self.exchange)
@@ -53,50 +53,47 @@ class Planned:
 
 class Plan:
     def __init__(self, cassette: Cassette, settings: Settings, only: Sequence[str]) -> None:
-        self.cassette, self._settings, self._canon = (
-            cassette,
-            settings,
-            Canonicalizer(settings.match),
-        )
-        self.run = trace(cassette, self._canon, settings)
+        self.cassette, self._settings = cassette, settings
+        self._canonicalizer = Canonicalizer(settings.match)
+        self.run = trace(cassette, self._canonicalizer, settings)
         self.calls = list(self._calls(only))
         last: dict[tuple[str, str], Planned] = {}
         for call in reversed(self.calls):
-            final = last.setdefault(self._canon.kept(call.exchange.request).key, call)
+            final = last.setdefault(self._canonicalizer.kept(call.exchange.request).key, call)
             if final is not call and step_changes(call.step, final.step):
                 call.later = final
 
     def step(self, call: Planned, exchange: Exchange) -> Step:
         """The call's step, had it gone as `exchange` did. Its output is whole, however large."""
         if exchange.response:
-            # A renewed line keeps its start, so only this tells which of its values are clocks.
+            # A renewed line keeps its old start time, so clock values are judged by `Date`.
             with suppress(ValueError, OverflowError):
                 dated = parsedate_to_datetime(header(exchange.response.headers, "date"))
                 exchange = attrs.evolve(exchange, started=dated.astimezone())
-        step = self._alone(exchange)
+        step = self._trace_alone(exchange)
         output = step.output if step.api else kind_of(exchange).output(exchange)
         return replace(step, step=call.step.step, tool=call.step.tool, output=output)
 
-    def _alone(self, exchange: Exchange) -> Step:
+    def _trace_alone(self, exchange: Exchange) -> Step:
         alone = attrs.evolve(self.cassette, exchanges=(exchange,))
-        return trace(alone, self._canon, self._settings).steps[0]
+        return trace(alone, self._canonicalizer, self._settings).steps[0]
 
     def _calls(self, only: Sequence[str]) -> Iterator[Planned]:
-        stated = Tools(self._settings.tools).stated_effect
+        stated_effect = Tools(self._settings.tools).stated_effect
         steps = {index: self.run.numbered[number] for number, index in self.run.exchanges.items()}
         by_sha = {step.args_sha: step for step in steps.values()}
         for index, exchange in enumerate(self.cassette.exchanges):
             request, step, kind = exchange.request, steps.get(index), kind_of(exchange)
             if kind.is_listing(request):
-                # A listing that repeats an earlier one is no step, but must go on agreeing with it.
-                step = step or by_sha.get(self._alone(exchange).args_sha)
+                # A repeated listing is not a step, but is renewed so that it agrees with the first.
+                step = step or by_sha.get(self._trace_alone(exchange).args_sha)
             if step is None or not kind.is_refreshed(request):
                 continue
             owners = list(self._owners(step))
             tools = [each.tool for each in (step, *owners)]
             overridden = any("method-override" in name.lower() for name, _ in request.headers)
             evident: Effect = "unknown" if overridden else step.effect
-            effect = next(filter(None, map(stated, tools)), evident)
+            effect = next(filter(None, map(stated_effect, tools)), evident)
             wanted = not only or any(names(pattern, tool) for pattern in only for tool in tools)
             yield Planned(index, exchange, step, owners, effect, wanted)
 

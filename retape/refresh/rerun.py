@@ -1,4 +1,4 @@
-"""Refreshes a cassette by rerunning the agent: tools live, and the model too once it has to."""
+"""Refreshes a cassette by rerunning the agent: tools go live, and so does any miss."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -45,6 +45,7 @@ def rerun(
 
 
 def _objections(player: Player, judged: Judgement) -> Iterator[str]:
+    """The reasons why the rerun must not replace the cassette."""
     for number, index in judged.run.exchanges.items():
         step, played = judged.run.numbered[number], player.played[index]
         if played.source == "miss":
@@ -52,8 +53,8 @@ def _objections(player: Player, judged: Judgement) -> Iterator[str]:
         old = played.hit and played.hit.recording.exchange
         if (
             played.source == "live"
-            and _is_bad(played.exchange)
-            and not (old and (old.error or _is_bad(old)))
+            and _failed(played.exchange)
+            and not (old and (old.error or _failed(old)))
         ):
             yield f"{step.tool} failed ({played.exchange.status})"
     if player.cassette.outcome.passed and not judged.cassette.outcome.passed:
@@ -62,7 +63,7 @@ def _objections(player: Player, judged: Judgement) -> Iterator[str]:
         yield "the agent made no call"
 
 
-def _is_bad(exchange: Exchange) -> bool:
+def _failed(exchange: Exchange) -> bool:
     response = exchange.response
     return isinstance(exchange.status, str) or not response or is_passing_trouble(response)
 
@@ -71,22 +72,22 @@ def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Excha
     """Each exchange to store, with the recording whose place it takes."""
     steps = {index: judged.run.numbered[n] for n, index in judged.run.exchanges.items()}
     recorded = set(player.baseline.exchanges.values())
-    # While every request still matches, the old lines agree with one another, noise and all.
-    intact = all(player.played[index].hit for index in steps)
+    # While every request still matches, old lines can stay: their noisy values agree.
+    all_matched = all(player.played[index].hit for index in steps)
 
     def means_the_same(step: Step | None, index: int) -> bool:
-        if step is None or index not in recorded:  # MCP's plumbing.
+        if step is None or index not in recorded:  # Plumbing, such as a ping, is not a step.
             return True
         before, error = player.step_of(index), player.cassette.exchanges[index].error
-        if error and error.kind == step.status == "abandoned":  # An endless stream, again.
+        if error and error.kind == step.status == "abandoned":  # Both runs left an endless stream.
             return True
         identical = (before.output_sha, before.status) == (step.output_sha, step.status)
-        return (identical or intact) and not drift.step_changes(before, step)
+        return (identical or all_matched) and not drift.step_changes(before, step)
 
     for index, new in enumerate(judged.cassette.exchanges):
         hit = player.played[index].hit
         old = hit.recording.exchange if hit else None
-        if hit and old and (hit.exact or intact):
+        if hit and old and (hit.exact or all_matched):
             if means_the_same(steps.get(index), hit.recording.index):
                 new = old
             elif hit.exact:

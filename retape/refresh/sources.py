@@ -29,7 +29,7 @@ SESSION = "mcp-session-id"
 
 _TRIES = 3
 _LONGEST_WAIT_S = 60
-# The first two could steer a request, and its credential, past the host that was checked.
+# `host` and `x-forwarded-host` could send a request and its credential to an unchecked host.
 _NOT_SENT = frozenset(
     {"host", "x-forwarded-host", "accept-encoding", "connection", "content-length", "expect"}
     | {"proxy-authorization", "transfer-encoding"}
@@ -41,14 +41,14 @@ class Services:
 
     def __init__(self, environ: Mapping[str, str], timeout_s: float) -> None:
         self._client = Client(environ)
-        # Plain HTTP to this machine may hold a credential, which a proxy would carry off it.
+        # Plain HTTP to this machine may hold a credential, which must not reach a proxy.
         self._direct = Client({k: v for k, v in environ.items() if "proxy" not in k.lower()})
         self._timeout_s = timeout_s
         self._not_before: dict[Host, float] = defaultdict(float)
-        self._silences: Counter[Host] = Counter()
+        self._failures_in_a_row: Counter[Host] = Counter()
 
     def gave_up_on(self, host: Host) -> bool:
-        return self._silences[host] >= _TRIES
+        return self._failures_in_a_row[host] >= _TRIES
 
     def send(self, request: Request, repeatable: bool = True) -> Response:
         """Waits as long as Retry-After says, for every call to that host. Raises Failed."""
@@ -58,7 +58,7 @@ class Services:
                 if wait > _LONGEST_WAIT_S:
                     raise Failed(f"{host} asks for a wait of more than {_LONGEST_WAIT_S} s")
                 time.sleep(wait)
-            response = self._once(request, host)
+            response = self._send_once(request, host)
             wait = _retry_after(response)
             if math.isnan(wait):
                 break
@@ -67,7 +67,7 @@ class Services:
                 break
         return response
 
-    def _once(self, request: Request, host: Host) -> Response:
+    def _send_once(self, request: Request, host: Host) -> Response:
         if self.gave_up_on(host):
             raise Failed(f"{host} has stopped answering")
         client = self._direct if host.scheme == "http" and host.is_loopback else self._client
@@ -80,10 +80,10 @@ class Services:
                 body if isinstance(body, bytes) else msgspec.json.encode(body),
                 timeout_s=self._timeout_s,
             )
-            self._silences[host] = 0
+            self._failures_in_a_row[host] = 0
             return intake.response(request.method, raw.status, raw.reason, raw.headers, raw.chunks)
         except (OutgoingError, LimitError) as error:
-            self._silences[host] += isinstance(error, OutgoingError)
+            self._failures_in_a_row[host] += isinstance(error, OutgoingError)
             raise Failed(str(error)) from None
 
 
@@ -104,29 +104,30 @@ class McpSessions:
     def __init__(self, exchanges: Sequence[Exchange], send: Callable[[Request], Response]) -> None:
         self._send = send
         self._lock = threading.Lock()
-        self._fresh: dict[tuple[str, str], str] = {}
-        self._openings = {
+        self._new_session_ids: dict[tuple[str, str], str] = {}
+        self._initialize_requests = {
             (e.request.url, header(e.response.headers, SESSION)): e.request
             for e in exchanges
             if e.response and mcp.method(e.request.body) == "initialize"
         }
 
     def joined(self, request: Request) -> Request:
+        """`request` in the fresh session that replaces its recorded one."""
         key = request.url, header(request.headers, SESSION)
         if not key[1]:
             return request
-        if key not in self._openings:
+        if key not in self._initialize_requests:
             raise Skipped("the cassette does not hold the start of its MCP session")
         with self._lock:
-            if key not in self._fresh:
-                opened = self._send(self._openings[key])
+            if key not in self._new_session_ids:
+                opened = self._send(self._initialize_requests[key])
                 if opened.status >= 300:
                     raise Failed(f"a new MCP session was refused with status {opened.status}")
                 session = header(opened.headers, SESSION)
                 ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
                 self._send(attrs.evolve(_in_session(request, session), body=ready))
-                self._fresh[key] = session
-        return _in_session(request, self._fresh[key])
+                self._new_session_ids[key] = session
+        return _in_session(request, self._new_session_ids[key])
 
 
 def _in_session(request: Request, session: str) -> Request:
@@ -139,7 +140,7 @@ class Traffic:
 
     def __init__(self, path: Path, settings: Settings, environ: Mapping[str, str]) -> None:
         self.path = path
-        self._canon = Canonicalizer(settings.match)
+        self._canonicalizer = Canonicalizer(settings.match)
         redactor = Redactor(settings.redact, environ)
         exchanges = [redactor.exchange(exchange) for exchange in readers.exchanges(path)]
         if redactor.settle(exchanges):
@@ -150,15 +151,16 @@ class Traffic:
 
     def key(self, request: Request) -> tuple[str, str]:
         """Two recordings number their tokens differently, so tokens count only by their place."""
-        plain = placeholders.supplied("secret")
-        blind = values.with_text(request, lambda _, text: placeholders.ANY.sub(plain, text))
-        return self._canon.call(blind).key
+        unnumbered = placeholders.supplied("secret")
+        masked = values.with_text(request, lambda _, text: placeholders.ANY.sub(unnumbered, text))
+        return self._canonicalizer.call(masked).key
 
     def times(self, request: Request) -> int:
+        """How often the file holds the request."""
         return len(self._by_key.get(self.key(request), ()))
 
     def answer(self, request: Request, turn: int | None) -> Response:
-        """The answer at that turn among such requests, or for None the latest good one."""
+        """The answer to repeat number `turn` of the request or, for None, the latest good one."""
         found = self._by_key.get(self.key(request))
         if not found:
             raise Skipped(f"{self.path} holds no such request")
@@ -166,24 +168,26 @@ class Traffic:
         good = [e for e in answered if e.response and not is_passing_trouble(e.response)]
         if not answered:
             raise Failed(f"it got no whole answer in {self.path}")
-        return _addressed((good or answered)[-1], request)
+        return _with_request_id((good or answered)[-1], request)
 
 
-def _addressed(exchange: Exchange, request: Request) -> Response:
+def _with_request_id(exchange: Exchange, request: Request) -> Response:
     """The response, with the JSON-RPC id of `request` if it has one."""
     response = exchange.response
     assert response
-    theirs, ours = exchange.request.body, request.body
-    if not (isinstance(theirs, dict) and isinstance(ours, dict) and jsonrpc.is_call(ours)):
+    in_file, in_cassette = exchange.request.body, request.body
+    if not (
+        isinstance(in_file, dict) and isinstance(in_cassette, dict) and jsonrpc.is_call(in_cassette)
+    ):
         return response
-    if theirs.get("id") == ours.get("id"):
+    if in_file.get("id") == in_cassette.get("id"):
         return response
     parts = []
     for chunk in response.chunks:
         message = mcp.carried(chunk) if response.streamed else mcp.messages(exchange)[0]
         data = chunk.data
         if jsonrpc.is_reply(message):
-            data = msgspec.json.encode(message | {"id": ours.get("id")})
+            data = msgspec.json.encode(message | {"id": in_cassette.get("id")})
             data = mcp.event(data).data if response.streamed else data
         parts.append(data)
     return intake.rewritten(response, parts)
