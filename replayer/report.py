@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import attrs
+import msgspec
 
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Pattern, Severity, SeverityRule, names
@@ -16,11 +17,32 @@ _MOST_CHANGES = 50
 
 @attrs.frozen
 class Advice:
-    """A model's label for a finding. It never changes the verdict."""
+    """A model's label for a finding. The label never changes the verdict."""
 
     pattern: str
     severity: Severity
     fix: str
+
+
+class Detail(msgspec.Struct, frozen=True):
+    """The facts of a finding. Each kind of finding has a subclass, which also holds its wording.
+
+    Code that needs a fact reads a field of the subclass, and never the message.
+    """
+
+    def describe(self) -> tuple[str, str]:
+        """The message, and the fix, which is empty when there is nothing to do."""
+        raise NotImplementedError
+
+
+class Text(Detail, frozen=True):
+    """Finished wording, which takes the place of the facts when a report is redacted."""
+
+    message: str
+    fix: str = ""
+
+    def describe(self) -> tuple[str, str]:
+        return self.message, self.fix
 
 
 @attrs.define(eq=False)
@@ -30,14 +52,29 @@ class Finding:
     tool: str | None
     steps: list[Step]
     """The evidence. The first is the step that the finding is about."""
-    message: str
-    fix: str
+    detail: Detail
     changes: list[Change] = attrs.Factory(list)
     state: Literal["new", "known", "fixed"] = "new"
     cause: Literal["environment", "tool", "model"] | None = None
     caused_by: "Finding | None" = None
-    """The root cause that this follows from."""
+    """The root cause that this finding follows from."""
     advice: Advice | None = None
+
+    @property
+    def message(self) -> str:
+        return self.detail.describe()[0]
+
+    @message.setter
+    def message(self, message: str) -> None:
+        self.detail = Text(message, self.fix)
+
+    @property
+    def fix(self) -> str:
+        return self.detail.describe()[1]
+
+    @fix.setter
+    def fix(self, fix: str) -> None:
+        self.detail = Text(self.message, fix)
 
 
 @attrs.frozen
@@ -47,15 +84,16 @@ class Report:
     runs: list[Run]
     fail_on: str
     gate_all: bool = False
-    """The runs were checked each for itself, not compared."""
+    """Whether each run was checked separately, with no baseline."""
     notes: list[str] = attrs.Factory(list)
     """Lines to show before the verdict."""
     extra: dict[str, Json] = attrs.Factory(dict)
-    """More for the JSON summary."""
+    """Further fields for the JSON summary."""
     objection: str = ""
-    """Why the command fails, whatever the findings."""
+    """A reason for the command to fail even if no finding fails it."""
 
     def gates(self, finding: Finding) -> bool:
+        """Whether `finding` fails the command."""
         return finding.state == "new" and RANK[finding.severity] >= RANK[self.fail_on]
 
     @property
@@ -118,7 +156,7 @@ def report(
     rules: Iterable[SeverityRule] = (),
     gate_all: bool = False,
 ) -> Report:
-    """`findings` come in the order in which they happened, which breaks ties."""
+    """Applies the severity `rules`, and sorts `findings` worst first. Ties keep their order."""
     for rule in rules:
         for finding in findings:
             if rule.pattern in (None, finding.pattern) and names(rule.tool, finding.tool or ""):

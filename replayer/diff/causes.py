@@ -1,60 +1,71 @@
-"""Folds each difference under the one that it follows from.
+"""Groups the differences between two runs under their root causes.
 
-A root cause reaches a step through a parent, in either run, whose result differs.
+A root cause passes from a step whose result differs to that step's children, in either run.
 """
 
-import re
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from retape.cassettes.traces.mcp_steps import is_optional
 from retape.cassettes.traces.steps import Step
 from retape.replayer.diff.alignment import Alignment
+from retape.replayer.diff.details import AboutStep, LedToMiss
 from retape.replayer.diff.drift import same_hash
-from retape.replayer.diff.step_comparison import Differences
+from retape.replayer.diff.step_comparison import StepComparison
 from retape.replayer.noise.noise_free_key import call_key
 from retape.replayer.report import RANK, Finding
 
-type Place = tuple[bool, int]
-"""A step of the new run (True) or one that only the baseline has (False), and its number."""
+
+class _StepId(NamedTuple):
+    """Identifies a step across both runs. A paired step goes by its number in the new run."""
+
+    in_new_run: bool
+    number: int
 
 
 class Causes:
-    def __init__(self, alignment: Alignment, differences: Differences) -> None:
-        self._alignment = alignment
+    def __init__(self, alignment: Alignment, comparison: StepComparison) -> None:
+        self._alignment, self._comparison = alignment, comparison
         self._old, self._new = alignment.old, alignment.new
-        self._differences = differences
-        self._reach: dict[Place, Finding] = {}
-        """The root cause that each place hands on."""
-        self._history: dict[Place, Finding] = {}
-        """The root cause that a model call's conversation carries, whatever it was answered."""
-        self._alike: dict[Hashable, Finding] = {}
+        self._result_cause: dict[_StepId, Finding] = {}
+        """Why a step's result differs. The step's children inherit this root cause."""
+        self._conversation_cause: dict[_StepId, Finding] = {}
+        """Why a model call's conversation differs, even if the model's answer is the same."""
+        self._first_of_fault: dict[Hashable, Finding] = {}
+        self._merged: set[_StepId] = set()
+        """The steps whose drift was added to an earlier finding about the same call."""
         self.roots: dict[int, Finding] = {}
         """The root cause behind each step of the new run that differs."""
         self.findings: list[Finding] = []
 
+        timeline = list(self._timeline())
         self._found = {
-            place: self._differences.at(step) if place[0] else [self._differences.missing(step)]
-            for place, step in self._places()
+            at: comparison.compare(step) if at.in_new_run else [comparison.missing(step)]
+            for at, step in timeline
         }
-        self._found |= {p: [] for p, step in self._places() if not p[0] and is_optional(step)}
-        for place, step in self._places():
-            self._lift(place, step)
+        self._found |= {at: [] for at, step in timeline if not at.in_new_run and is_optional(step)}
+        for at, step in timeline:
+            self._merge_with_owner(at, step)
         first_miss = None
-        for place, step in self._places():
-            root = self._fold(place, step, first_miss)
-            if place[0] and step.source == "miss":
+        for at, step in timeline:
+            root = self._assign_root(at, step, first_miss)
+            if root and at.in_new_run and step.source == "miss":
+                self._fail_for_miss(at, step, root)
                 first_miss = first_miss or root
+            self._pass_on(at, step, root)
 
-    def refold(self, causes: dict[Finding, Finding]) -> None:
-        """Puts root causes, and all that follows from them, under the causes found for them."""
+    def replace_roots(self, causes: dict[Finding, Finding]) -> None:
+        """Moves each key of `causes`, and the findings that follow from it, under its value."""
         for finding in self.findings:
             finding.caused_by = causes.get(finding.caused_by or finding, finding.caused_by)
         self.roots = {step: causes.get(root, root) for step, root in self.roots.items()}
 
-    def _places(self) -> Iterator[tuple[Place, Step]]:
-        """In the order they happened: a missing step right after the step that it followed."""
+    def _timeline(self) -> Iterator[tuple[_StepId, Step]]:
+        """The new run's steps, with each missing step after the step that it followed."""
         partners = self._alignment.partners
-        after: dict[int | None, list[Step]] = {}
+        missing_after: dict[int | None, list[Step]] = {}
         last = None
         for step in self._old.steps:
             if step.step in partners:
@@ -62,120 +73,125 @@ class Causes:
                 earliest = 0 if step.call_id is None else last or 0
                 last = max(earliest, partners[step.step].step)
             else:
-                after.setdefault(last, []).append(step)
-        yield from (((False, step.step), step) for step in after.get(None, ()))
+                missing_after.setdefault(last, []).append(step)
+        yield from ((_StepId(False, old.step), old) for old in missing_after.get(None, ()))
         for step in self._new.steps:
-            yield (True, step.step), step
-            yield from (((False, old.step), old) for old in after.get(step.step, ()))
+            yield _StepId(True, step.step), step
+            yield from ((_StepId(False, old.step), old) for old in missing_after.get(step.step, ()))
 
-    def _of_old(self, number: int) -> Place:
+    def _baseline_id(self, number: int) -> _StepId:
         partner = self._alignment.partners.get(number)
-        return (True, partner.step) if partner else (False, number)
+        return _StepId(True, partner.step) if partner else _StepId(False, number)
 
-    def _step(self, place: Place) -> Step | None:
-        return (self._new if place[0] else self._old).numbered.get(place[1])
+    def _step(self, at: _StepId) -> Step | None:
+        return (self._new if at.in_new_run else self._old).numbered.get(at.number)
 
-    def _parents(self, place: Place, step: Step) -> list[Place]:
-        if not place[0]:
-            return [self._of_old(number) for number in step.parents]
+    def _parents(self, at: _StepId, step: Step) -> list[_StepId]:
+        if not at.in_new_run:
+            return [self._baseline_id(number) for number in step.parents]
         before = self._alignment.pairs.get(step.step)
-        old = [self._of_old(number) for number in before.parents] if before else []
-        return [(True, number) for number in step.parents] + old
+        old = [self._baseline_id(number) for number in before.parents] if before else []
+        return [_StepId(True, number) for number in step.parents] + old
 
-    def _owner(self, place: Place, step: Step) -> Place | None:
-        """The tool that made this call. Wrong arguments can hide it, but the baseline knows."""
-        before = self._alignment.pairs.get(step.step) if place[0] else step
-        known = self._of_old(before.within) if before and before.within is not None else None
-        if not place[0] or step.within is None:
+    def _owner(self, at: _StepId, step: Step) -> _StepId | None:
+        """The tool that made a call. If changed arguments hide the link, the baseline's is used."""
+        before = self._alignment.pairs.get(step.step) if at.in_new_run else step
+        known = self._baseline_id(before.within) if before and before.within is not None else None
+        if not at.in_new_run or step.within is None:
             return known
-        unclaimed = (
-            step.kind != "model" and step.call_id is None and step.within not in step.parents
-        )
-        return known if known and unclaimed else (True, step.within)
+        unclaimed = _is_service_call(step) and step.within not in step.parents
+        return known if known and unclaimed else _StepId(True, step.within)
 
-    def _lift(self, place: Place, step: Step) -> None:
-        """One cause is one finding: a tool and the calls that it makes do not both report it."""
-        owner = self._owner(place, step) if self._found[place] else None
+    def _merge_with_owner(self, at: _StepId, step: Step) -> None:
+        """Keeps a tool and a call that the tool made from both reporting the same difference."""
+        owner = self._owner(at, step) if self._found[at] else None
         tool = self._step(owner) if owner else None
         if owner is None or tool is None:
             return
-        own = self._found[owner]
-        is_call = step.kind != "model" and step.call_id is None
-        if own and own[0].pattern in ("drift", "echo"):
+        of_tool, is_call = self._found[owner], _is_service_call(step)
+        if of_tool and of_tool[0].pattern in ("drift", "echo"):
+            # The call explains why the tool's result differs.
             self._found[owner] = []
-            first = self._found[place][0]
-            if (
-                is_call
-                and first.pattern == "drift"
-                and first.cause
-                and RANK[own[0].severity] > RANK[first.severity]
-            ):
-                first.severity = own[0].severity
-        elif own and is_call:
-            unreported = all(finding.pattern != "mutation" for finding in own)
-            self._found[place] = [
-                f for f in self._found[place] if f.pattern == "mutation" and unreported
-            ]
-        if is_call:
-            for finding in self._found[place]:
-                finding.tool, finding.steps = tool.tool, [tool, *finding.steps]
-                finding.message = re.sub(r"^Step", "Its call at step", finding.message)
+            first = self._found[at][0]
+            if is_call and first.pattern == "drift" and first.cause:
+                first.severity = max(first.severity, of_tool[0].severity, key=RANK.__getitem__)
+        elif of_tool and is_call:
+            # The tool explains why the call differs, but a new write must still be reported.
+            unreported = all(finding.pattern != "mutation" for finding in of_tool)
+            self._found[at] = [f for f in self._found[at] if f.pattern == "mutation" and unreported]
+        for finding in self._found[at] if is_call else ():
+            finding.tool, finding.steps = tool.tool, [tool, *finding.steps]
+            if isinstance(finding.detail, AboutStep):
+                finding.detail = replace(finding.detail, under_tool=True)
 
-    def _fold(self, place: Place, step: Step, first_miss: Finding | None) -> Finding | None:
-        found, parents = self._found[place], self._parents(place, step)
-        root = next((self._reach[p] for p in parents if p in self._reach), None)
-        carried = next((self._history[p] for p in parents[:1] if p in self._history), None)
+    def _assign_root(self, at: _StepId, step: Step, first_miss: Finding | None) -> Finding | None:
+        """Finds the root cause that affects a step, and puts the step's findings under it."""
+        found, parents = self._found[at], self._parents(at, step)
+        root = next((self._result_cause[p] for p in parents if p in self._result_cause), None)
+        from_conversation = self._conversation_cause.get(parents[0]) if parents else None
         if found:
             first = found[0]
-            if write := self._differences.echoes.get(first):
-                is_new = self._new.numbered.get(write.step) is write
-                root = self._reach.get((is_new, write.step), root)
+            if write := self._comparison.echoes.get(first):
+                in_new_run = self._new.numbered.get(write.step) is write
+                root = self._result_cause.get(_StepId(in_new_run, write.step), root)
             elif step.kind == "model" and (
-                first in self._differences.inherited or first.pattern == "drift"
+                first in self._comparison.inherited or first.pattern == "drift"
             ):
-                root = root or carried
+                root = root or from_conversation
             elif first.pattern == "missing":
                 root = root or first_miss
-            earlier = self._alike.setdefault(_sameness(first, step), first)
+            earlier = self._first_of_fault.setdefault(_fault_key(first, step), first)
             if earlier is not first and earlier.pattern == "drift" and earlier.caused_by is root:
                 earlier.steps += first.steps
                 found = []
+                self._merged.add(at)
             root = root or earlier.caused_by or earlier
             for finding in found:
                 finding.caused_by = None if finding is root else root
             self.findings += found
-
-        if place[0] and step.source == "miss" and root:
-            # A miss fails the replay, whichever finding has come to stand for it.
-            lifted = self._owner(place, step) if step.kind != "model" else None
-            standing = (found or (lifted and self._found[lifted]) or [root])[0]
-            if standing.severity != "fatal":
-                standing.severity = "fatal"
-                standing.message += f" Step {step.step}, {step.tool}, is not in the cassette."
-        before = self._alignment.pairs.get(step.step) if place[0] else None
-        answered_alike = before is not None and same_hash(before.output_sha, step.output_sha)
-        if step.kind == "model" and (cause := root or carried):
-            self._history[place] = cause
-        if root is None or (answered_alike and (step.kind == "model" or not found)):
-            return root
-        self._reach[place] = root
-        if place[0]:
-            self.roots[step.step] = root
-        if place[0] and (first_try := self._differences.repeats.get(step.step)):
-            # What used the first answer in the baseline may have used this refusal instead.
-            self._reach.setdefault((True, first_try.step), root)
-        owner = self._owner(place, step)
-        if owner and self._hands_on(owner):
-            self._reach.setdefault(owner, root)
+        if step.kind == "model" and (cause := root or from_conversation):
+            self._conversation_cause[at] = cause
         return root
 
-    def _hands_on(self, owner: Place) -> bool:
-        tool, before = self._step(owner), self._alignment.pairs.get(owner[1])
-        return not (owner[0] and tool and before and tool.output_sha == before.output_sha)
+    def _reported(self, at: _StepId) -> list[Finding]:
+        return [] if at in self._merged else self._found[at]
+
+    def _fail_for_miss(self, at: _StepId, step: Step, root: Finding) -> None:
+        """A miss fails the replay, even when it is reported through its tool or its root cause."""
+        owner = self._owner(at, step) if step.kind != "model" else None
+        finding = (self._reported(at) or (owner and self._found[owner]) or [root])[0]
+        if finding.severity != "fatal":
+            finding.severity = "fatal"
+            finding.detail = LedToMiss(finding.detail, step.step, step.tool)
+
+    def _pass_on(self, at: _StepId, step: Step, root: Finding | None) -> None:
+        """Records `root` for the steps that use this step's result, if the result is affected."""
+        before = self._alignment.pairs.get(step.step) if at.in_new_run else None
+        same_answer = before is not None and same_hash(before.output_sha, step.output_sha)
+        if root is None or (same_answer and (step.kind == "model" or not self._reported(at))):
+            return
+        self._result_cause[at] = root
+        if at.in_new_run:
+            self.roots[step.step] = root
+            if first_try := self._comparison.repeats.get(step.step):
+                # A step that used the first answer in the baseline may have used this miss instead.
+                self._result_cause.setdefault(_StepId(True, first_try.step), root)
+        owner = self._owner(at, step)
+        if owner and not self._has_same_result(owner):
+            self._result_cause.setdefault(owner, root)
+
+    def _has_same_result(self, at: _StepId) -> bool:
+        step, before = self._step(at), self._alignment.pairs.get(at.number)
+        return bool(at.in_new_run and step and before and step.output_sha == before.output_sha)
 
 
-def _sameness(finding: Finding, step: Step) -> Hashable:
-    """Equal for findings that are one fault showing itself again."""
+def _is_service_call(step: Step) -> bool:
+    """Whether a step is neither a model call nor a tool that ran inside the agent."""
+    return step.kind != "model" and step.call_id is None
+
+
+def _fault_key(finding: Finding, step: Step) -> Hashable:
+    """A key that is equal for findings that show the same fault at different steps."""
     if finding.pattern == "drift":
         return call_key(step), step.args_sha
     if finding.pattern == "changed" and finding.changes:

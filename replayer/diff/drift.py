@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Literal, NamedTuple
 
 from msgspec import UNSET
 
@@ -12,9 +13,11 @@ from retape.cassettes.model import Json
 from retape.cassettes.traces.mcp_steps import lists_tools
 from retape.cassettes.traces.outputs import kind_of
 from retape.cassettes.traces.steps import Step
+from retape.replayer.diff.details import Echo
 from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.noise.clocks import Span, parse
-from retape.replayer.report import Finding
+from retape.replayer.noise.shapes import LEARN, looks_like_noise
+from retape.replayer.report import Detail, Finding
 
 _RESPONSE_ID = re.compile(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
 _RESPONSE_ID_VALUE = re.compile(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
@@ -26,10 +29,59 @@ _STOPWATCH_FIELD = re.compile(
     r"|duration_?ms"
 )
 _VERSION_FIELD = re.compile(r"(?i)(api|schema)[-_]?version")
+_API_VERSION = "API version"
+_MOST_FIELDS = 5
+
+type Reason = Literal["sampling", "definitions", "version", "shape", "values", "failure"]
+
+_PIN = "Add a freshness check, or pin the data that this call reads."
+_REPARSE = "Update the code that parses this output."
+_WORDING: dict[Reason, tuple[str, str]] = {
+    "sampling": (". A model samples its answers", ""),
+    "definitions": (
+        "; a definition changed",
+        "Check the agent against the server's new tools, and record again.",
+    ),
+    "version": ("; its version changed", _REPARSE),
+    "shape": ("; its shape changed", _REPARSE),
+    "values": ("", _PIN),
+    "failure": ("; one of them is a failure", _PIN),
+}
+"""For each reason, the end of the message when no field can be named, and the fix."""
+
+
+class FieldChange(NamedTuple):
+    path: str
+    what: Literal["added", "lost", "retyped"]
+    types: tuple[str, str] | None = None
+
+    def __str__(self) -> str:
+        types = " from {} to {}".format(*self.types) if self.types else ""
+        return f"{self.path} was {self.what}{types}"
+
+
+class Drift(Detail, frozen=True):
+    tool: str
+    reason: Reason
+    fields: tuple[FieldChange, ...]
+    """Lost and retyped fields come before added ones."""
+    distinct_outputs: int
+    like_noise: bool
+    cassette: str | None
+    """Set by a refresh, which compares a new answer with the answer in this file."""
+
+    def describe(self) -> tuple[str, str]:
+        start = f"{self.tool} drifted: {self.distinct_outputs} distinct outputs for the same call"
+        if self.cassette is not None:
+            start = f"The answer differs from the one in {self.cassette}"
+        end, fix = _WORDING[self.reason]
+        if self.fields:
+            end = f"; {', '.join(map(str, self.fields[:_MOST_FIELDS]))}"
+        return f"{start}{end}.", LEARN if self.like_noise else fix
 
 
 def same_hash(old: str, new: str) -> bool:
-    """An abbreviated hash compares by prefix."""
+    """Whether two hashes agree. An abbreviated hash is compared as a prefix."""
     if old == new:
         return True
     old, new = (text.lower().removeprefix("sha256:").rstrip(".…") for text in (old, new))
@@ -37,7 +89,7 @@ def same_hash(old: str, new: str) -> bool:
 
 
 def output_changes(old: Json, new: Json) -> list[Change]:
-    """The differences, less response ids and clocks."""
+    """How two outputs differ, ignoring response ids, timestamps and durations."""
     return [change for change in changes(old, new) if not _is_incidental(change)]
 
 
@@ -48,11 +100,11 @@ def step_changes(old: Step, new: Step) -> list[Change]:
         found.append(Change("status", old.status, new.status))
     versions = [(step.schema or "").partition("@")[2] for step in (old, new)]
     if versions[0] != versions[1] and all(versions):
-        found.append(Change("API version", *versions))
+        found.append(Change(_API_VERSION, *versions))
     if same_hash(old.output_sha, new.output_sha):
         return found
     if old.output is UNSET or new.output is UNSET or jsons.same(old.output, new.output):
-        # No output was kept, or only a summary of it.
+        # No output was kept, or only a summary, so the hashes are all that can be compared.
         kept = old.output is not UNSET and new.output is not UNSET
         summary = isinstance(old.output, dict) and "starts" in old.output
         hashes = [Change("output_sha", old.output_sha[:12], new.output_sha[:12])]
@@ -60,7 +112,7 @@ def step_changes(old: Step, new: Step) -> list[Change]:
     return found + [
         change
         for change in output_changes(old.output, new.output)
-        if not (_is_now(change.old, old) and _is_now(change.new, new))
+        if not (_is_time_of_step(change.old, old) and _is_time_of_step(change.new, new))
     ]
 
 
@@ -77,63 +129,68 @@ def _is_incidental(change: Change) -> bool:
     return bool(_RESPONSE_ID.fullmatch(key) or _STOPWATCH_FIELD.fullmatch(key))
 
 
-def _is_now(value: Json, step: Step) -> bool:
+def _is_time_of_step(value: Json, step: Step) -> bool:
     with suppress(ValueError, OverflowError):
         at = moment(step.ts)
         return hasattr(parse(str(value)), "hour") and Span(at, at).holds(str(value))
     return False
 
 
-def drift(old: Step, new: Step, found: list[Change], distinct: int = 2) -> Finding:
-    """The finding for one call whose answers differ by `found`."""
-    message = f"{new.tool} drifted: {distinct} distinct outputs for the same call"
-    finding = Finding("drift", "suspicious", new.tool, [new, old], message, "", found)
-    comparable = not (old.failed or new.failed)
-    if new.kind == "model" and comparable:
+def drift(
+    old: Step,
+    new: Step,
+    found: list[Change],
+    distinct_outputs: int = 2,
+    *,
+    in_replay: bool = False,
+    cassette: str | None = None,
+) -> Finding:
+    """The finding for one call whose answers differ by `found`.
+
+    With `in_replay`, changes that look like noise get the advice to learn a rule.
+    """
+    reason, fields = _classify(old, new, found)
+    if reason in ("version", "shape"):
+        found.sort(key=lambda c: kind_of(c.old) == kind_of(c.new))
+    like_noise = in_replay and looks_like_noise(found)
+    detail = Drift(new.tool, reason, fields, distinct_outputs, like_noise, cassette)
+    finding = Finding("drift", "suspicious", new.tool, [new, old], detail, found, cause="tool")
+    if reason == "sampling":
         finding.severity, finding.cause = "expected", "model"
-        finding.message += ". A model samples its answers."
-        return finding
-    broken, added = _shape(old.output, new.output) if comparable else ([], [])
-    version = any(
-        _VERSION_FIELD.fullmatch(str(c.path[-1])) or c.path == "API version"
-        for c in found
-        if c.path
-    )
-    unseen = UNSET in (old.output, new.output) and old.schema and new.schema
-    if comparable and lists_tools(new):
-        finding.severity, finding.cause = "fatal" if broken else "suspicious", "tool"
-        finding.message += f"; {', '.join([*broken, *added][:5]) or 'a definition changed'}."
-        finding.fix = "Check the agent against the server's new tools, and record again."
-    elif broken or added or version or (comparable and unseen and old.schema != new.schema):
-        finding.severity, finding.cause = "fatal" if broken else "suspicious", "tool"
-        notes = [*broken, *added][:5] or ["its version changed" if version else "its shape changed"]
-        finding.message += f"; {', '.join(notes)}."
-        finding.fix = "Update the code that parses this output."
-        finding.changes.sort(key=lambda c: kind_of(c.old) == kind_of(c.new))
-    else:
+    elif reason in ("values", "failure"):
         finding.cause = "environment"
-        finding.message += "." if comparable else "; one of them is a failure."
-        finding.fix = "Add a freshness check, or pin the data that this call reads."
+    if any(field.what != "added" for field in fields):
+        finding.severity = "fatal"
     return finding
 
 
-def _shape(old: Json, new: Json) -> tuple[list[str], list[str]]:
-    """Notes on the fields that were lost or retyped, and on those added."""
-    if old is UNSET or new is UNSET:
-        return [], []
-    notes = list(_compare([old], [new], "$"))
-    return [n for n in notes if not n.endswith("added")], [n for n in notes if n.endswith("added")]
+def _classify(old: Step, new: Step, found: list[Change]) -> tuple[Reason, tuple[FieldChange, ...]]:
+    paths = [change.path for change in found if change.path]
+    new_version = any(p == _API_VERSION or _VERSION_FIELD.fullmatch(str(p[-1])) for p in paths)
+    if old.failed or new.failed:
+        return "version" if new_version else "failure", ()
+    if new.kind == "model":
+        return "sampling", ()
+    kept = old.output is not UNSET and new.output is not UNSET
+    changed = _field_changes([old.output], [new.output], "$") if kept else ()
+    fields = tuple(sorted(changed, key=lambda field: field.what == "added"))
+    if lists_tools(new):
+        return "definitions", fields
+    if new_version:
+        return "version", fields
+    new_schema = not kept and old.schema and new.schema and old.schema != new.schema
+    return "shape" if fields or new_schema else "values", fields
 
 
-def _compare(olds: Sequence[Json], news: Sequence[Json], path: str) -> Iterator[str]:
+def _field_changes(olds: Sequence[Json], news: Sequence[Json], path: str) -> Iterator[FieldChange]:
     """Compares all the values at one path, so that the items of a list count together."""
     kinds = [{kind_of(value) for value in values} - {"null"} for values in (olds, news)]
     if all(kinds) and not kinds[0] & kinds[1]:
-        yield f"{path} was retyped from {min(kinds[0])} to {min(kinds[1])}"
+        yield FieldChange(path, "retyped", (min(kinds[0]), min(kinds[1])))
         return
     items = [[item for v in values if isinstance(v, list) for item in v] for values in (olds, news)]
     if all(items):
-        yield from _compare(items[0], items[1], f"{path}[*]")
+        yield from _field_changes(items[0], items[1], f"{path}[*]")
     objects = [[value for value in values if isinstance(value, dict)] for values in (olds, news)]
     if not all(objects):
         return
@@ -141,13 +198,13 @@ def _compare(olds: Sequence[Json], news: Sequence[Json], path: str) -> Iterator[
     for key in before | after:
         where = path + jsons.jsonpath((key,))[1:]
         if key in before and key in after:
-            yield from _compare(before[key], after[key], where)
-        elif not re.search(r"\d{2}|^\d| ", key):  # Such a key is data: an id or a date.
+            yield from _field_changes(before[key], after[key], where)
+        elif not re.search(r"\d{2}|^\d| ", key):  # An id or a date as a key is not a field.
             # A field that only some items had may be optional.
             if key in after:
-                yield f"{where} was added"
+                yield FieldChange(where, "added")
             elif len(before[key]) == len(objects[0]):
-                yield f"{where} was lost"
+                yield FieldChange(where, "lost")
 
 
 def _fields(objects: list[dict[str, Json]]) -> dict[str, list[Json]]:
@@ -159,7 +216,6 @@ def _fields(objects: list[dict[str, Json]]) -> dict[str, list[Json]]:
 
 
 def echo(old: Step, new: Step, found: list[Change], write: Step) -> Finding:
-    message = (
-        f"Step {new.step} reads what a differing write changed: {write.tool}, step {write.step}."
-    )
-    return Finding("echo", "expected", new.tool, [new, old, write], message, "", found)
+    """The finding for a read whose answer differs because `write` differs."""
+    detail = Echo(write.tool, write.step, step=new.step)
+    return Finding("echo", "expected", new.tool, [new, old, write], detail, found)

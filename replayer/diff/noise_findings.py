@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import Change
 from retape.replayer.noise.classifier import Noted
-from retape.replayer.report import Finding
+from retape.replayer.report import Detail, Finding
 
 _REASONS = {
     "clock": "a clock reading",
@@ -15,6 +15,15 @@ _REASONS = {
 }
 
 
+class Noise(Detail, frozen=True):
+    kinds: tuple[str, ...]
+    step_count: int
+
+    def describe(self) -> tuple[str, str]:
+        steps = f", in {self.step_count} steps" * (self.step_count > 1)
+        return f"Matched as {' and '.join(_REASONS[kind] for kind in self.kinds)}{steps}.", ""
+
+
 class NoiseFindings:
     def __init__(self) -> None:
         self._found: dict[Hashable, Finding] = {}
@@ -22,19 +31,18 @@ class NoiseFindings:
     def add(self, run: Run, step: Step, noted: Noted) -> None:
         tool = step.tool if step.kind == "model" else run.owner(step).tool
         for change, swaps in noted.items():
-            kinds = sorted({swap.kind for swap in swaps})
+            kinds = tuple(sorted({swap.kind for swap in swaps}))
             place = tuple(part for part in change.path if isinstance(part, str))
             finding = self._found.get((tool, place, *kinds))
             if finding is None:
                 shown = (
                     Change(change.path, "(hidden)", "(hidden)") if "credential" in kinds else change
                 )
-                finding = Finding("noise", "expected", tool, [], "", "", [shown])
+                finding = Finding("noise", "expected", tool, [step], Noise(kinds, 1), [shown])
                 self._found[tool, place, *kinds] = finding
-            if not finding.steps or finding.steps[-1] is not step:
+            elif finding.steps[-1] is not step:
                 finding.steps.append(step)
-            steps = f", in {len(finding.steps)} steps" * (len(finding.steps) > 1)
-            finding.message = f"Matched as {' and '.join(_REASONS[kind] for kind in kinds)}{steps}."
+                finding.detail = Noise(kinds, len(finding.steps))
 
     def findings(self) -> list[Finding]:
         return list(self._found.values())

@@ -4,7 +4,19 @@ from datetime import datetime
 
 from retape.cassettes.model import Header
 from retape.cassettes.settings import Settings, duration
-from retape.replayer.report import Finding
+from retape.replayer.report import Detail, Finding
+
+
+class TooOld(Detail, frozen=True):
+    cassette: str
+    header: Header
+    now: datetime
+    max_age: str
+
+    def describe(self) -> tuple[str, str]:
+        age = describe(self.header, self.now)
+        fix = f"Run `retape refresh {self.cassette}`, or record again."
+        return f"{self.cassette} was {age}, and max_age is {self.max_age}.", fix
 
 
 def describe(header: Header, now: datetime) -> str:
@@ -20,7 +32,6 @@ def findings(header: Header, now: datetime, name: str, settings: Settings) -> li
     since = header.refreshed_at or header.recorded_at
     if settings.max_age is None or now - since <= duration(settings.max_age):
         return []
-    message = f"{name} was {describe(header, now)}, and max_age is {settings.max_age}."
-    fix = f"Run `retape refresh {name}`, or record again."
+    detail = TooOld(name, header, now, settings.max_age)
     fails = settings.on_max_age == "fail"
-    return [Finding("budget", "fatal" if fails else "suspicious", None, [], message, fix)]
+    return [Finding("budget", "fatal" if fails else "suspicious", None, [], detail)]

@@ -1,4 +1,4 @@
-"""Checks runs, each by itself and against one another."""
+"""Checks runs with no baseline: each for bad patterns, and all together for drift."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -13,7 +13,9 @@ from retape.replayer.noise.noise_free_key import call_key
 from retape.replayer.report import Finding
 
 
-def within(run: Run, groups: Calls, settings: Settings, baseline: Run | None) -> list[Occurrence]:
+def check_run(
+    run: Run, groups: Calls, settings: Settings, baseline: Run | None
+) -> list[Occurrence]:
     return [
         *patterns.occurrences(run, groups, settings.thresholds, baseline),
         *invariants.occurrences(run, groups, settings.invariants),
@@ -22,17 +24,17 @@ def within(run: Run, groups: Calls, settings: Settings, baseline: Run | None) ->
 
 def check(runs: list[Run], settings: Settings) -> list[Finding]:
     findings: list[Finding] = []
-    # A call's last answer in each run, since a poll's earlier ones are meant to vary.
+    # Only a call's last answer in each run is compared, as a poll's earlier answers should vary.
     answers: dict[Hashable, list[Step]] = defaultdict(list)
     for run in runs:
         groups = patterns.calls(run, settings.rules)
-        findings += [occurrence.finding for occurrence in within(run, groups, settings, None)]
+        findings += [occurrence.finding for occurrence in check_run(run, groups, settings, None)]
         for key, steps in groups.items() if len(runs) > 1 else ():
             answers[key].append(steps[-1])
-    return findings + list(_across(runs, answers))
+    return findings + list(_drift_between_runs(runs, answers))
 
 
-def _across(runs: list[Run], answers: dict[Hashable, list[Step]]) -> Iterator[Finding]:
+def _drift_between_runs(runs: list[Run], answers: dict[Hashable, list[Step]]) -> Iterator[Finding]:
     writes = {run.id: [step for step in run.steps if step.effect == "write"] for run in runs}
     indexes = {run_id: Writes(steps) for run_id, steps in writes.items() if steps}
     made = {run_id: set(map(call_key, writes[run_id])) for run_id in indexes}
@@ -49,19 +51,19 @@ def _across(runs: list[Run], answers: dict[Hashable, list[Step]]) -> Iterator[Fi
         if not differing:
             continue
         step, changes = differing[0]
-        one_sided = (
+        writes_in_one_run = (
             write
             for read, other in ((step, first), (first, step))
             if read.run_id in indexes and read.effect != "write"
             for write in indexes[read.run_id].touching(read)
             if write.step < read.step and call_key(write) not in made.get(other.run_id, ())
         )
-        if write := next(one_sided, None):
+        if write := next(writes_in_one_run, None):
             found.append(drift.echo(first, step, changes, write))
         else:
             found.append(drift.drift(first, step, changes, len(differing) + 1))
             found[-1].steps += [step for step, _ in differing[1:]]
-    # A tool whose own call drifted is one finding, in the tool's name.
+    # When a tool and a call that it made both drifted, keep one finding, in the tool's name.
     drifted = {(f.steps[0].run_id, f.steps[0].step): f for f in found}
     for finding in found:
         call = finding.steps[0]

@@ -19,7 +19,10 @@ def diff(
     noise: NoiseClassifier | None = None,
     noted: NoiseFindings | None = None,
 ) -> list[Finding]:
-    """A replay passes what its matcher knows of `noise`, and what it has `noted` so far."""
+    """Every finding about `new`, judged against the baseline `old`.
+
+    A replay passes its matcher's `noise` classifier, and the inexact matches `noted` so far.
+    """
     noise, noted = noise or NoiseClassifier(Traced(old), Traced(new)), noted or NoiseFindings()
     findings, roots = differences(old, new, settings.rules, noise, noted)
     return [*findings, *_patterns(old, new, settings, roots), *noted.findings()]
@@ -28,11 +31,12 @@ def diff(
 def _patterns(
     old: Run, new: Run, settings: Settings, roots: dict[int, Finding]
 ) -> Iterator[Finding]:
+    """The bad patterns of both runs, each marked as new, known or fixed."""
     before = {
         o.identity: o
-        for o in checks.within(old, patterns.calls(old, settings.rules), settings, None)
+        for o in checks.check_run(old, patterns.calls(old, settings.rules), settings, None)
     }
-    for finding, identity, size in checks.within(
+    for finding, identity, size in checks.check_run(
         new, patterns.calls(new, settings.rules), settings, old
     ):
         known = before.pop(identity, None)

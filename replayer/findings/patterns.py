@@ -1,4 +1,4 @@
-"""Bad patterns within one run."""
+"""Finds bad patterns within one run: repeats, stale values, exploring and wide turns."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,13 +13,15 @@ from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity, Thresholds
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.diff.drift import step_changes
-from retape.replayer.diff.resources import PAGING, named_things
+from retape.replayer.diff.resources import PAGING, resource_ids
 from retape.replayer.json_changes import Change
 from retape.replayer.noise.noise_free_key import NoiseFreeKey, call_key
-from retape.replayer.report import Finding
+from retape.replayer.report import Detail, Finding
 
-_ADVANCES = re.compile(r"cursor|page|offset|version|revision|etag|token")
-_STAYS = re.compile(r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$")
+_ADVANCING_NAME = re.compile(r"cursor|page|offset|version|revision|etag|token")
+_CONSTANT_NAME = re.compile(
+    r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$"
+)
 _POSITIONS = ("cursor", "page", "offset")
 
 type Calls = dict[Hashable, list[Step]]
@@ -28,22 +30,77 @@ type Calls = dict[Hashable, list[Step]]
 class Occurrence(NamedTuple):
     finding: Finding
     identity: Hashable
-    """The same for the same pattern in another run."""
+    """A key that is equal for the same pattern in another run."""
     size: float = 1
-    """A baseline with less of it does not excuse it."""
+    """How large the pattern is. It is `known` only if the baseline's is at least as large."""
+
+
+class Retry(Detail, frozen=True):
+    steps: tuple[int, ...]
+
+    def describe(self) -> tuple[str, str]:
+        return f"The call was tried again after a failure: {_listed(self.steps)}.", ""
+
+
+class Poll(Detail, frozen=True):
+    steps: tuple[int, ...]
+
+    def describe(self) -> tuple[str, str]:
+        return f"The same call gave changing answers: {_listed(self.steps)}.", ""
+
+
+class Repeat(Detail, frozen=True):
+    steps: tuple[int, ...]
+    writes: bool
+    output_varies: bool
+
+    def describe(self) -> tuple[str, str]:
+        same = "tool and arguments" if self.output_varies else "tool, arguments and output"
+        calls = f"The calls at {_listed(self.steps)} repeat{' a write' * self.writes}"
+        return f"{calls}: same {same}.", "Cap the calls per step, or reuse the first result."
+
+
+class Exploring(Detail, frozen=True):
+    tool: str
+    distinct_calls: int
+
+    def describe(self) -> tuple[str, str]:
+        message = f"{self.tool} was called with {self.distinct_calls} different arguments."
+        return message, "Tighten the tool's budget, or the prompt."
+
+
+class Fanout(Detail, frozen=True):
+    step: int
+    tools: int
+    median: float
+
+    def describe(self) -> tuple[str, str]:
+        message = f"Step {self.step} asks for {self.tools} tools; the median is {self.median:g}."
+        return message, "Offer fewer tools."
+
+
+class Stale(Detail, frozen=True):
+    step: int
+    argument: str
+    replaced_at: int
+
+    def describe(self) -> tuple[str, str]:
+        message = f"Step {self.step} sends a {self.argument} that step {self.replaced_at} replaced."
+        return message, "Pass the new value on."
 
 
 def calls(run: Run, rules: Sequence[Rule]) -> Calls:
-    """The steps of a run, grouped by tool and arguments, generated values aside."""
+    """The steps of a run, grouped by tool and arguments, ignoring generated values."""
     groups: Calls = defaultdict(list)
-    quiet = NoiseFreeKey(run, rules)
+    noise_free = NoiseFreeKey(run, rules)
     siblings = Counter(step.parents[:1] for step in run.steps if step.kind == "model")
     for step in run.steps:
         key: Hashable = step.tool, step.args_sha
         if step.kind != "model" or not step.args_sha:
-            key = quiet.key(step)
-        # A model step's arguments are only what is new. Its hash covers them all, noise included.
-        elif siblings[step.parents[:1]] > 1 and (blanked := quiet.key(step)) != call_key(step):
+            key = noise_free.key(step)
+        # A model step's `args` hold only the new messages. Its hash covers the whole request,
+        # noise included, so the noise-free key is used for turns that share a parent.
+        elif siblings[step.parents[:1]] > 1 and (blanked := noise_free.key(step)) != call_key(step):
             key = blanked, step.parents[:1]
         groups[key].append(step)
     return groups
@@ -57,16 +114,16 @@ def occurrences(
     stale_at = {step.step: o.finding for o in stale for step in o.finding.steps[:-1]}
     for key, steps in groups.items():
         if len(steps) > 1:
-            for occurrence in _again(key, [step for step in steps if step.source != "miss"]):
+            for occurrence in _repetitions(key, [step for step in steps if step.source != "miss"]):
                 occurrence.finding.caused_by = stale_at.get(occurrence.finding.steps[-1].step)
                 found.append(occurrence)
     if any(step.within is not None for step in run.steps):
-        found = list(_one_level(run, found))
+        found = list(_merge_with_owners(run, found))
     return sorted(found, key=lambda occurrence: occurrence.finding.steps[0].step)
 
 
-def _one_level(run: Run, found: list[Occurrence]) -> Iterator[Occurrence]:
-    """Leaves out a pattern among calls when the tools that made them show it too."""
+def _merge_with_owners(run: Run, found: list[Occurrence]) -> Iterator[Occurrence]:
+    """Leaves out a pattern among calls when the tools that made the calls show the same pattern."""
     reported = {(o.finding.pattern, step.step) for o in found for step in o.finding.steps}
     dropped = set()
     for occurrence in found:
@@ -82,14 +139,14 @@ def _one_level(run: Run, found: list[Occurrence]) -> Iterator[Occurrence]:
         yield occurrence
 
 
-def _listed(steps: Sequence[Step]) -> str:
-    names = [f"step {step.step}" for step in steps[:4]]
+def _listed(steps: Sequence[int]) -> str:
+    names = [f"step {step}" for step in steps[:4]]
     last = f"{len(steps) - 4} more" if len(steps) > 4 else names.pop()
     return f"{', '.join(names)} and {last}" if names else last
 
 
-def _again(key: Hashable, steps: list[Step]) -> Iterator[Occurrence]:
-    """Tells a retry, a poll and a repeat apart."""
+def _repetitions(key: Hashable, steps: list[Step]) -> Iterator[Occurrence]:
+    """Classifies the steps that make the same call as a retry, a poll or a repeat."""
     if len(steps) < 2:
         return
     tool = steps[0].tool
@@ -97,10 +154,8 @@ def _again(key: Hashable, steps: list[Step]) -> Iterator[Occurrence]:
     if len(succeeded) < len(steps):
         pairs = [pair for pair in pairwise(steps) if pair[0].failed]
         if retried := list({step.step: step for pair in pairs for step in pair}.values()):
-            message = f"The call was tried again after a failure: {_listed(retried)}."
-            yield Occurrence(
-                Finding("retry", "expected", tool, retried, message, ""), ("retry", key)
-            )
+            retry = Retry(tuple(step.step for step in retried))
+            yield Occurrence(Finding("retry", "expected", tool, retried, retry), ("retry", key))
     # A tool whose result never came back may not have run.
     succeeded = [step for step in succeeded if step.call_id is None or step.status]
     if len(succeeded) < 2:
@@ -110,19 +165,17 @@ def _again(key: Hashable, steps: list[Step]) -> Iterator[Occurrence]:
         step.output_sha != first.output_sha and step_changes(first, step) for step in succeeded
     )
     writes = first.effect == "write"
+    numbers = tuple(step.step for step in succeeded)
     if varies and not writes:
-        message = f"The same call gave changing answers: {_listed(succeeded)}."
-        yield Occurrence(Finding("poll", "expected", tool, succeeded, message, ""), ("poll", key))
+        yield Occurrence(Finding("poll", "expected", tool, succeeded, Poll(numbers)), ("poll", key))
         return
     severity: Severity = "fatal" if writes and not varies else "suspicious"
-    same = "tool and arguments" if varies else "tool, arguments and output"
-    message = f"The calls at {_listed(succeeded)} repeat{' a write' * writes}: same {same}."
-    fix = "Cap the calls per step, or reuse the first result."
-    finding = Finding("repeat", severity, tool, succeeded, message, fix)
+    finding = Finding("repeat", severity, tool, succeeded, Repeat(numbers, writes, varies))
     yield Occurrence(finding, ("repeat", key), len(succeeded))
 
 
 def _stale(run: Run) -> Iterator[Occurrence]:
+    """Finds calls that send a cursor, version or token that an earlier answer replaced."""
     replaced: dict[Hashable, dict[str, tuple[Json, Step]]] = {}
     sent: dict[Hashable, str] = {}
     found: dict[Hashable, Finding] = {}
@@ -132,80 +185,72 @@ def _stale(run: Run) -> Iterator[Occurrence]:
         if step.kind == "model" or not isinstance(step.args, dict):
             continue
         for name, value in step.args.items():
-            if type(value) not in (str, int) or not (word := _advancing(name)):
+            if type(value) not in (str, int) or not (kind := _advancing_kind(name)):
                 continue
-            scope = _scope(step, word)
+            scope = _scope(step, kind)
             sent[scope] = str(value)
             if known := replaced.get(scope, {}).get(str(value)):
                 newer, source = known
                 if (finding := found.get((scope, step.tool))) is None:
-                    message = f"Step {step.step} sends a {name} that step {source.step} replaced."
-                    finding = found[scope, step.tool] = Finding(
-                        "stale",
-                        "suspicious",
-                        step.tool,
-                        [source],
-                        message,
-                        "Pass the new value on.",
-                    )
+                    detail = Stale(step.step, name, source.step)
+                    finding = Finding("stale", "suspicious", step.tool, [source], detail)
+                    found[scope, step.tool] = finding
                     finding.changes = [Change((name,), newer, value)]
                 finding.steps.insert(-1, step)
-        for word, value in _replacements(step) if sent and not step.failed else ():
-            scope = _scope(step, word)
+        for kind, value in _replacements(step) if sent and not step.failed else ():
+            scope = _scope(step, kind)
             if sent.get(scope, str(value)) != str(value):
                 replaced.setdefault(scope, {}).setdefault(sent[scope], (value, step))
     for identity, finding in found.items():
         yield Occurrence(finding, ("stale", identity), len(finding.steps))
 
 
-def _advancing(name: str) -> str | None:
-    """Which kind of moving value a field holds, if any."""
+def _advancing_kind(name: str) -> str | None:
+    """Which kind of advancing value, such as a cursor or a version, a field's name suggests."""
     name = re.sub(r"[^a-z]", "", name.lower())
-    if _STAYS.search(name):
+    if _CONSTANT_NAME.search(name):
         return None
     if re.fullmatch(r"(starting)?after|next|(next)?(pagetoken|continuationtoken)|nexttoken", name):
         return "cursor"
-    match = _ADVANCES.search(name)
+    match = _ADVANCING_NAME.search(name)
     return match[0] if match else None
 
 
-def _scope(step: Step, word: str) -> Hashable:
-    """A position belongs to one listing; a version or a token, to the thing that it is for."""
-    if word not in _POSITIONS:
-        return word, step.tool.partition("/")[2] * (step.kind == "http"), named_things(step)
-    rest = {key: value for key, value in step.args.items() if not _advancing(key)}
-    return word, step.tool, jsons.spell(rest)
+def _scope(step: Step, kind: str) -> Hashable:
+    """What a value belongs to: a listing for a position, a resource for a version or token."""
+    if kind not in _POSITIONS:
+        return kind, step.tool.partition("/")[2] * (step.kind == "http"), resource_ids(step)
+    rest = {key: value for key, value in step.args.items() if not _advancing_kind(key)}
+    return kind, step.tool, jsons.spell(rest)
 
 
 def _replacements(step: Step) -> Iterator[tuple[str, Json]]:
-    for path, value in islice(_outside_lists(step.output), 200):
-        word = _advancing(path) if type(value) in (str, int) and value != "" else None
-        # An output's plain `page` says where it is; only `next_page` says where to go.
-        if word and (word not in ("page", "offset") or "next" in path.lower()):
-            yield word, value
+    for path, value in islice(_fields_outside_lists(step.output), 200):
+        kind = _advancing_kind(path) if type(value) in (str, int) and value != "" else None
+        # In an output, `page` is the current page. Only `next_page` replaces the value sent.
+        if kind and (kind not in ("page", "offset") or "next" in path.lower()):
+            yield kind, value
 
 
-def _outside_lists(value: Json) -> Iterator[tuple[str, Json]]:
+def _fields_outside_lists(value: Json) -> Iterator[tuple[str, Json]]:
     for key, child in value.items() if isinstance(value, dict) else ():
         yield key, child
-        yield from _outside_lists(child)
+        yield from _fields_outside_lists(child)
 
 
 def _exploring(groups: Calls, thresholds: Thresholds) -> Iterator[Occurrence]:
-    firsts: dict[str, list[Step]] = defaultdict(list)
+    distinct_calls: dict[str, list[Step]] = defaultdict(list)
     for steps in groups.values():
         if steps[0].kind != "model":
-            firsts[steps[0].tool].append(steps[0])
-    for tool, steps in firsts.items():
+            distinct_calls[steps[0].tool].append(steps[0])
+    for tool, steps in distinct_calls.items():
         if len(steps) < thresholds.exploring:
             continue
         names = {name for step in steps if isinstance(step.args, dict) for name in step.args}
         if paging := set(filter(PAGING.fullmatch, names)):
             steps = list({_spelled_without(step.args, paging): step for step in steps}.values())
         if len(steps) >= thresholds.exploring:
-            message = f"{tool} was called with {len(steps)} different arguments."
-            fix = "Tighten the tool's budget, or the prompt."
-            finding = Finding("exploring", "suspicious", tool, steps, message, fix)
+            finding = Finding("exploring", "suspicious", tool, steps, Exploring(tool, len(steps)))
             yield Occurrence(finding, ("exploring", tool))
 
 
@@ -214,7 +259,7 @@ def _spelled_without(args: Json, names: set[str]) -> str:
     return jsons.spell(kept)
 
 
-def widths(run: Run) -> dict[int, int]:
+def tools_per_turn(run: Run) -> dict[int, int]:
     """How many tools each model step asked for."""
     models = [step.step for step in run.steps if step.kind == "model"]
     if not models:
@@ -224,23 +269,21 @@ def widths(run: Run) -> dict[int, int]:
 
 
 def _fanout(run: Run, thresholds: Thresholds, baseline: Run | None) -> Iterator[Occurrence]:
-    turns = widths(run)
+    turns = tools_per_turn(run)
     if max(turns.values(), default=0) < thresholds.fanout:
         return
-    from statistics import median
+    # The run's own median leaves out the widest turn, which would dominate a short run.
+    median = _median(sorted(turns.values())[:-1] or [0])
+    if baseline and (before := tools_per_turn(baseline)):
+        median = min(median, _median(sorted(before.values())))
+    limit = max(thresholds.fanout, thresholds.fanout_ratio * median)
+    wide = [run.numbered[number] for number, tools in turns.items() if tools >= limit]
+    for index, step in enumerate(wide):
+        detail = Fanout(step.step, turns[step.step], median)
+        finding = Finding("fanout", "suspicious", step.tool, [step], detail)
+        yield Occurrence(finding, ("fanout", index), detail.tools)
 
-    ranked = sorted(turns.values())
-    # The run's own median leaves out its widest turn, which in a short run would set it.
-    medians = [median(ranked[:-1] or [0])]
-    if baseline and (before := widths(baseline)):
-        medians.append(median(before.values()))
-    wide = [
-        n
-        for n, w in turns.items()
-        if w >= max(thresholds.fanout, thresholds.fanout_ratio * min(medians))
-    ]
-    for count, number in enumerate(wide):
-        step = run.numbered[number]
-        message = f"Step {number} asks for {turns[number]} tools; the median is {min(medians):g}."
-        finding = Finding("fanout", "suspicious", step.tool, [step], message, "Offer fewer tools.")
-        yield Occurrence(finding, ("fanout", count), turns[number])
+
+def _median(ranked: list[int]) -> float:
+    """`statistics.median` is slow to import."""
+    return (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2

@@ -27,7 +27,7 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.history import lookup
 from retape.replayer.diff.drift import output_changes, same_hash
 from retape.replayer.json_changes import Change
-from retape.replayer.report import Finding
+from retape.replayer.report import Detail, Finding
 
 _FUNCTION = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
 
@@ -41,7 +41,16 @@ class _Answer:
 
 
 class _NoAnswer(Exception):
-    """Its message follows the words "The mock"."""
+    """The mock gave no answer. The text is a predicate, such as "raised KeyError"."""
+
+
+class MockMismatch(Detail, frozen=True):
+    failure: str | None = None
+    """Why the mock gave no answer. None if the mock gave a different answer."""
+
+    def describe(self) -> tuple[str, str]:
+        problem = self.failure or "answers differently from the trace"
+        return f"The mock {problem}.", "Refresh the mock."
 
 
 type _Mock = Callable[[str, Json], list[_Answer]]
@@ -59,18 +68,17 @@ def check(runs: Sequence[Run], spec: str, settings: Settings) -> tuple[list[Find
             calls.setdefault((step.tool, jsons.spell(args)), []).append((args, step))
     redactor = Redactor(settings.redact, os.environ)
     findings = []
-    with _opened(spec, settings) as mock:
+    with _open_mock(spec, settings) as mock:
         for (tool, _), made in calls.items():
             steps = list({step.output_sha: step for _, step in reversed(made)}.values())
             steps.sort(key=lambda step: (step.failed, step.step))
             try:
-                changes = _mismatch(steps, mock(tool, made[0][0]), redactor)
-                problem = changes and "answers differently from the trace"
+                changes, failure = _mismatch(steps, mock(tool, made[0][0]), redactor), None
             except _NoAnswer as reason:
-                changes, problem = [], redactor.text(str(reason))[:400].rstrip(".")
-            if problem:
-                message, fix = f"The mock {problem}.", "Refresh the mock."
-                findings.append(Finding("mock", "suspicious", tool, steps, message, fix, changes))
+                changes, failure = [], redactor.text(str(reason))[:400].rstrip(".")
+            if changes or failure:
+                detail = MockMismatch(failure)
+                findings.append(Finding("mock", "suspicious", tool, steps, detail, changes))
     return findings, len(calls)
 
 
@@ -128,21 +136,21 @@ def _only_secrets(change: Change) -> bool:
 
 
 @contextmanager
-def _opened(spec: str, settings: Settings) -> Iterator[_Mock]:
+def _open_mock(spec: str, settings: Settings) -> Iterator[_Mock]:
     if os.path.isfile(spec) and not spec.endswith(".py"):
-        yield _recorded(lookup.runs(spec, settings))
+        yield _mock_from_runs(lookup.runs(spec, settings))
     elif match := _FUNCTION.fullmatch(spec):
         # What the mock prints must not end up in a JSON report on stdout.
         with redirect_stdout(sys.stderr), closing(asyncio.Runner()) as runner:
-            function = _imported(spec, match[1], match[2])
-            yield lambda tool, args: [_called(function, tool, args, runner)]
+            function = _import_function(spec, match[1], match[2])
+            yield lambda tool, args: [_call_function(function, tool, args, runner)]
     elif not spec or spec.endswith(".py") or (":" in spec and not spec.endswith(".jsonl")):
         raise RetapeError(f"--mock {spec}: write a cassette, module:function or file.py:function.")
     else:
-        yield _recorded(lookup.runs(spec, settings))
+        yield _mock_from_runs(lookup.runs(spec, settings))
 
 
-def _recorded(runs: list[Run]) -> _Mock:
+def _mock_from_runs(runs: list[Run]) -> _Mock:
     answers: dict[tuple[str, str], dict[str, _Answer]] = {}
     for run in runs:
         for step in run.steps:
@@ -161,10 +169,10 @@ def _recorded(runs: list[Run]) -> _Mock:
     return mock
 
 
-def _imported(spec: str, source: str, name: str) -> Callable[..., object]:
+def _import_function(spec: str, source: str, name: str) -> Callable[..., object]:
     is_file = source.endswith(".py")
     folders = [str(Path(source).resolve().parent)] * is_file + [os.getcwd()]
-    sys.path[:0] = folders  # They stay, as the function may import when it is called.
+    sys.path[:0] = folders  # Never removed, as the function may import when it is called.
     try:
         if is_file and (found := spec_from_file_location("retape_mock", source)) and found.loader:
             module = sys.modules[found.name] = module_from_spec(found)
@@ -173,7 +181,7 @@ def _imported(spec: str, source: str, name: str) -> Callable[..., object]:
             module = importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise RetapeError(
-            f"--mock {spec}: cannot import {source} ({_named(error)}). "
+            f"--mock {spec}: cannot import {source} ({_error_text(error)}). "
             "Check that it imports from this folder, in the Python that runs retape."
         ) from None
     function: object = module
@@ -189,7 +197,7 @@ def _imported(spec: str, source: str, name: str) -> Callable[..., object]:
     return function
 
 
-def _called(
+def _call_function(
     function: Callable[..., object], tool: str, args: Json, runner: asyncio.Runner
 ) -> _Answer:
     try:
@@ -197,12 +205,12 @@ def _called(
         if inspect.isawaitable(result):
             result = runner.run(_awaited(result))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        raise _NoAnswer(f"raised {_named(error)}") from None
+        raise _NoAnswer(f"raised {_error_text(error)}") from None
     try:
         output = jsons.loads(msgspec.json.encode(result))
     except (TypeError, ValueError, RecursionError) as error:
         raise _NoAnswer(f"returned a value that is not JSON ({error})") from None
-    # Other programs hash a text as it is, and JSON as Python spells it by default.
+    # A trace from another program may hash the raw text, or the output of `json.dumps`.
     texts = [result, jsons.spell(jsons.parsed(result))] if isinstance(result, str) else []
     with suppress(TypeError, ValueError):
         texts.append(json.dumps(result, sort_keys=True))
@@ -214,5 +222,5 @@ async def _awaited(result: Awaitable[object]) -> object:
     return await result
 
 
-def _named(error: BaseException) -> str:
+def _error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")

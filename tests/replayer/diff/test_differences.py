@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retape.cassettes.settings import Settings, SeverityRule
-from retape.replayer.report import Finding, report
+from retape.replayer.report import Finding, Text, report
 from retape.reports import terminal
 from tests.support import builders
 from tests.support.builders import cassette, request, response
@@ -211,7 +211,7 @@ def test_any_traffic_has_no_diff_with_itself(calls):
 
 
 def test_the_terminal_shows_the_worst_of_many_followers():
-    root = Finding("drift", "expected", "t", [], "", "")
-    rest = [Finding("changed", "suspicious", "t", [], "", "", caused_by=root) for _ in range(4)]
-    rest.append(Finding("outcome", "fatal", None, [], "The agent failed.", "", caused_by=root))
+    root = Finding("drift", "expected", "t", [], Text(""))
+    rest = [Finding("changed", "suspicious", "t", [], Text(""), caused_by=root) for _ in range(4)]
+    rest.append(Finding("outcome", "fatal", None, [], Text("The agent failed."), caused_by=root))
     assert "The agent failed." in "".join(terminal.lines(report([root, *rest], [], "fatal")))
