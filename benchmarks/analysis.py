@@ -1,6 +1,5 @@
 """How diff scales, and how check compares with a plain script."""
 
-import gc
 import json
 import random
 import sys
@@ -9,10 +8,10 @@ from pathlib import Path
 
 from timing import RETAPE, medians, process, row
 
+from retape import startup
 from retape.cassettes import jsons
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
-from retape.cli import GC_THRESHOLD
 from retape.replayer.findings.comparison import diff
 
 PLAIN_SCRIPT = """
@@ -66,7 +65,7 @@ def minimal_lines(path, count):
             file.write(line(f"run{n // 100}", n % 100 + 1, f"tool{call % 20}", args, output))
 
 
-gc.set_threshold(GC_THRESHOLD)  # As the command does.
+startup.collect_garbage_rarely()  # As the command does.
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     sizes = {size: two_runs(folder / f"{size}.jsonl", size) for size in (1000, 10000)}

@@ -45,12 +45,23 @@ converter.register_structure_hook(datetime, moment)
 converter.register_unstructure_hook(datetime, timestamp)
 
 
+class StructureError(ValueError):
+    """Data does not fit a model. `path` is a JSONPath to the first value that is wrong."""
+
+    def __init__(self, reason: str, path: str) -> None:
+        super().__init__(f"{reason} @ {path}")
+        self.reason, self.path = reason, path
+
+
 def structure[T](data: Json, kind: type[T]) -> T:
-    """Raises ValueError, naming the first invalid value and its path."""
+    """Raises StructureError."""
     try:
         return converter.structure(data, kind)
     except Exception as error:  # Hooks fail in many ways on data of the wrong shape.
-        raise ValueError(cattrs.transform_error(error, format_exception=_describe)[0]) from None
+        # cattrs gives each problem only as text: its reason, " @ " and its path.
+        problem = cattrs.transform_error(error, format_exception=_describe)[0]
+        reason, _, path = problem.rpartition(" @ $")
+        raise StructureError(reason, f"${path}") from None
 
 
 def _describe(error: BaseException, kind: Any) -> str:

@@ -3,6 +3,8 @@
 The names in `__all__` are the whole public API. Every module under `retape` is private.
 """
 
+from importlib import import_module as _import_module
+
 __version__ = "0.1.0"
 __all__ = [
     "Finding",
@@ -31,10 +33,8 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'retape' has no attribute {name!r}")
-        from importlib import import_module
-
         module = "persister" if name == "Persister" else "api" if name.islower() else "results"
-        return getattr(import_module(f"retape.{module}"), name)
+        return getattr(_import_module(f"retape.{module}"), name)
 
     def __dir__():
         return [*__all__, "__version__"]

@@ -1,8 +1,7 @@
 """The functions of the Python API."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -12,14 +11,14 @@ from retape.cassettes.files import outline
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run
-from retape.history import lookup, store
+from retape.history import lookup
 from retape.replayer import report
-from retape.replayer.diff.compare import diff as compare
 from retape.replayer.findings import checks
+from retape.replayer.findings.comparison import diff as compare
 from retape.reports.scrubbing import scrub
-from retape.reports.text import plain
 from retape.results import ReplayError, Report, Session, Trace
 from retape.runner import in_process
+from retape.runner.setup import Options, Setup
 
 type Name = str | os.PathLike[str]
 type FailOn = Literal["expected", "suspicious", "fatal", "never"]
@@ -31,11 +30,11 @@ def record(name: Name, *, force: bool = False) -> Iterator[Session]:
 
     A block that raises or makes no call replaces a good cassette only with `force`.
     """
-    path, settings = outline.locate(os.fspath(name)).absolute(), config.load()
-    store.prepare()
+    path = outline.locate(os.fspath(name)).absolute()
+    setup = Setup(path, Options(record=True))
     recording, status = None, 1
     try:
-        with in_process.recording(path, settings) as (recording, problems):
+        with in_process.recording(setup) as recording:
             try:
                 yield Session(Trace(recording.trace))
             except SystemExit as end:
@@ -45,8 +44,11 @@ def record(name: Name, *, force: bool = False) -> Iterator[Session]:
     finally:
         if recording:
             saved, _ = recording.finish(status, force)
-            kept = [f"kept {path}; this run is in {saved}"] * (saved != path)
-            _warn(map(recording.redactor.text, [*problems, *kept]))
+            if saved != path:
+                setup.diagnostics.warn(f"kept {path}; this run is in {saved}")
+            in_process.show(recording.notices(), stacklevel=3)
+            if not status:
+                recording.raise_own_error()
 
 
 @contextmanager
@@ -61,19 +63,21 @@ def replay(
     """
     _check_level(fail_on)
     path = outline.existing(os.fspath(name))
-    with in_process.replaying(path, config.load(), loose, strict) as (playing, problems):
+    with in_process.replaying(Setup(path, Options(loose=loose, strict=strict))) as playing:
         session = Session(Trace(playing.trace))
         try:
             yield session
         except BaseException as error:
             report = session._report = Report(playing.finish(None, fail_on))
+            if playing.setup.diagnostics.debugging:
+                in_process.show(playing.notices(), stacklevel=3)
             if not report.passed:
                 if isinstance(error, SystemExit) and not error.code:
                     raise ReplayError(report) from None
                 error.add_note(str(report))
             raise
         report = session._report = Report(playing.finish(None, fail_on))
-    _warn(map(playing.redactor.text, list(problems)))  # A call that was cut off may yet add one.
+    in_process.show(playing.notices(), stacklevel=3)
     if not report.passed:
         raise ReplayError(report)
 
@@ -115,8 +119,3 @@ def _runs(run: Name | Trace, settings: Settings) -> list[Run]:
 def _check_level(fail_on: str) -> None:
     if fail_on not in report.RANK:
         raise RetapeError(f"fail_on is {fail_on!r}. Use one of {', '.join(report.RANK)}.")
-
-
-def _warn(problems: Iterable[str]) -> None:
-    for text in problems:
-        warnings.warn(f"retape: {plain(text, 500)}", stacklevel=4)

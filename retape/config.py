@@ -1,49 +1,27 @@
-"""Finds and loads the settings. Finding none loads none of the engine."""
+"""Loads the settings, and says in which line a mistake is."""
 
-import os
+import re
+import tomllib
+from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
-from retape.cassettes.errors import RetapeError, file_errors
+import attrs
 
-if TYPE_CHECKING:
-    from retape.cassettes.settings import Settings
+from retape import settings_file
+from retape.cassettes.convert import StructureError, structure
+from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import Settings
 
-
-def find() -> Path | None:
-    """The nearest retape.toml, or pyproject.toml with [tool.retape], up to the repository's top."""
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        own, shared = folder / "retape.toml", folder / "pyproject.toml"
-        if os.path.isfile(own):
-            return Path(os.path.relpath(own))
-        if os.path.isfile(shared) and "retape" in (text := read(shared)):
-            import re
-
-            if re.search(
-                r"(?m)^\s*(\[+\s*tool\s*\.\s*\"?retape\b|(tool\.)?retape\s*[.=]\s*[{a-z])", text
-            ):
-                return Path(os.path.relpath(shared))
-        if os.path.exists(folder / ".git"):
-            break
-    return None
+DEFAULTS = Settings()
 
 
-def read(path: Path) -> str:
-    with file_errors("read", path):
-        return path.read_text(encoding="utf-8-sig")
-
-
-def load() -> "Settings":
-    from retape.cassettes.convert import structure
-    from retape.cassettes.settings import Settings
-
-    path = find()
+def load(folder: Path | None = None) -> Settings:
+    """The settings that apply in `folder`, by default the current one. Raises RetapeError."""
+    path = settings_file.find(folder)
     if path is None:
-        return Settings()
-    import tomllib
-
-    text = read(path)
+        return DEFAULTS
+    text = settings_file.read(path)
     try:
         data = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -55,12 +33,12 @@ def load() -> "Settings":
     if wrapped and (path.name == "pyproject.toml" or len(data) == 1):
         root, data = ("tool", "retape"), data["tool"]["retape"]
     elif path.name == "pyproject.toml":
-        return Settings()
+        return DEFAULTS
     _check_keys(data, Settings, root, path, text)
     try:
         return structure(data, Settings)
-    except ValueError as error:
-        reason, _, where = str(error).rpartition(" @ $")
+    except StructureError as error:
+        reason, where = error.reason, error.path.removeprefix("$")
         keys = (*root, *(part.partition("[")[0] for part in where.split(".")[1:]))
         raise RetapeError(
             f"{_place(path, text, keys)}: {where.removeprefix('.') or 'settings'}: {reason}. "
@@ -69,10 +47,6 @@ def load() -> "Settings":
 
 
 def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: str) -> None:
-    from difflib import get_close_matches
-
-    import attrs
-
     def wrong(expected: str) -> RetapeError:
         return RetapeError(f"{_place(path, text, keys)}: {'.'.join(keys)} should be {expected}.")
 
@@ -105,20 +79,16 @@ def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: s
 
 def _invalid(field: Any, value: Any) -> str:
     """What a field's validator objects to. cattrs would blame the whole table."""
-    from retape.cassettes.convert import structure
-
     try:
         if field.validator:
             field.validator(None, field, structure(value, field.type))
     except ValueError as error:
-        return str(error).split(" @ $[")[0].removesuffix(" @ $")
+        return error.reason if isinstance(error, StructureError) else str(error)
     return ""
 
 
 def _place(path: Path, text: str, keys: tuple[str, ...]) -> str:
     """The file and line of a setting. tomllib keeps no positions, so each key is sought in turn."""
-    import re
-
     code = re.sub(r"(?m)^[ \t]*#.*", "", text)
     end = 0
     for key in keys:

@@ -4,24 +4,92 @@ A replay binds its port, starts the agent, and loads the engine while the agent 
 import stands at the top of its file. tests/e2e/test_startup.py checks what each stage loads.
 """
 
+import gc
 import re
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
-# Each of these loads on first use, as `startup.NAME`.
+# Each of these modules loads on first use, as `startup.NAME`.
+_DEFERRED = {
+    # Not needed before a replay's agent starts.
+    "config": "retape.config",
+    "recording": "retape.runner.recording",
+    "replaying": "retape.runner.replaying",
+    "routes": "retape.replayer.net.routes",
+    "terminal": "retape.reports.terminal",
+    # Needed by few replays, and each takes over 10 ms to import.
+    "certifi": "certifi",
+    "certificates": "retape.replayer.net.certificates",
+    "explain": "retape.reports.explain",
+    "jsonpath_rfc9535": "jsonpath_rfc9535",
+    "pages": "retape.pages.rendering",
+    "policy": "retape.proxy.outbound.policy",
+    "readers": "retape.cassettes.formats.readers",
+    "relay": "retape.proxy.outbound.relay",
+    "report_files": "retape.reports.files",
+    "shipping": "retape.collector.shipping",
+    "tunnel": "retape.proxy.outbound.tunnel",
+    "websocket": "retape.replayer.server.websocket",
+    "what_if": "retape.replayer.server.what_if",
+    # pytest loads the plugin in every project that has retape installed, with or without a marker.
+    "cassette_names": "retape.testing.names",
+    "marked": "retape.testing.marked",
+    "placeholders": "retape.cassettes.placeholders",
+    "shim": "retape.proxy.shims.python._retape_shim",
+    # A replay never loads mitmproxy, and the collector's packages are an optional extra.
+    "live_proxy": "retape.proxy.mitm.live_proxy",
+    "collector": "retape.collector.server",
+}
 if TYPE_CHECKING:
+    import certifi as certifi
     import jsonpath_rfc9535 as jsonpath_rfc9535
 
-_DEFERRED = {
-    "jsonpath_rfc9535": "jsonpath_rfc9535",
-}
+    from retape import config as config
+    from retape.cassettes import placeholders as placeholders
+    from retape.cassettes.formats import readers as readers
+    from retape.collector import server as collector
+    from retape.collector import shipping as shipping
+    from retape.pages import rendering as pages
+    from retape.proxy.mitm import live_proxy as live_proxy
+    from retape.proxy.outbound import policy as policy
+    from retape.proxy.outbound import relay as relay
+    from retape.proxy.outbound import tunnel as tunnel
+    from retape.proxy.shims.python import _retape_shim as shim
+    from retape.replayer.net import certificates as certificates
+    from retape.replayer.net import routes as routes
+    from retape.replayer.server import websocket as websocket
+    from retape.replayer.server import what_if as what_if
+    from retape.reports import explain as explain
+    from retape.reports import files as report_files
+    from retape.reports import terminal as terminal
+    from retape.runner import recording as recording
+    from retape.runner import replaying as replaying
+    from retape.testing import marked as marked
+    from retape.testing import names as cassette_names
 
-if not TYPE_CHECKING:
+    __all__ = ["cassette_names", "collector", "pages", "report_files", "shim"]
+else:
 
     def __getattr__(name):
         if name not in _DEFERRED:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return import_module(_DEFERRED[name])
+
+
+def collect_garbage_rarely() -> None:
+    """For a command: nearly all that it makes lives until it ends, so few cycles are garbage."""
+    gc.set_threshold(200_000)
+
+
+def collect_garbage_often() -> None:
+    """For a command that records: mitmproxy leaves cycles, which hold whole request bodies."""
+    gc.freeze()  # What is loaded by now lives until the end.
+    gc.set_threshold(2000)
+
+
+def skip_last_collection() -> None:
+    """Keeps Python from walking every object once more on its way out."""
+    gc.freeze()
 
 
 class _LazyPattern:

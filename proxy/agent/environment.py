@@ -1,9 +1,11 @@
 """The environment that sends an agent's traffic through retape."""
 
+import _ssl  # `ssl` takes four times as long to import, and the agent has not started yet.
 import os
 import re
 from collections.abc import Collection, Mapping
 
+from retape import startup
 from retape.cassettes import placeholders
 from retape.cassettes.files.outline import Outline
 from retape.replayer.net.authority import Authority
@@ -63,9 +65,9 @@ def _is_public_roots(file: str) -> bool:
 
 
 def seeded(environ: Mapping[str, str]) -> dict[str, str]:
-    """A hash seed for a recording, unless the user has chosen one."""
-    if environ.get("PYTHONHASHSEED", "random") not in ("random", ""):
-        return {}
+    """The hash seed of a recording: the user's own, or else a new one."""
+    if (seed := environ.get("PYTHONHASHSEED", "")) not in ("random", ""):
+        return {"PYTHONHASHSEED": seed}
     return {"PYTHONHASHSEED": str(int.from_bytes(os.urandom(4)))}
 
 
@@ -86,7 +88,7 @@ def applied(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> di
     return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
-def upstream_bundles(environ: Mapping[str, str]) -> list[str]:
+def trusted_bundles(environ: Mapping[str, str]) -> list[str]:
     """The files whose certificates the agent would trust without us."""
     return [_usual_bundle(environ), *(environ.get(name, "") for name in (*_BUNDLES, _EXTRA_BUNDLE))]
 
@@ -123,11 +125,5 @@ def _may_stand_in(name: str, listed: Collection[str]) -> bool:
 def _usual_bundle(environ: Mapping[str, str]) -> str:
     if environ.get("SSL_CERT_FILE"):
         return environ["SSL_CERT_FILE"]
-    import _ssl  # `ssl` takes four times as long to import, and the agent has not started yet.
-
     system: str = _ssl.get_default_verify_paths()[1]
-    if os.path.isfile(system):
-        return system
-    import certifi
-
-    return certifi.where()
+    return system if os.path.isfile(system) else startup.certifi.where()

@@ -6,8 +6,10 @@ import time
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from retape.replayer.net.routes import Holder
+if TYPE_CHECKING:
+    from retape.replayer.net.routes import Holder
 
 _LISTENING = "0A"
 _FRESH_S = 0.5
@@ -27,7 +29,7 @@ class Ports:
         self._own: dict[int, set[str]] = {}
         self._taken_until: dict[int, float] = {}
 
-    def holder(self, port: int) -> Holder:
+    def holder(self, port: int) -> "Holder":
         """The agent only if every socket that listens on `port`, at any address, is the agent's."""
         # Only this answer may be stale: a stale "agent" could send a replay's call to a stranger.
         if self.root is None or time.monotonic() < self._taken_until.get(port, 0):

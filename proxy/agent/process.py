@@ -6,6 +6,7 @@ tells which: a signal sent to the group (Ctrl-C) ends it, and one sent to us alo
 """
 
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -132,8 +133,6 @@ def ending(status: int) -> str:
 def exit_as(status: int) -> NoReturn:
     """Ends this process as the agent ended, by its signal if one killed it."""
     if status < 0:
-        import resource
-
         sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):

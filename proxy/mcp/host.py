@@ -10,6 +10,7 @@ from queue import SimpleQueue
 import attrs
 
 from retape.cassettes import placeholders
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.files.writer import ExchangeWriter
 from retape.cassettes.http import mcp
 from retape.cassettes.model import Chunk, Failure, Request
@@ -20,7 +21,7 @@ from retape.proxy.mcp.link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Lin
 from retape.proxy.mcp.live import LiveExchangeWriter
 from retape.proxy.mcp.recorder import HEADERS, StdioRecorder, messages
 from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
-from retape.replayer.server.connection import accept_connections
+from retape.replayer.net.sockets import accept_connections
 
 _LISTS = ("PYTHONPATH", "NODE_OPTIONS")
 """Variables to which a client may add its own part."""
@@ -50,12 +51,12 @@ class McpHost:
         redact: Redact,
         outer: Mapping[str, str],
         inner: Mapping[str, str],
-        warnings: dict[str, None],
+        diagnostics: Diagnostics,
     ) -> None:
         self._door = door
         self._redact = redact
         self._outer, self._inner = outer, inner
-        self._warnings = warnings
+        self._diagnostics = diagnostics
         self._wrappers: set[int] = set()
         self._recorders: list[StdioRecorder] = []
         self._lock = threading.Lock()
@@ -83,14 +84,16 @@ class McpHost:
                 try:
                     self._greet(Link(connection), converse)
                 except Exception as fault:
-                    self._warn(f"an MCP server was cut off: internal error {type(fault).__name__}.")
+                    self._diagnostics.fail("an MCP server was cut off", fault)
                     with suppress(OSError):
                         connection.shutdown(socket.SHUT_RDWR)
 
         if self._door.listener:
-            accept_connections(self._door.listener, attend)
+            accept_connections(self._door.listener, attend, self._diagnostics)
         else:
-            self._warn("/tmp cannot be written, so `retape mcp` runs its server live, unrecorded.")
+            self._diagnostics.warn(
+                "/tmp cannot be written, so `retape mcp` runs its server live, unrecorded."
+            )
 
     def _greet(self, link: Link, converse: Callable[[Wrapper], None]) -> None:
         lines = iter(link)
@@ -143,23 +146,18 @@ class McpHost:
                 for answer in held:
                     wrapper.link.send(CLIENT, answer)
                 continue
-            try:
-                with self._lock:
-                    if kind == CLIENT:
-                        recorder.from_client(line)
-                    elif kind == SERVER:
-                        recorder.from_server(line)
-                    elif kind == CLOSE:
-                        ending = Failure("abandoned", "the agent stopped waiting")
-                    elif kind == EXIT:
-                        recorder.close(ending)
-            except Exception as fault:
-                self._warn(f"a message of {wrapper.url} was not recorded: {type(fault).__name__}.")
+            unrecorded = f"a message of {wrapper.url} was not recorded"
+            with self._diagnostics.failing_on_error(unrecorded), self._lock:
+                if kind == CLIENT:
+                    recorder.from_client(line)
+                elif kind == SERVER:
+                    recorder.from_server(line)
+                elif kind == CLOSE:
+                    ending = Failure("abandoned", "the agent stopped waiting")
+                elif kind == EXIT:
+                    recorder.close(ending)
             # Only now, so that no crash loses a call which the agent saw finish.
             wrapper.link.send({CLIENT: SERVER, SERVER: CLIENT}.get(kind, kind), line)
-
-    def _warn(self, text: str) -> None:
-        self._warnings[text] = None
 
 
 def _replay(wrapper: Wrapper, stage: McpPlayer) -> None:

@@ -6,6 +6,7 @@ folder named for its process id. Light enough to use before the agent starts.
 
 import os
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -128,8 +129,6 @@ def _parent(pid: int) -> int:
         if sys.platform == "linux":
             with open(f"/proc/{pid}/stat", "rb") as file:
                 return int(file.read().rpartition(b")")[2].split()[1])
-        import subprocess
-
         command = ["/bin/ps", "-o", "ppid=", "-p", str(pid)]
         return int(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout)
     return 0

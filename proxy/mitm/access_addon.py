@@ -1,28 +1,26 @@
 """The addon that puts `retape serve`'s gate in front of all the others."""
 
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote, urlsplit
 
 from mitmproxy import connection, http
-from mitmproxy.proxy import layer
-from mitmproxy.proxy.layers import http as http_layer
-from mitmproxy.proxy.layers.http._events import RequestHeaders
 
+from retape.cassettes.diagnostics import Diagnostics
+from retape.proxy.mitm import patches
 from retape.proxy.mitm.recorder import headers_of, url_of
 from retape.replayer.net.access import AccessControl, RefusedError
 from retape.replayer.net.routes import address
 
 
-class Admission:
+class AccessAddon:
     """A flow that it has answered or killed is refused, and later addons leave it alone."""
 
-    def __init__(self, gate: AccessControl, warn: Callable[[str], None]) -> None:
+    def __init__(self, gate: AccessControl, diagnostics: Diagnostics) -> None:
         self._gate = gate
-        self._warn = warn
+        self._diagnostics = diagnostics
         self._tunnels: dict[str, str] = {}
-        vars(http_layer)["HttpStream"] = _FormNoted
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         with self._refusing(flow):
@@ -36,7 +34,7 @@ class Admission:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         with self._refusing(flow):
             request, tunnel = flow.request, self._tunnels.get(flow.client_conn.id)
-            if tunnel is None and vars(request)["bare"]:
+            if tunnel is None and patches.has_bare_path(request):
                 target = quote(request.data.path, safe=string.punctuation)
             else:
                 target = url_of(request)
@@ -59,15 +57,7 @@ class Admission:
         except RefusedError as refusal:
             answer = refusal.response
             flow.response = http.Response.make(answer.status, answer.body, dict(answer.headers))
-            self._warn(str(refusal))
+            self._diagnostics.warn(str(refusal))
         except Exception as fault:  # mitmproxy would log it, and forward the request.
             flow.kill()  # type: ignore[no-untyped-call]
-            self._warn(f"a request was refused, for an internal error: {type(fault).__name__}.")
-
-
-class _FormNoted(http_layer.HttpStream):
-    """Notes that a request named no host, before mitmproxy fills one in from the Host header."""
-
-    def state_wait_for_request_headers(self, event: RequestHeaders) -> layer.CommandGenerator[None]:
-        vars(event.request)["bare"] = not event.request.host
-        yield from super().state_wait_for_request_headers(event)
+            self._diagnostics.fail("a request was refused", fault)

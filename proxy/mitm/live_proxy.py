@@ -4,58 +4,69 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import closing
 
-import retape.proxy.mitm.patches  # noqa: F401 (it must come first)
-
-# isort: split
-from mitmproxy import http, master, options, tls
+from mitmproxy import http, tls
 from mitmproxy.addons import next_layer, proxyserver, tlsconfig
-from mitmproxy.proxy import mode_servers, server_hooks
+from mitmproxy.proxy import server_hooks
 
-from retape.cassettes.files.writer import Writer
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.limits import BODY_BYTES
-from retape.proxy.agent import environment
-from retape.proxy.mitm.admission import Admission
-from retape.proxy.mitm.recorder import OneRun, Runs
+from retape.proxy.mitm import patches
+from retape.proxy.mitm.access_addon import AccessAddon
 from retape.proxy.mitm.routing import RoutingRecorder
-from retape.proxy.mitm.upstream import Upstream, skip_interim_responses
+from retape.proxy.mitm.upstream import Upstream
 from retape.proxy.outbound.policy import OutboundPolicy
-from retape.proxy.outbound.tunnel import Tunnel
+from retape.proxy.writers import Writers
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.authority import Authority, distrust_warning
 from retape.replayer.net.routes import Routes
-from retape.replayer.server.connection import quick_ack
+from retape.replayer.net.sockets import is_disconnect, quick_ack
 
 _DRAIN_S = 0.5
+_LOG = logging.getLogger("mitmproxy")
+_LOG.addHandler(logging.NullHandler())
+
+
+class _ErrorHandler(logging.Handler):
+    """mitmproxy only logs an exception in an addon or a layer. This handler fails the run."""
+
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        super().__init__(logging.ERROR)
+        self._diagnostics = diagnostics
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.report(record.exc_info[1] if record.exc_info else None)
+
+    def report(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception) and not is_disconnect(error):
+            self._diagnostics.fail("a call may not have been recorded", error)
 
 
 class LiveProxy:
-    """Forwards to the real services, and records with `writer` what `routes` leave to it."""
+    """Forwards calls to the real services, and records those that `routes` gives the cassette."""
 
     def __init__(
         self,
         listener: socket.socket,
         authority: Authority,
-        environ: Mapping[str, str],
-        writer: Writer | Runs,
+        outbound: OutboundPolicy,
+        writers: Writers,
         routes: Routes,
-        gate: AccessControl | None = None,
-        warn: Callable[[str], None] | None = None,
+        diagnostics: Diagnostics,
+        access: AccessControl | None = None,
     ) -> None:
-        """Warnings go to `warn`, or else gather in `warnings`."""
-        self.warnings: dict[str, None] = {}
-        self._warn = warn or self._gather
-        self._admission = [Admission(gate, self._warn)] if gate else []
-        runs = OneRun(writer) if isinstance(writer, Writer) else writer
+        _ = outbound.proxies  # A proxy variable that cannot be used is refused before any call.
         self._listener = listener
         self._authority = authority
-        chain, tunnel = OutboundPolicy(environ), Tunnel(environ, authority)
-        self._recorder = RoutingRecorder(runs, routes, tunnel, chain, self._detach, self._warn)
-        self._upstream = Upstream(chain, listener.getsockname()[1])
-        self._trusted = authority.bundle(environment.upstream_bundles(environ), with_ours=False)
+        self._diagnostics = diagnostics
+        self._errors = _ErrorHandler(diagnostics)
+        self._access = [AccessAddon(access, diagnostics)] if access else []
+        self._recorder = RoutingRecorder(writers, routes, outbound, self._detach, diagnostics)
+        self._upstream = Upstream(outbound, listener.getsockname()[1])
+        self._trusted = authority.bundle(outbound.ca_files, with_ours=False)
         self._clients: dict[object, asyncio.StreamWriter] = {}
         self._services: dict[str, asyncio.StreamWriter] = {}
         self._loop = asyncio.new_event_loop()
@@ -78,18 +89,20 @@ class LiveProxy:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def _start(self) -> None:
-        # What matters reaches the user as a warning. The log quotes URLs unredacted.
-        logging.getLogger("mitmproxy").propagate = False
-        logging.getLogger("mitmproxy").addHandler(logging.NullHandler())
-        self._loop.set_exception_handler(lambda *_: None)
+        _LOG.propagate = False  # mitmproxy's log quotes URLs unredacted.
+        _LOG.addHandler(self._errors)
+        self._loop.set_exception_handler(
+            lambda _, about: self._errors.report(about.get("exception"))
+        )
         self._loop.set_task_factory(asyncio.eager_task_factory)
-
-        skip_interim_responses()
-        engine = master.Master(options.Options(confdir=str(self._authority.folder)))
-        engine._legacy_log_events.uninstall()
+        # mitmproxy writes this file on first use, and would not replace one that is cut short.
+        parameters = self._authority.folder / "mitmproxy-dhparam.pem"
+        if parameters.exists() and b"-----END" not in parameters.read_bytes():
+            parameters.unlink(missing_ok=True)
+        engine = patches.new_master(str(self._authority.folder))
         manager = self._manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
         addons = self._recorder, next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream
-        engine.addons.add(manager, *self._admission, *addons, self)  # type: ignore[no-untyped-call]
+        engine.addons.add(manager, *self._access, *addons, self)  # type: ignore[no-untyped-call]
         engine.options.update(  # type: ignore[no-untyped-call]
             server=False,
             # Otherwise a refused connection fires no request hook, and is not recorded.
@@ -101,14 +114,14 @@ class LiveProxy:
             validate_inbound_headers=False,
         )
         await engine.running()
-        instance = mode_servers.RegularInstance.make("regular", manager)
+        handle_stream = patches.stream_handler(manager)
 
         async def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             peer, connection = writer.get_extra_info("peername"), writer.get_extra_info("socket")
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._clients[peer] = writer
             try:
-                await instance.handle_stream(reader, writer)
+                await handle_stream(reader, writer)
             finally:
                 del self._clients[peer]
                 writer.close()
@@ -123,6 +136,9 @@ class LiveProxy:
         while self._recorder.busy and self._loop.time() < deadline:
             await asyncio.sleep(0.005)
         self._recorder.close()
+        # The run is whole now. Cancelling mitmproxy's tasks makes errors that say nothing of it.
+        _LOG.removeHandler(self._errors)
+        self._loop.set_exception_handler(lambda *_: None)
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()
@@ -138,9 +154,6 @@ class LiveProxy:
         client.transport.abort()
         connection.setblocking(True)
         return connection
-
-    def _gather(self, text: str) -> None:
-        self.warnings[text] = None
 
     # Hooks that mitmproxy calls.
 
@@ -162,4 +175,4 @@ class LiveProxy:
     def tls_failed_client(self, data: tls.TlsData) -> None:
         if "does not trust" in (data.conn.error or "") or "may indicate" in (data.conn.error or ""):
             host = data.conn.sni or (data.context.server.address or ("a host",))[0]
-            self._warn(distrust_warning(host, self._authority))
+            self._diagnostics.warn(distrust_warning(host, self._authority))

@@ -1,31 +1,95 @@
-"""Imported before mitmproxy, this keeps it from loading the addons that we do not use.
+"""Every use of mitmproxy's internals. Importing this module applies the patches.
 
-`mitmproxy.addons` imports every addon, and with them Flask and an LDAP client, which doubles the
-time before a recording can start. It does so for one function, which still works when asked for.
+pyproject.toml pins mitmproxy to one major version for their sake, and
+tests/proxy/mitm/test_patches.py fails when a release of mitmproxy moves what they rely on.
 """
 
+import asyncio
+import re
 import sys
+import warnings
+from collections.abc import Awaitable, Callable
 from importlib.util import find_spec, module_from_spec
 
-import mitmproxy
 
-_NAME = "mitmproxy.addons"
+def _defer_default_addons() -> None:
+    """Keeps `mitmproxy.addons` from importing every addon, and with them Flask and an LDAP client.
 
-
-def _defer() -> None:
-    spec = None if _NAME in sys.modules else find_spec(_NAME)
+    They double the time before a recording can start. The package imports them for one function,
+    `default_addons`, which still works when it is asked for.
+    """
+    name = "mitmproxy.addons"
+    spec = None if name in sys.modules else find_spec(name)
     if spec is None or spec.loader is None:
         return
     package, loader = module_from_spec(spec), spec.loader
 
-    def load(name: str) -> object:
-        if name != "default_addons":
-            raise AttributeError(name)
+    def load(attribute: str) -> object:
+        if attribute != "default_addons":
+            raise AttributeError(attribute)
         loader.exec_module(package)
-        return vars(package)[name]
+        return vars(package)[attribute]
 
     vars(package)["__getattr__"] = load
-    sys.modules[_NAME] = vars(mitmproxy)["addons"] = package
+    sys.modules[name] = vars(sys.modules["mitmproxy"])["addons"] = package
 
 
-_defer()
+_defer_default_addons()
+
+# What mitmproxy's own imports warn of would fail a test suite that treats warnings as errors.
+with warnings.catch_warnings(action="ignore"):
+    from mitmproxy import http, master, options
+    from mitmproxy.addons import next_layer, proxyserver, tlsconfig  # noqa: F401
+    from mitmproxy.proxy import context, events, layer, mode_servers
+    from mitmproxy.proxy.layers import http as http_layer
+    from mitmproxy.proxy.layers.http._events import RequestHeaders
+    from mitmproxy.proxy.layers.http._http1 import Http1Client
+    from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
+
+_INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d\b.*?\n\r?\n", re.DOTALL)
+
+
+class _InterimSkippingClient(Http1Client):
+    """mitmproxy takes a 100, 102 or 103 for the response, and the agent then waits for ever."""
+
+    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
+        while interim := _INTERIM.match(bytes(self.buf)):
+            self.buf.maybe_extract_at_most(interim.end())
+        return super().read_headers(event)
+
+
+class _TargetNotingStream(http_layer.HttpStream):
+    """Notes that a request named no host, before mitmproxy fills one in from the Host header."""
+
+    def state_wait_for_request_headers(self, event: RequestHeaders) -> layer.CommandGenerator[None]:
+        vars(event.request)["bare_path"] = not event.request.host
+        yield from super().state_wait_for_request_headers(event)
+
+
+vars(http_layer).update(Http1Client=_InterimSkippingClient, HttpStream=_TargetNotingStream)
+
+
+def has_bare_path(request: http.Request) -> bool:
+    """Whether the request line held only a path, as from a client that uses a base URL."""
+    return bool(vars(request)["bare_path"])
+
+
+def new_master(confdir: str) -> master.Master:
+    """A master that does not pass the log records of the whole process to its addons."""
+    engine = master.Master(options.Options(confdir=confdir))
+    engine._legacy_log_events.uninstall()
+    return engine
+
+
+def stream_handler(
+    manager: proxyserver.Proxyserver,
+) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]:
+    """Serves a connection that retape accepted. mitmproxy has no public way to adopt a socket."""
+    return mode_servers.RegularInstance.make("regular", manager).handle_stream
+
+
+def through_upstream_proxy(connection: context.Context, inner: layer.Layer) -> layer.Layer:
+    """`inner` inside a CONNECT tunnel, which mitmproxy by itself opens only for HTTP."""
+    stack = HttpUpstreamProxy.make(connection, send_connect=True)
+    stack /= inner
+    return stack[0]

@@ -2,16 +2,17 @@
 
 import string
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Literal, Protocol
+from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from mitmproxy import http
 from mitmproxy.net.http.url import hostport
 
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.files.writer import Writer
 from retape.cassettes.http import intake
@@ -25,29 +26,11 @@ from retape.cassettes.model import (
     Request,
     Sender,
 )
+from retape.proxy.writers import Writers
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
 _SLOW_BYTES = 4 * MIB
 """A larger call takes so long to redact that the agent would notice the wait."""
-
-
-class Runs(Protocol):
-    """Gives each call the writer of its run, and hears when the call is over."""
-
-    def take(self, label: str) -> Writer: ...
-
-    def release(self, writer: Writer) -> None: ...
-
-
-class OneRun:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-
-    def take(self, label: str) -> Writer:
-        return self._writer
-
-    def release(self, writer: Writer) -> None:
-        pass
 
 
 class _Open:
@@ -70,12 +53,12 @@ class _Open:
 
 
 class Recorder:
-    """Nothing that goes wrong in here may reach the agent; it becomes a warning."""
+    """An error in this addon never reaches the agent: the call goes on, and the run fails."""
 
-    def __init__(self, runs: Runs, warn: Callable[[str], None]) -> None:
+    def __init__(self, writers: Writers, diagnostics: Diagnostics) -> None:
         """Records the flows whose metadata has the route "cassette"."""
-        self._runs = runs
-        self._warn = warn
+        self._writers = writers
+        self._diagnostics = diagnostics
         self._open: dict[str, _Open] = {}
         self._background = ThreadPoolExecutor(1)
         self._queued: Future[None] | None = None
@@ -90,15 +73,17 @@ class Recorder:
             sent = flow.request
             head = Request(sent.method, url_of(sent), headers_of(sent.headers))
             flow.metadata["head"] = head
-            flow.metadata["route"] = self._route(head)
+            route = flow.metadata["route"] = self._route(head)
+            outcome = "live, recorded" if route == "cassette" else f"{route}, not recorded"
+            self._diagnostics.debug(f"{head.method} {head.url.partition('?')[0]}: {outcome}")
 
     def request(self, flow: http.HTTPFlow) -> None:
         if flow.metadata.get("route") == "cassette":
             with self._guard(flow):
                 try:
-                    writer = self._runs.take(flow.metadata.get("label", ""))
+                    writer = self._writers.take(flow.metadata.get("label", ""))
                 except RetapeError as error:
-                    self._warn(f"a call was not recorded: {error}")
+                    self._diagnostics.fail("a call was not recorded", error)
                 else:
                     self._open[flow.id] = _Open(flow, writer)
 
@@ -167,18 +152,21 @@ class Recorder:
         try:
             yield
         except Exception as fault:
+            self._report(flow, fault)
             call = self._open.pop(flow.id, None)
             with suppress(RetapeError):
-                writer = call.writer if call else self._runs.take(flow.metadata.get("label", ""))
+                writer = call.writer if call else self._writers.take(flow.metadata.get("label", ""))
                 self._lose(flow, writer, fault)
-                self._runs.release(writer)
+                self._writers.release(writer)
+
+    def _report(self, flow: http.HTTPFlow, fault: Exception) -> None:
+        head = flow.metadata.get("head")
+        self._diagnostics.fail(f"{_target(head) if head else 'a call'} was not recorded", fault)
 
     def _lose(self, flow: http.HTTPFlow, writer: Writer, fault: Exception) -> None:
-        # Only the error's kind is told: its text may quote a secret.
-        reason = f"was not recorded, for an internal error: {type(fault).__name__}."
-        head, error = flow.metadata.get("head"), Failure("omitted", f"it {reason}")
+        reason = f"it was not recorded, for an internal error: {type(fault).__name__}."
+        head, error = flow.metadata.get("head"), Failure("omitted", reason)
         writer.lose(head and Exchange(head, None, error, writer.next_order(), datetime.now(UTC)))
-        self._warn(f"{_target(head) if head else 'a call'} {reason}")
 
     def _received(self, call: _Open, data: bytes, length: str | None) -> None:
         call.size += len(data)
@@ -193,7 +181,7 @@ class Recorder:
 
     def _drop(self, call: _Open) -> None:
         del self._open[call.flow.id]
-        self._runs.release(call.writer)
+        self._writers.release(call.writer)
 
     def _end(self, flow: http.HTTPFlow, error: Failure | None = None) -> None:
         call = self._open.pop(flow.id, None)
@@ -211,11 +199,12 @@ class Recorder:
         try:
             written = call.writer.add(self._exchange(call, error))
             if written.error and written.error.kind != "abandoned":
-                self._warn(f"{_target(call.head)}: {written.error.message}")
+                self._diagnostics.warn(f"{_target(call.head)}: {written.error.message}")
         except Exception as fault:
+            self._report(call.flow, fault)
             self._lose(call.flow, call.writer, fault)
         finally:
-            self._runs.release(call.writer)
+            self._writers.release(call.writer)
             if call.flow.response:
                 # A flow is a cycle, which would hold each resent history until a collection.
                 call.flow.request.raw_content = b""

@@ -1,18 +1,19 @@
 """The addon that records only what belongs in a cassette, and lets the rest through."""
 
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 from mitmproxy import http
 from mitmproxy.proxy import layer, layers
-from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.model import Exchange, Failure, Request
-from retape.proxy.mitm.recorder import Recorder, Runs
+from retape.proxy.mitm import patches
+from retape.proxy.mitm.recorder import Recorder
 from retape.proxy.outbound import policy
 from retape.proxy.outbound.tunnel import Tunnel
+from retape.proxy.writers import Writers
 from retape.replayer.net import protocols
 from retape.replayer.net.routes import Address, Routes, address
 
@@ -20,18 +21,17 @@ from retape.replayer.net.routes import Address, Routes, address
 class RoutingRecorder(Recorder):
     def __init__(
         self,
-        runs: Runs,
+        writers: Writers,
         routes: Routes,
-        tunnel: Tunnel,
-        proxies: policy.OutboundPolicy,
+        outbound: policy.OutboundPolicy,
         detach: Callable[[http.HTTPFlow], socket.socket],
-        warn: Callable[[str], None],
+        diagnostics: Diagnostics,
     ) -> None:
         """`detach` takes a flow's client away from mitmproxy."""
-        super().__init__(runs, warn)
+        super().__init__(writers, diagnostics)
         self._routes = routes
-        self._tunnel = tunnel
-        self._proxies = proxies
+        self._tunnel = Tunnel(outbound)
+        self._outbound = outbound
         self._detach = detach
         self._held: list[tuple[Address, Exchange | None, str]] = []
 
@@ -47,10 +47,11 @@ class RoutingRecorder(Recorder):
         flow.kill()  # type: ignore[no-untyped-call]
 
         def carry() -> None:
-            with client, suppress(OSError):
+            with client, suppress(OSError):  # The client is told with a 502, or by the close.
                 self._tunnel.carry(client, target, route == "own")
 
-        threading.Thread(target=carry, daemon=True).start()
+        self._diagnostics.debug(f"CONNECT {target}: {route}, not recorded")
+        self._diagnostics.start_thread(f"the tunnel to {target} was cut off", carry)
 
     def next_layer(self, choice: layer.NextLayer) -> None:
         """Forwards what cannot be recorded as it is. mitmproxy would break it, or say nothing."""
@@ -61,11 +62,9 @@ class RoutingRecorder(Recorder):
         target = Address(*context.server.address[:2])
         self._hold(target, None, protocols.warning(target, protocol, replaying=False))
         choice.layer = layers.TCPLayer(context, ignore=True)
-        if not context.client.tls and (proxy := self._proxies.proxy("https", *target)):
+        if not context.client.tls and (proxy := self._outbound.proxy("https", *target)):
             context.server.via = proxy.scheme, policy.location(proxy)  # type: ignore[assignment]
-            stack = HttpUpstreamProxy.make(context, send_connect=True)
-            stack /= choice.layer
-            choice.layer = stack[0]
+            choice.layer = patches.through_upstream_proxy(context, choice.layer)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if not (flow.response or flow.error):
@@ -97,17 +96,18 @@ class RoutingRecorder(Recorder):
         if exchange or self._routes.may_come_to_own(target):
             self._held.append((target, exchange, warning))
         elif not self._routes.has_owned(target):
-            self._warn(warning)
+            self._diagnostics.warn(warning)
 
     def close(self) -> None:
         super().close()
         for target, exchange, warning in self._held:
             if not self._routes.has_owned(target):
-                self._warn(warning)
+                self._diagnostics.warn(warning)
                 if exchange:
-                    writer = self._runs.take("")
+                    writer = self._writers.take("")
                     try:
                         writer.add(exchange)
-                    except Exception:
+                    except Exception as fault:
+                        self._diagnostics.fail(f"a call to {target} was not recorded", fault)
                         writer.lose(None)
-                    self._runs.release(writer)
+                    self._writers.release(writer)

@@ -1,24 +1,20 @@
 """The addon that decides how a request leaves: directly, or through the user's own proxy."""
 
 import asyncio
-import re
 from contextlib import suppress
 
 from mitmproxy import connection, http
 from mitmproxy.net.http.url import hostport
-from mitmproxy.proxy import events, layer, server_hooks
-from mitmproxy.proxy.layers import http as http_layer
-from mitmproxy.proxy.layers.http._http1 import Http1Client
+from mitmproxy.proxy import server_hooks
 
 from retape.proxy.outbound.policy import OutboundPolicy, credentials, location
 
 _OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "::ffff:127.0.0.1")
-_INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d\b.*?\n\r?\n", re.DOTALL)
 
 
 class Upstream:
-    def __init__(self, chain: OutboundPolicy, own_port: int) -> None:
-        self._chain = chain
+    def __init__(self, outbound: OutboundPolicy, own_port: int) -> None:
+        self._outbound = outbound
         self._own_port = own_port
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
@@ -26,7 +22,7 @@ class Upstream:
         # These were meant for us, and the origin would not have seen them.
         for name in ("proxy-connection", "proxy-authorization"):
             request.headers.pop(name, None)
-        proxy = self._chain.proxy(request.scheme, request.host, request.port)
+        proxy = self._outbound.proxy(request.scheme, request.host, request.port)
         via = None
         if proxy and flow.metadata.get("route") != "own":
             if request.scheme == proxy.scheme == "http" and "upgrade" not in request.headers:
@@ -43,7 +39,7 @@ class Upstream:
             flow.server_conn.via = via  # type: ignore[assignment]
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        for proxy in self._chain.proxies.values():
+        for proxy in self._outbound.proxies.values():
             if location(proxy) == flow.server_conn.address:
                 flow.request.headers.update(credentials(proxy))
 
@@ -56,15 +52,3 @@ class Upstream:
                 found = await asyncio.get_running_loop().getaddrinfo(host, port)
                 if any(address[0] in _OWN_ADDRESSES for *_, address in found):
                     data.server.error = "the request is addressed to retape's own port"
-
-
-class _FinalResponses(Http1Client):
-    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
-        while interim := _INTERIM.match(bytes(self.buf)):
-            self.buf.maybe_extract_at_most(interim.end())
-        return super().read_headers(event)
-
-
-def skip_interim_responses() -> None:
-    """mitmproxy takes a 100, 102 or 103 for the answer, and the agent then waits for ever."""
-    vars(http_layer)["Http1Client"] = _FinalResponses

@@ -1,16 +1,14 @@
 """The HTTP requests that retape makes on its own account."""
 
-import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from http.client import HTTPException
 from urllib.parse import SplitResult
 
 import attrs
-import certifi
 import urllib3
 from urllib3.util import Url, parse_url
 
@@ -18,6 +16,7 @@ from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Chunk, Headers, Response
 from retape.proxy.outbound import policy
+from retape.proxy.outbound.policy import OutboundPolicy
 
 
 class OutgoingError(RetapeError):
@@ -27,9 +26,9 @@ class OutgoingError(RetapeError):
 class Client:
     """Sends each request once, follows no redirect, and keeps connections open. Thread-safe."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
-        self._managers: dict[tuple[str | None, SplitResult | None], urllib3.PoolManager] = {}
+    def __init__(self, outbound: OutboundPolicy) -> None:
+        self._outbound = outbound
+        self._managers: dict[tuple[str, SplitResult | None], urllib3.PoolManager] = {}
 
     @contextmanager
     def stream(
@@ -41,10 +40,10 @@ class Client:
         """
         started = time.monotonic()
         with _failures():
-            target = _parsed(url)
-            route = target.scheme, _proxy(target, self._environ)
+            scheme, host, port = _destination(url)
+            route = scheme, self._outbound.proxy(scheme, host, port)
             if route not in self._managers:
-                self._managers[route] = _manager(*route, self._environ)
+                self._managers[route] = _manager(*route, self._outbound)
             response = self._managers[route].urlopen(
                 method,
                 url,
@@ -116,14 +115,16 @@ def _failures() -> Iterator[None]:
         yield
     except (urllib3.exceptions.HTTPError, HTTPException, OSError) as error:
         raise OutgoingError(_reason(error)) from None
+    except RetapeError as error:  # The outbound policy cannot be followed.
+        raise OutgoingError(str(error).rstrip(".")) from None
     except ValueError:  # Its text would quote the value, which may be a key.
         raise OutgoingError("the URL or a header holds a character that HTTP forbids") from None
 
 
 def _manager(
-    scheme: str | None, proxy: SplitResult | None, environ: Mapping[str, str]
+    scheme: str, proxy: SplitResult | None, outbound: OutboundPolicy
 ) -> urllib3.PoolManager:
-    trust = _trust(environ) if "https" in (scheme, proxy and proxy.scheme) else None
+    trust = outbound.tls_context if "https" in (scheme, proxy and proxy.scheme) else None
     if proxy is None:
         return urllib3.PoolManager(maxsize=16, ssl_context=trust)
     return urllib3.ProxyManager(
@@ -135,32 +136,14 @@ def _manager(
     )
 
 
-def _parsed(url: str) -> Url:
+def _destination(url: str) -> tuple[str, str, int]:
     try:
         parsed = parse_url(url)
     except ValueError:
         parsed = Url()
     if parsed.scheme not in ("http", "https") or not parsed.host:
         raise OutgoingError("the URL should be http:// or https:// and a host")
-    return parsed
-
-
-def _proxy(target: Url, environ: Mapping[str, str]) -> SplitResult | None:
-    port = target.port or (443 if target.scheme == "https" else 80)
-    try:
-        return policy.OutboundPolicy(environ).proxy(target.scheme or "", target.host or "", port)
-    except RetapeError:
-        raise OutgoingError("the proxy variable should be http:// or https:// and a host") from None
-
-
-def _trust(environ: Mapping[str, str]) -> ssl.SSLContext:
-    file = environ.get("SSL_CERT_FILE") or certifi.where()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        context.load_verify_locations(file, environ.get("SSL_CERT_DIR") or None)
-    except OSError:
-        raise OutgoingError(f"SSL_CERT_FILE ({file}) is not a file of certificates") from None
-    return context
+    return parsed.scheme, parsed.host, parsed.port or (443 if parsed.scheme == "https" else 80)
 
 
 def _reason(error: BaseException) -> str:

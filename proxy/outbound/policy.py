@@ -1,31 +1,72 @@
-"""The user's own proxy, which whatever leaves retape goes through."""
+"""How every connection leaves retape: through which proxy, and trusting which certificates.
+
+mitmproxy's upstream, the tunnel and retape's own HTTP client all read this policy. It follows the
+user's environment, so that a host which the agent could reach by itself, retape can reach too.
+"""
 
 import base64
+import os
+import ssl
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from retape.cassettes.errors import RetapeError
+from retape.proxy.agent import environment
 
 
 class OutboundPolicy:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        def variable(name: str) -> str:
-            return environ.get(name) or environ.get(name.upper()) or ""
+    def __init__(self, environ: Mapping[str, str], folder: Path | None = None) -> None:
+        """A relative path in `environ` is taken from `folder`, by default the current one."""
+        self._environ = dict(environ)
+        self._folder = folder or Path.cwd()
 
-        self._bypass = {"no": variable("no_proxy")}
-        self.proxies = {
+    @cached_property
+    def proxies(self) -> dict[str, SplitResult]:
+        """The user's own proxy for each scheme. Raises RetapeError for one that is not HTTP."""
+        return {
             scheme: _parse(value)
             for scheme in ("http", "https")
-            if (value := variable(f"{scheme}_proxy") or variable("all_proxy"))
+            if (value := self._variable(f"{scheme}_proxy") or self._variable("all_proxy"))
         }
 
     def proxy(self, scheme: str, host: str, port: int) -> SplitResult | None:
+        """The proxy to go through; None when there is none, or NO_PROXY names the host."""
         proxy, bare = self.proxies.get(scheme), host.strip("[]")
         spellings = f"{bare}:{port}", f"[{bare}]:{port}", bare
-        if proxy and any(proxy_bypass_environment(name, self._bypass) for name in spellings):
+        bypass = {"no": self._variable("no_proxy")}
+        if proxy and any(proxy_bypass_environment(name, bypass) for name in spellings):
             return None
         return proxy
+
+    @cached_property
+    def ca_files(self) -> list[str]:
+        """The files of the certificate authorities that any of the agent's clients would trust."""
+        folders = self._environ.get("SSL_CERT_DIR", "").split(os.pathsep)
+        files: list[Path] = []
+        for name in filter(None, (*environment.trusted_bundles(self._environ), *folders)):
+            path = self._folder / name
+            # In a folder, OpenSSL reads only the files that are named by their subject's hash.
+            files += sorted(path.glob("????????.[0-9]")) if path.is_dir() else [path]
+        return list(dict.fromkeys(os.path.realpath(file) for file in files if file.is_file()))
+
+    @cached_property
+    def tls_context(self) -> ssl.SSLContext:
+        """Verifies a server against `ca_files`. Raises RetapeError if they hold no certificate."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for file in self.ca_files:
+            with suppress(OSError):  # One client's unusable bundle is no reason to trust nothing.
+                context.load_verify_locations(file)
+        if not context.cert_store_stats()["x509"]:
+            named = self._environ.get("SSL_CERT_FILE")
+            raise RetapeError(f"SSL_CERT_FILE ({named}) is not a file of certificates")
+        return context
+
+    def _variable(self, name: str) -> str:
+        return self._environ.get(name) or self._environ.get(name.upper()) or ""
 
 
 def location(proxy: SplitResult) -> tuple[str, int]:
@@ -33,7 +74,7 @@ def location(proxy: SplitResult) -> tuple[str, int]:
 
 
 def credentials(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
-    """The header that signs in to `proxy`, if it needs one."""
+    """The header that signs in to `proxy`, if its URL has a user name."""
     if not proxy.username:
         return []
     pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode()

@@ -1,7 +1,7 @@
 """Sends a replay's live calls to the real service, and streams the answer back."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import attrs
 
@@ -10,6 +10,7 @@ from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, without
 from retape.proxy.outbound.client import Client, OutgoingError
+from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.server.connection import ClientConnection
 from retape.replayer.server.player import Played, Player
 
@@ -20,12 +21,9 @@ _OURS = frozenset(
 
 
 class Relay:
-    def __init__(
-        self, player: Player, environ: Mapping[str, str], warnings: dict[str, None]
-    ) -> None:
-        self.warnings = warnings
+    def __init__(self, player: Player, outbound: OutboundPolicy) -> None:
         self._player = player
-        self._client = Client(environ)
+        self._client = Client(outbound)
 
     def __call__(self, wire: ClientConnection, played: Played, request: Request) -> bool:
         """`request` is as the agent sent it. Returns whether the connection lives on."""
@@ -40,7 +38,7 @@ class Relay:
                 exchange = Exchange(request, attrs.evolve(head, streamed=True))
                 return wire.play(exchange, method, False, call.passing(chunks))
         except OutgoingError as error:
-            self.warnings[f"{method} {request.url.partition('?')[0]}: {error}"] = None
+            self._player.diagnostics.warn(f"{method} {request.url.partition('?')[0]}: {error}")
             call.end(Failure("disconnect", str(error)))
             return False
         finally:

@@ -3,18 +3,17 @@
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
 
 import h11
 
 from retape.cassettes.limits import HEAD_BYTES
-from retape.proxy.agent import environment
 from retape.proxy.outbound import policy
-from retape.replayer.net.authority import Authority
+from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.net.routes import Address, address
+from retape.replayer.net.sockets import until_disconnect
 from retape.replayer.server.connection import ESTABLISHED, ClientConnection
 
 _READ_BYTES = 256 * 1024
@@ -27,13 +26,11 @@ class Tunnel:
 
     def __init__(
         self,
-        environ: Mapping[str, str],
-        authority: Authority,
+        outbound: OutboundPolicy,
         new_socket: Callable[[int], socket.socket] = socket.socket,
     ) -> None:
         """`new_socket` makes a socket of a family, in the network that the agent is in."""
-        self._environ = environ
-        self._authority = authority
+        self._outbound = outbound
         self._new_socket = new_socket
 
     def carry(self, client: socket.socket, target: Address, own: bool) -> None:
@@ -63,14 +60,14 @@ class Tunnel:
                 server = stack.enter_context(self._dial(target, own, proxy))
             if parts.scheme == "https":
                 server = stack.enter_context(self._secure(server, target.host))
-            with suppress(OSError, h11.ProtocolError):
+            with until_disconnect(), suppress(h11.RemoteProtocolError):
                 return _relay(
                     wire, h11.Request(method=head.method, target=path, headers=headers), server
                 )
         return False
 
     def _proxy(self, scheme: str, target: Address) -> SplitResult | None:
-        return policy.OutboundPolicy(self._environ).proxy(scheme, *target)
+        return self._outbound.proxy(scheme, *target)
 
     def _dial(self, target: Address, own: bool, proxy: SplitResult | None) -> socket.socket:
         if own:
@@ -113,14 +110,7 @@ class Tunnel:
     def _secure(self, server: socket.socket, host: str) -> socket.socket:
         if isinstance(server, ssl.SSLSocket):
             raise OSError("an entry with a path cannot go through an https:// proxy")
-        return self._context.wrap_socket(server, server_hostname=host)
-
-    @cached_property
-    def _context(self) -> ssl.SSLContext:
-        bundles = environment.upstream_bundles(self._environ)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_verify_locations(self._authority.bundle(bundles, with_ours=False))
-        return context
+        return self._outbound.tls_context.wrap_socket(server, server_hostname=host)
 
 
 def _connect(target: tuple[str, int]) -> socket.socket:

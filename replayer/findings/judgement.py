@@ -5,8 +5,9 @@ import attrs
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
-from retape.replayer.diff.compare import diff
 from retape.replayer.diff.noise_findings import NoiseFindings
+from retape.replayer.findings.comparison import diff
+from retape.replayer.matching import answers
 from retape.replayer.report import Finding
 from retape.replayer.server.player import Played, Player
 
@@ -24,7 +25,7 @@ class Judgement:
 def so_far(player: Player, header: Header, outcome: Outcome) -> tuple[Cassette, Run]:
     with player.lock:
         sources = [one.source for one in player.played]
-        if "live" in sources:
+        if "live" in sources or player.has_late_secrets:
             player.redactor.settle(one.exchange for one in player.played)
         actual = tuple(_redacted_again(player, one) for one in player.played)
         cassette = Cassette(header, actual, outcome)
@@ -73,8 +74,14 @@ def _name_refusals(found: list[Finding], run: Run, played: list[Played]) -> None
 
 def _redacted_again(player: Player, one: Played) -> Exchange:
     """A value may have proved secret since the request was made."""
-    as_stored = one.hit and one.hit.exact and one.source == "cassette"
-    return one.exchange if as_stored else player.redactor.exchange(one.exchange)
+    if one.as_recorded:
+        return one.exchange
+    exchange = player.redactor.exchange(one.exchange)
+    if one.source == "miss" and not one.refusal and exchange.request != one.exchange.request:
+        # The miss's message quotes the request cut short, and part of a secret is not recognised.
+        message = f"retape: this request is not in {player.name}."
+        return attrs.evolve(exchange, response=answers.refusal(exchange.request, message))
+    return exchange
 
 
 def _as_recorded(one: Played) -> Exchange | None:

@@ -110,6 +110,10 @@ class McpPlayer:
     def _answer(self, request: Request, body: bytes) -> tuple[Exchange, Part | None]:
         message: Json = request.body
         method = mcp.method(message)
+        if mcp.is_plumbing(request):
+            self.player.diagnostics.debug(
+                f"{request.url} {method}: keeps the session, not compared"
+            )
         if method == "ping" and "id" in message:
             pong = jsons.dumps({"jsonrpc": "2.0", "id": message["id"], "result": {}})
             headers = (("Content-Type", "application/json"),)

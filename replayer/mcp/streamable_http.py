@@ -10,7 +10,7 @@ import attrs
 
 from retape.cassettes.http import intake, mcp
 from retape.cassettes.http.pieces import Parser
-from retape.cassettes.model import Chunk, Exchange, Headers, Request, Response
+from retape.cassettes.model import Chunk, Exchange, Request, Response
 from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
 from retape.replayer.net.routes import address
 from retape.replayer.server.connection import ClientConnection
@@ -51,15 +51,16 @@ class Sessions:
         self._standing: dict[str, _Standing] = {}
         self._places = {address(url) for url in stage.script.urls if url.startswith("http")}
 
-    def recognise(self, method: str, url: str, headers: Headers, body: bytes) -> Request | None:
-        """The request, if it is MCP and for a host that the cassette knows to speak it."""
-        if not self._places or address(url) not in self._places:
+    def handle(self, wire: ClientConnection, sent: Request) -> bool | None:
+        """A `ProtocolHandler` for MCP requests to the hosts that speak MCP in the cassette."""
+        if not self._places or address(sent.url) not in self._places:
             return None
-        request = Request(method, url, headers, Parser().parse(body))
-        return request if mcp.is_mcp(request) else None
+        assert isinstance(sent.body, bytes)
+        request = attrs.evolve(sent, body=Parser().parse(sent.body))
+        return self._play(wire, request, sent.body) if mcp.is_mcp(request) else None
 
-    def play(self, wire: ClientConnection, request: Request, body: bytes) -> bool:
-        """Answers one request. Returns whether the connection lives on."""
+    def _play(self, wire: ClientConnection, request: Request, body: bytes) -> bool:
+        """Answers one request. Returns whether the connection stays open."""
         method, session = request.method, mcp.session(request)
         client = self._clients.setdefault(session, Client())
         if refused := self._stage.script.refused.get((session, method)):

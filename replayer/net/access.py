@@ -71,14 +71,20 @@ def upstream_url(text: str) -> str:
     return url.rstrip("/")
 
 
+class AccessRules(NamedTuple):
+    url: str
+    """retape's own URL."""
+    token: str = ""
+    upstream: str = ""
+    """The service to which a request with a bare path goes."""
+
+
 class AccessControl:
-    def __init__(
-        self, url: str, token: str = "", upstream: str = "", recorded: Iterable[str] = ()
-    ) -> None:
-        """`url` is retape's own. Without `upstream`, the `recorded` URLs place a bare path."""
-        self._own = address(url)
-        self._token = token
-        self._upstream = upstream
+    def __init__(self, rules: AccessRules, recorded: Iterable[str] = ()) -> None:
+        """With no upstream, the `recorded` URLs tell which service a bare path is for."""
+        self._own = address(rules.url)
+        self._token = rules.token
+        self._upstream = rules.upstream
         self._origins: dict[str, set[str]] = defaultdict(set)
         for parts in map(urlsplit, filter(None, map(_normal, recorded))):
             self._origins[parts.path].add(f"{parts.scheme}://{parts.netloc}")

@@ -1,4 +1,7 @@
-"""retape's certificate authority: made on first use, private to the user, installed nowhere."""
+"""retape's certificate authority: made on first use, private to the user, installed nowhere.
+
+The folder is a cache. A file in it that is missing, empty or cut short is made again.
+"""
 
 import os
 import threading
@@ -8,16 +11,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from retape import startup
+from retape.cassettes import atomic
 from retape.cassettes.errors import file_errors
 
 _RENEW_LEAF_AFTER_S = 180 * 24 * 3600
-_MAKING = threading.Lock()
+_CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
+_MAKING_LEAF = threading.Lock()
 
 
 def home(environ: Mapping[str, str]) -> Path:
-    if environ.get("RETAPE_HOME"):
-        return Path(environ["RETAPE_HOME"]).absolute()
-    return Path(environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "retape")
+    """The folder in which retape keeps the user's own files."""
+    data = environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    return Path(environ.get("RETAPE_HOME") or Path(data, "retape")).absolute()
 
 
 class Authority:
@@ -25,54 +31,38 @@ class Authority:
         self.folder = home / "ca"
         self.certificate = self.folder / "retape-ca.pem"
         self.key_pair = self.folder / "mitmproxy-ca.pem"  # The name that mitmproxy looks for.
-        if not os.path.exists(self.key_pair):
-            with file_errors("write", f"{self.folder} (set RETAPE_HOME to use another place)"):
-                self._create(home)
+        with file_errors("write", f"{self.folder} (set RETAPE_HOME to use another place)"):
+            if not _is_key_pair(_content(self.key_pair)):
+                home.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.folder.mkdir(mode=0o700, exist_ok=True)
+                _make(self.key_pair, b"".join(startup.certificates.authority()))
+            self._pem = self.key_pair.read_bytes()
+            certificate = _CERTIFICATE + self._pem.partition(_CERTIFICATE)[2]
+            if _content(self.certificate) != certificate:
+                atomic.write(self.certificate, [certificate], 0o600)
 
-    def _create(self, home: Path) -> None:
-        import shutil
-        import tempfile
-
-        from retape.replayer.net import certificates
-
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=home))
-        key, certificate = certificates.authority()
-        _write(draft / self.key_pair.name, key + certificate)
-        _write(draft / self.certificate.name, certificate)
-        try:
-            draft.rename(self.folder)
-        except OSError:  # Another run may have made one meanwhile, which both then use.
-            shutil.rmtree(draft)
-            if not self.key_pair.exists():
-                raise
-
-    def leaf(self, host: str) -> Path:
-        """A file with a key and a certificate for `host`."""
-        import hashlib
-
-        path = self.folder / f"host-{hashlib.sha256(host.encode()).hexdigest()[:24]}.pem"
-        # OpenSSL opens the file once for the certificate and once for the key, so a good one is
+    def leaf(self, host: str, renew: bool = False) -> Path:
+        """A file with a key and a certificate for `host`. `renew` replaces one that is damaged."""
+        path = self.folder / f"host-{_checksum(self._pem)}-{_checksum(host.encode())}.pem"
+        # OpenSSL opens the file once for the certificate and once for the key, so a good file is
         # never replaced: not by another thread, and not by another run.
-        with _MAKING:
+        with _MAKING_LEAF, file_errors("write", path):
             with suppress(FileNotFoundError):
-                if 0 <= time.time() - path.stat().st_mtime < _RENEW_LEAF_AFTER_S:
-                    return path
-                path.unlink()
-            from retape.replayer.net import certificates
-
-            _write(path, certificates.leaf(self.key_pair.read_bytes(), host))
+                if renew or not 0 <= time.time() - path.stat().st_mtime < _RENEW_LEAF_AFTER_S:
+                    path.unlink()
+            if not _is_key_pair(_content(path)):
+                _make(path, startup.certificates.leaf(self._pem, host))
         return path
 
     def bundle(self, files: Iterable[str], with_ours: bool = True) -> Path:
-        """One file with the certificates of all `files`."""
+        """One file with the certificates of those `files` that exist."""
         sources = [Path(file) for file in dict.fromkeys(files) if os.path.isfile(file)]
         sources = [self.certificate] * with_ours + sources
-        stamp = repr([(str(s), s.stat().st_size, s.stat().st_mtime_ns) for s in sources]).encode()
-        path = self.folder / f"bundle-{zlib.crc32(stamp):08x}{zlib.adler32(stamp):08x}.pem"
-        if not path.exists():
+        stamps = [(str(s), s.stat().st_size, s.stat().st_mtime_ns) for s in sources]
+        path = self.folder / f"bundle-{_checksum(repr(stamps).encode())}.pem"
+        if not path.exists() or path.stat().st_size != sum(size + 1 for _, size, _ in stamps):
             with file_errors("write", path):
-                _write(path, b"\n".join(source.read_bytes() for source in sources))
+                atomic.write(path, (source.read_bytes() + b"\n" for source in sources), 0o600)
         return path
 
 
@@ -83,14 +73,23 @@ def distrust_warning(host: str, authority: Authority) -> str:
     )
 
 
-def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(data)
-    try:
-        os.link(draft, path)
-    except FileExistsError:
-        pass  # Another run was first.
-    except OSError:  # Some file systems have no links.
-        draft.replace(path)
-    draft.unlink(missing_ok=True)
+def _content(path: Path) -> bytes:
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return b""
+
+
+def _is_key_pair(pem: bytes) -> bool:
+    return b"PRIVATE KEY-----" in pem and pem.rstrip().endswith(b"-----END CERTIFICATE-----")
+
+
+def _make(path: Path, pem: bytes) -> None:
+    """Of several runs that make the file at once, the first wins, and all use its file."""
+    if path.exists() and not _is_key_pair(_content(path)):
+        path.unlink(missing_ok=True)
+    atomic.write(path, [pem], 0o600, replace=False)
+
+
+def _checksum(data: bytes) -> str:
+    """A short name for `data`. zlib is loaded already when the agent starts, and hashlib is not."""
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"

@@ -1,13 +1,10 @@
 """One client's connection to the replay server: HTTP/1.1 over a blocking socket."""
 
-import errno
 import re
 import select
 import socket
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -17,6 +14,7 @@ from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Response, without
+from retape.replayer.net.sockets import quick_ack
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
@@ -28,30 +26,6 @@ _READ_BYTES = 64 * 1024
 _AHEAD_BYTES = 4 * MIB
 _PATIENCE_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
-
-
-def quick_ack(connection: socket.socket) -> None:
-    """Acknowledges at once: behind a proxy, urllib3 holds each write back for the last's ack."""
-    if hasattr(socket, "TCP_QUICKACK"):
-        with suppress(OSError):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-
-
-def accept_connections(listener: socket.socket, attend: Callable[[socket.socket], None]) -> None:
-    """Gives each connection a thread, in the background, until the listener is shut or closed."""
-
-    def accept() -> None:
-        while True:
-            try:
-                connection, _ = listener.accept()
-            except OSError as error:
-                if error.errno in (errno.EBADF, errno.EINVAL):
-                    return
-                time.sleep(0.01)  # Out of descriptors, most likely.
-            else:
-                threading.Thread(target=attend, args=(connection,), daemon=True).start()
-
-    threading.Thread(target=accept, daemon=True).start()
 
 
 class ClientConnection:

@@ -5,19 +5,18 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import h11
 
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.model import Exchange, Headers, Json, Request
 from retape.cassettes.settings import Network
 from retape.replayer.net import telemetry
 from retape.replayer.net.routes import Address, Holder, Route, Routes, address
+from retape.replayer.report import Report
 from retape.replayer.server.connection import ClientConnection
-
-if TYPE_CHECKING:
-    from retape.replayer.report import Report
 
 _MOST_NOTES = 10
 
@@ -37,11 +36,12 @@ class Passthrough:
         recorded: Iterable[Exchange],
         holder: Callable[[int], Holder],
         carrier: Callable[[], Carrier],
+        diagnostics: Diagnostics,
         isolated: bool = False,
     ) -> None:
         """`carrier` is called when it is first needed. If `isolated`, nothing passes through."""
         self.routes = Routes(network, self._holder)
-        self.warnings: dict[str, None] = {}
+        self._diagnostics = diagnostics
         self._ask = holder
         self._load = carrier
         self._isolated = isolated
@@ -82,6 +82,7 @@ class Passthrough:
 
     def receipt(self, method: str, url: str, headers: Headers) -> Exchange:
         """The answer for an ignored call. An imported cassette may hold the real one."""
+        self._diagnostics.debug(f"{method} {url.partition('?')[0]}: ignore, not compared")
         made_up = Exchange(Request(method, url), telemetry.receipt(url, headers))
         return self._receipts.get((method, url), made_up)
 
@@ -98,7 +99,7 @@ class Passthrough:
             if not self.routes.has_owned(target):
                 miss()
 
-    def account(self, report: "Report", redact: Callable[[str], str]) -> None:
+    def account(self, report: Report, redact: Callable[[str], str]) -> None:
         with self._lock:
             sent = [(method, redact(url), n) for (method, url), n in sorted(self._sent.items())]
         if not sent:
@@ -111,13 +112,14 @@ class Passthrough:
             report.notes.append(f"… and {len(sent) - _MOST_NOTES:,} more passed through")
 
     def _admits(self, route: Route, target: Address, method: str, url: str) -> bool:
+        self._diagnostics.debug(f"{method} {url}: {route}, not from the cassette")
         if route == "own":
             return True
         if self._isolated:
-            self.warnings[
+            self._diagnostics.warn(
                 f"{target} is set to pass through, but was refused: with --isolate nothing but "
                 "the replayer is reachable."
-            ] = None
+            )
             return False
         with self._lock:
             self._sent[method, url] += 1
@@ -128,7 +130,7 @@ class Passthrough:
             return bool(work(route == "own"))
         except OSError as error:
             if route != "own":
-                self.warnings[f"could not pass through to {target}: {error.strerror or error}."] = (
-                    None
+                self._diagnostics.warn(
+                    f"could not pass through to {target}: {error.strerror or error}."
                 )
             return False

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import attrs
 
+from retape.cassettes.diagnostics import Diagnostics, describe
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
 from retape.cassettes.http.canonical import Call, Canonicalizer
@@ -16,14 +16,14 @@ from retape.cassettes.model import Cassette, Exchange, Failure, Headers, Request
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
+from retape.cassettes.traces.trace import trace
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
+from retape.replayer.noise import noise_free_key
 from retape.replayer.noise.classifier import ID_FIELD, NoiseClassifier, Noted
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
-
-if TYPE_CHECKING:
-    from retape.replayer.server.what_if import Plan
+from retape.replayer.server.what_if import Plan, WhatIfPolicy
 
 
 @attrs.define(eq=False)
@@ -32,8 +32,15 @@ class Played:
     """What the agent sent and got."""
     source: Source
     hit: Hit | None = None
+    secrets_known: int = 0
+    """How many secrets the redactor knew when it redacted the request."""
     refusal: str = ""
     """Why it missed, when the cause is a limit or an error of ours and not a change."""
+
+    @property
+    def as_recorded(self) -> bool:
+        """Whether the request matched exactly, so that the exchange is the cassette's own."""
+        return self.hit is not None and self.hit.exact and self.source == "cassette"
 
 
 class Player:
@@ -46,12 +53,16 @@ class Player:
         settings: Settings,
         redactor: Redactor,
         now: Callable[[], datetime],
+        diagnostics: Diagnostics,
         loose: bool = False,
         strict: bool = False,
-        plan: "Plan | None" = None,
+        plan: Plan | None = None,
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
+        self.diagnostics = diagnostics
+        self._baseline: Run | None = None
+        self._tracing = threading.Lock()
         self.canon = Canonicalizer(settings.match)
         self.parser = Parser()
         self.lock = threading.Condition()
@@ -69,21 +80,25 @@ class Player:
         self.matcher = Matcher(
             cassette.exchanges, self.canon, noise, settings.rules, self._tools_of, loose
         )
-        self.what_if = None
-        if plan:
-            from retape.replayer.server.what_if import WhatIfPolicy
-
-            self.what_if = WhatIfPolicy(plan, self.baseline, settings)
+        self.what_if = WhatIfPolicy(plan, self.baseline, settings) if plan else None
 
     @property
     def tools_are_live(self) -> bool:
         return self.what_if is not None and "tools" in self.what_if.plan.live
 
-    @cached_property
-    def baseline(self) -> Run:
-        from retape.cassettes.traces.trace import trace
+    @property
+    def has_late_secrets(self) -> bool:
+        """Whether a value has proved secret since a request that is not in the cassette came."""
+        known = self.redactor.learned
+        return any(one.secrets_known < known and not one.as_recorded for one in self.played)
 
-        return trace(self.cassette, self.canon, self.settings)
+    @property
+    def baseline(self) -> Run:
+        """The trace of the cassette. It is built once, by the first thread that asks."""
+        with self._tracing:
+            if self._baseline is None:
+                self._baseline = trace(self.cassette, self.canon, self.settings)
+            return self._baseline
 
     @cached_property
     def _steps(self) -> dict[int, int]:
@@ -94,8 +109,6 @@ class Player:
         return self.baseline.numbered[self._steps[index]]
 
     def _tools_of(self, index: int) -> set[str]:
-        from retape.replayer.noise import noise_free_key
-
         if index not in self._steps:
             return set()
         return set(noise_free_key.scope(self.baseline, self.step_of(index)).tools)
@@ -117,17 +130,21 @@ class Player:
             except LimitError as error:
                 return self.refuse(method, url, f"{error}.")
             except Exception as error:
-                # Only its kind: its text may quote a secret that was not yet learned.
-                reason = f"internal error: {type(error).__name__}. Please report it."
-                return self.refuse(method, url, reason)
+                return self.fail(method, url, error)
+
+    def fail(self, method: str, url: str, error: Exception) -> Exchange:
+        """Fails the run for an error of ours, and makes a miss of the request that met it."""
+        self.diagnostics.fail("a request was refused", error)
+        return self.refuse(method, url, describe(error))
 
     def refuse(self, method: str, url: str, reason: str) -> Exchange:
+        """Makes a miss of a request that cannot be matched at all."""
         with self.lock:
             try:
                 url, reason = self.redactor.text(url), self.redactor.text(reason)
             except Exception as error:
-                url = "http://unknown.invalid/"
-                reason = f"internal error: {type(error).__name__}. Please report it."
+                self.diagnostics.fail("a request was refused", error)
+                url, reason = "http://unknown.invalid/", describe(error)
             return self._refusal(Request(method, url), reason)
 
     def begin(self, request: Request, hit: Hit | None = None) -> Played:
@@ -168,7 +185,7 @@ class Player:
         if self.what_if and (departure := self._depart(request, call, match, may_dial)):
             return departure
         if isinstance(match, Miss):
-            return self._miss(request, answers.explain(match, call.tool, self.name))
+            return self._miss(request, answers.explain(match, call.tool, self.name), match)
         recorded = match.recording.exchange
         if recorded.error and recorded.error.kind == "omitted":
             reason = recorded.error.message
@@ -215,13 +232,33 @@ class Player:
         self.played[-1].refusal = reason
         return exchange
 
-    def _miss(self, request: Request, message: str) -> Exchange:
-        return self._keep(Exchange(request, answers.refusal(request, message)), "miss")
+    def _miss(self, request: Request, message: str, miss: Miss | None = None) -> Exchange:
+        return self._keep(Exchange(request, answers.refusal(request, message)), "miss", miss=miss)
 
-    def _keep(self, exchange: Exchange, source: Source, hit: Hit | None = None) -> Exchange:
+    def _keep(
+        self, exchange: Exchange, source: Source, hit: Hit | None = None, miss: Miss | None = None
+    ) -> Exchange:
         exchange = attrs.evolve(exchange, order=len(self.played) + 1, started=self._now())
-        self.played.append(Played(exchange, source, hit))
+        self.played.append(Played(exchange, source, hit, self.redactor.learned))
+        if self.diagnostics.debugging:
+            request = exchange.request
+            why = _reason(source, hit or miss)
+            self.diagnostics.debug(f"{request.method} {request.url.partition('?')[0]}: {why}")
         return exchange
+
+
+def _reason(source: Source, match: Hit | Miss | None) -> str:
+    """For a debug line: where an answer came from, and why. It names paths, and no values."""
+    if match is None:
+        return source
+    paths = ", ".join(change.where for change in match.changes[:10])
+    if isinstance(match, Miss):
+        if match.times_played or match.nearest is None:
+            return f"miss, {'already played' if match.nearest else 'the cassette is empty'}"
+        return f"miss, the nearest is exchange {match.nearest.index + 1}, which differs at {paths}"
+    noise = ", ".join(change.where for change in list(match.noise)[:10])
+    how = f"loosely: it differs at {paths}" if paths else f"with noise at {noise}" if noise else ""
+    return f"{source}, matches exchange {match.recording.index + 1} {how or 'exactly'}"
 
 
 def _span(cassette: Cassette) -> Span:

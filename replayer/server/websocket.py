@@ -10,6 +10,7 @@ from wsproto.utilities import ProtocolError, generate_accept_token
 
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Exchange, Message, header
+from retape.replayer.matching import answers
 from retape.replayer.server.connection import ClientConnection
 from retape.replayer.server.player import Player
 from retape.replayer.server.websocket_player import WebSocketPlayer
@@ -76,13 +77,8 @@ def _talk(
             return
         if miss := conversation.hear(said):
             # A close frame holds 123 bytes, so the reason leaves out what the client knows.
-            _close(
-                wire,
-                frames,
-                heard,
-                _POLICY_VIOLATION,
-                f"retape: miss {miss.partition('differs ')[2]}",
-            )
+            reason = f"retape: miss {answers.short_difference(miss)}"
+            _close(wire, frames, heard, _POLICY_VIOLATION, reason)
             return
 
 

@@ -3,6 +3,7 @@
 import attrs
 
 from retape.cassettes.http import intake
+from retape.cassettes.kinds.websocket import as_request
 from retape.cassettes.model import Exchange, Message, Request, Response
 from retape.replayer.json_changes import Change
 from retape.replayer.matching import answers
@@ -40,8 +41,8 @@ class WebSocketPlayer:
             response = answers.fitted(response, old, new)
         return attrs.evolve(message, data=response.body)
 
-    def hear(self, message: Message) -> str | None:
-        """Takes the client's next message. Returns what to tell it when that is a miss."""
+    def hear(self, message: Message) -> Miss | None:
+        """Takes the client's next message. Returns a miss if the recording lacks that message."""
         player = self._player
         with player.lock:
             message = attrs.evolve(message, data=player.redactor.data(message.data))
@@ -53,8 +54,7 @@ class WebSocketPlayer:
             self._choose(recording, claim=not real)
             if real or used_up:
                 self._played.source = "miss"
-                miss = Miss(recording, real, int(used_up))
-                return answers.explain(miss, f"This message on {recording.call.tool}", player.name)
+                return Miss(recording, real, int(used_up))
             player.matcher.noise.accept([swap for swaps in noted.values() for swap in swaps])
             self._noted = noted
             self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noted)
@@ -96,5 +96,4 @@ class WebSocketPlayer:
         return self._player.matcher.compare(recording, old, new)
 
     def _request(self, message: Message) -> Request:
-        url = self._hit.recording.exchange.request.url.partition("?")[0]
-        return Request("GET", url, (), self._player.parser.parse(message.data))
+        return as_request(self._hit.recording.exchange.request, message, self._player.parser)

@@ -1,36 +1,37 @@
-"""The command line. Each command imports what it needs when it runs, so that starting is quick."""
+"""The command line."""
 
-import gc
 import os
 import sys
+import traceback
 
-GC_THRESHOLD = 200_000
-"""Nearly all that a command makes lives until it ends, so looking for cycles often is wasted."""
+from retape import startup
+from retape.cassettes.diagnostics import describe, is_debugging
+from retape.cassettes.errors import RetapeError
+from retape.cli.commands import cli
+from retape.cli.output import say
+from retape.reports.text import plain
 
 
 def main() -> None:
-    gc.set_threshold(GC_THRESHOLD)
-    from retape.cassettes.errors import RetapeError
-    from retape.cli.commands import cli
-
+    startup.collect_garbage_rarely()
     try:
         cli(prog_name="retape")
-    except RetapeError as error:
-        _complain(str(error))
-        sys.exit(2)
     except BrokenPipeError:
         os._exit(141)
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        reason = f"{place}{error.strerror or error}"
-        _complain(f"{reason}. Check the folder, the output and the room on the disk.")
+        _complain(error, " Check the folder, the output and the room on the disk.")
         os._exit(2)  # Python's own exit would try the failed output again.
+    except Exception as error:
+        _complain(error)
+        sys.exit(2)
     finally:
-        gc.freeze()  # Otherwise Python walks every object again on its way out.
+        startup.skip_last_collection()
 
 
-def _complain(text: str) -> None:
-    from retape.cli.output import say
-    from retape.reports.text import plain
-
-    say(f"retape: {plain(text)}")
+def _complain(error: Exception, advice: str = "") -> None:
+    if is_debugging(os.environ):
+        # An unforeseen exception's text may quote a secret, and no redactor is at hand here.
+        text = f": {plain(str(error))}" if isinstance(error, RetapeError) else ""
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        say(f"Traceback (most recent call last):\n{frames}{type(error).__name__}{text}")
+    say(f"retape: {plain(describe(error))}{advice}")

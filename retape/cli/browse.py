@@ -1,20 +1,26 @@
 """The commands that read runs."""
 
+import json
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from retape import config, startup
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.settings import Settings
+from retape.cassettes.traces import trace_file
 from retape.cli import output
-from retape.cli.collector import collector_options, connect
+from retape.cli.collector_options import collector_options
+from retape.history import lookup, store
+from retape.refresh import mocks
+from retape.replayer.findings import checks, comparison
+from retape.replayer.report import Report, report
+from retape.reports import tree
+from retape.reports.scrubbing import scrub
 from retape.reports.text import count, plain
-
-if TYPE_CHECKING:
-    from retape.cassettes.settings import Settings
-    from retape.replayer.report import Report
 
 
 @click.command()
@@ -27,10 +33,6 @@ def runs(limit: int, as_json: bool) -> None:
     Example:
       retape runs -n 5
     """
-    import json
-
-    from retape.history import store
-
     output.recover()
     found = store.listing()[:limit]
     if as_json:
@@ -60,11 +62,6 @@ def show(name: str, as_json: bool) -> None:
     Example:
       retape show last
     """
-    from retape import config
-    from retape.cassettes.traces import trace_file
-    from retape.history import lookup
-    from retape.reports import tree
-
     output.recover()
     for run in lookup.runs(name, config.load()):
         if as_json:
@@ -95,15 +92,10 @@ def diff(
     Example:
       retape diff triage last
     """
-    from retape import config
-    from retape.history import lookup
-    from retape.replayer.diff.compare import diff
-    from retape.replayer.report import report
-
     output.recover()
     settings = config.load()
     if collector:
-        remote = connect(collector, collector_token)
+        remote = startup.shipping.connect(collector, collector_token)
         found = [remote.latest(1)[0] if name == "last" else remote.run(name) for name in names]
         pair = [lookup.with_stated_effects(run, settings) for run in found or remote.latest(2)]
     elif len(names) == 2:
@@ -114,7 +106,7 @@ def diff(
         raise RetapeError("diff compares two runs. Name two, one file that holds two, or none.")
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
-    findings = diff(pair[0], pair[1], settings)
+    findings = comparison.diff(pair[0], pair[1], settings)
     result = report(findings, pair, fail_on, settings.severity)
     _scrub(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
@@ -143,20 +135,13 @@ def check(
     Example:
       retape check traces.jsonl --report junit.xml
     """
-    from retape import config
-    from retape.history import lookup
-    from retape.replayer.findings.checks import check
-    from retape.replayer.report import report
-
     output.recover()
     settings = config.load()
     found = [
         run for name in dict.fromkeys(names or ["last"]) for run in lookup.runs(name, settings)
     ]
-    findings = check(found, settings)
+    findings = checks.check(found, settings)
     if mock:
-        from retape.refresh import mocks
-
         mismatches, unique = mocks.check(found, mock, settings)
         findings += mismatches
     result = report(findings, found, fail_on, settings.severity, gate_all=True)
@@ -168,9 +153,6 @@ def check(
     output.conclude(result, reports, explain, as_json)
 
 
-def _scrub(report: "Report", settings: "Settings", files: tuple[Path, ...]) -> None:
-    from retape.cassettes.redaction.redactor import Redactor
-    from retape.reports.scrubbing import scrub
-
+def _scrub(report: Report, settings: Settings, files: tuple[Path, ...]) -> None:
     has_page = any(path.suffix.lower() == ".html" for path in files)
     scrub(report, Redactor(settings.redact, os.environ), with_steps=has_page)

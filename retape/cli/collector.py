@@ -1,96 +1,29 @@
-"""The collector, and the ways to send runs to it."""
+"""The commands that serve a collector and send runs to one."""
 
-import os
-import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import cache
+from importlib.util import find_spec
 
 import click
 
+from retape import config, startup
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.traces.steps import Run
 from retape.cli import output
+from retape.cli.collector_options import (
+    TOKEN_VARIABLE,
+    checked_token,
+    checked_url,
+    collector_options,
+)
+from retape.collector import shipping
+from retape.collector.client import UnavailableError
+from retape.history import store
+from retape.proxy.agent import process
+from retape.replayer.net.access import is_loopback
 from retape.reports.text import count, plain
 
-if TYPE_CHECKING:
-    from retape.collector.client import Collector
-
-_TOKEN_VARIABLE = "RETAPE_COLLECTOR_TOKEN"
 _EXTRA = ("alembic", "fastapi", "jinja2", "sqlalchemy", "uvicorn")
-
-
-def _checked_url(url: str | None) -> str | None:
-    if url is None:
-        return None
-    from urllib.parse import urlsplit
-
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"[^!-~]|[@?#]", url):
-        raise RetapeError(
-            "--collector should be a URL such as http://127.0.0.1:8410, with no query or "
-            f"password. A token goes in {_TOKEN_VARIABLE}."
-        )
-    return url.rstrip("/")
-
-
-def _checked_token(token: str) -> str:
-    if token and not re.fullmatch(r"[!-~]{16,}", token):
-        raise RetapeError(
-            "the collector's token should be 16 or more ASCII characters, with no space. "
-            "`openssl rand -hex 16` makes one."
-        )
-    return token
-
-
-def collector_options[F: Callable[..., object]](
-    purpose: str, *token_flags: str
-) -> Callable[[F], F]:
-    """--collector and its token. Both are checked before an agent runs."""
-
-    def token_if_needed(context: click.Context, _: click.Parameter, token: str) -> str:
-        return _checked_token(token.strip()) if context.params.get("collector") else token.strip()
-
-    url = click.option(
-        "--collector",
-        metavar="URL",
-        is_eager=True,
-        callback=lambda _, __, url: _checked_url(url),
-        help=purpose,
-    )
-    token = click.option(
-        *token_flags,
-        "--collector-token",
-        "collector_token",
-        envvar=_TOKEN_VARIABLE,
-        default="",
-        metavar="TOKEN",
-        callback=token_if_needed,
-        help=f"The collector's token. Better in {_TOKEN_VARIABLE}.",
-    )
-    return lambda command: url(token(command))
-
-
-def connect(url: str, token: str) -> "Collector":
-    from retape.collector.client import Collector
-
-    return Collector(url, token, os.environ)
-
-
-@contextmanager
-def shipping(url: str | None, token: str) -> Iterator[Callable[[str], None]]:
-    """Gives a function that ships a stored run by its id, if there is a collector."""
-    if url is None:
-        yield lambda _: None
-        return
-    from retape.collector.shipping import background
-
-    with background(connect(url, token), lambda text: output.warn([text])) as ship:
-        yield ship
 
 
 @click.command()
@@ -104,7 +37,7 @@ def shipping(url: str | None, token: str) -> Iterator[Callable[[str], None]]:
     envvar="RETAPE_COLLECTOR_DB",
     help="A SQLite file, or postgresql://USER@HOST/NAME. By default, .retape/collector.db.",
 )
-@click.option("--token", envvar=_TOKEN_VARIABLE, default="", help="Admit only those who have it.")
+@click.option("--token", envvar=TOKEN_VARIABLE, default="", help="Admit only those who have it.")
 def collector(port: int, host: str, db: str | None, token: str) -> None:
     """Store the traces that a team sends, and serve an API and pages to compare them.
 
@@ -114,36 +47,18 @@ def collector(port: int, host: str, db: str | None, token: str) -> None:
     Example:
       retape collector --port 8410
     """
-    from importlib.util import find_spec
-
-    from retape import config
-    from retape.history import store
-    from retape.proxy.agent import process
-    from retape.replayer.net.access import is_loopback
-    from retape.replayer.net.routes import Address
-
-    token = _checked_token(token.strip())
+    token = checked_token(token.strip())
     if not token and not is_loopback(host):
         raise RetapeError(
             f"--host {host!r} is beyond loopback, where anyone could read and delete runs. "
-            f"Set {_TOKEN_VARIABLE} or --token."
+            f"Set {TOKEN_VARIABLE} or --token."
         )
     if not all(map(find_spec, _EXTRA)):
         raise RetapeError(
             "the collector needs more packages. Install them with: pip install 'retape[collector]'"
         )
-    from retape.collector import app, connection
-    from retape.collector.database import Database
-
-    settings = config.load()
-    if not db:
-        store.prepare()
     with process.listen(port, host) as listener:
-        engine = connection.open_engine(db or str(store.FOLDER.parent / "collector.db"))
-        application = app.create(Database(engine), settings, token)
-        address = Address(*listener.getsockname()[:2])
-        output.say(plain(f"collecting at http://{address} into {connection.describe(engine.url)}"))
-        app.serve(application, listener)
+        startup.collector.serve(listener, db, token, lambda text: output.say(plain(text)))
 
 
 @click.command()
@@ -164,14 +79,6 @@ def push(
     Example:
       retape push last --collector http://127.0.0.1:8410
     """
-    from functools import cache
-
-    from retape import config
-    from retape.cassettes.traces.steps import Run
-    from retape.collector import shipping
-    from retape.collector.client import UnavailableError
-    from retape.history import store
-
     jobs: list[tuple[str | Run, str, str]] = []
     if not (names or everything):
         jobs = [(run_id, "", collector or url) for run_id, url in shipping.unsent().items()]
@@ -186,7 +93,7 @@ def push(
         output.say("Nothing is waiting to be sent. Name a run, or use --all.")
         return
 
-    reach = cache(lambda url: connect(_checked_url(url) or url, collector_token))
+    reach = cache(lambda url: shipping.connect(checked_url(url) or url, collector_token))
     sent, new, down = 0, 0, set()
     for run, name, url in jobs:
         if url in down:

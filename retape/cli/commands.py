@@ -2,14 +2,11 @@
 
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import click
 
 from retape import __version__
-
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
+from retape.cli.completion import cassette_names
 
 # The module of each, and its line in the help.
 COMMANDS = {
@@ -75,11 +72,5 @@ def _load(name: str) -> click.Command:
     command.short_help = line
     for parameter in command.params:
         if isinstance(parameter, click.Argument) and parameter.name in ("name", "names"):
-            parameter._custom_shell_complete = _cassette_names
+            parameter._custom_shell_complete = cassette_names
     return command
-
-
-def _cassette_names(_: click.Context, __: click.Parameter, typed: str) -> "list[CompletionItem]":
-    from retape.cli.completion import cassette_names
-
-    return cassette_names(typed)

@@ -21,7 +21,7 @@ def completion(context: click.Context, shell: str) -> None:
     click.echo(script(context.find_root().command, {}, "retape", "_RETAPE_COMPLETE").source())
 
 
-def cassette_names(typed: str) -> list[CompletionItem]:
+def cassette_names(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
     folder = Path("cassettes")
     names = (str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.jsonl"))
     found = [name for name in names if name.startswith(typed) and not name.startswith(".")]

@@ -2,19 +2,25 @@
 
 import os
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from retape import __version__
+from retape import __version__, config
+from retape.cassettes import atomic
 from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.files import outline, reader
+from retape.cassettes.files.writer import Writer
+from retape.cassettes.formats import har_export, keys, otlp, readers, vcr_export, vcr_messages
+from retape.cassettes.formats.losses import Losses
+from retape.cassettes.model import Header, Outcome
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.settings import Settings
 from retape.cli import output
+from retape.history import lookup, store
+from retape.reports.otlp_endpoint import post
 from retape.reports.text import count, plain
-
-if TYPE_CHECKING:
-    from retape.cassettes.formats.losses import Losses
-    from retape.cassettes.settings import Settings
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".har")
 
@@ -35,9 +41,6 @@ def import_(file: Path, name: str | None, force: bool, beside: bool) -> None:
       retape import tests/cassettes/test_search.yaml search
       retape import tests/cassettes --beside
     """
-    from retape import config
-    from retape.cassettes.files import outline
-
     if beside and name:
         raise RetapeError("--beside names each cassette for its file. Leave out NAME.")
     settings = config.load()
@@ -54,19 +57,12 @@ def _stem(file: Path) -> str:
     return Path(file.name.removesuffix(".gz")).stem
 
 
-def _import_file(file: Path, target: Path, force: bool, settings: "Settings") -> int:
-    from retape.cassettes.files.writer import Writer
-    from retape.cassettes.formats import keys, readers, vcr_messages
-    from retape.cassettes.model import Header, Outcome
-    from retape.cassettes.redaction.redactor import Redactor
-    from retape.history import store
-    from retape.runner import replaying
-
+def _import_file(file: Path, target: Path, force: bool, settings: Settings) -> int:
     output.recover(target.parent)
     if os.path.exists(target) and not force:
         raise RetapeError(f"{target} exists. Give another NAME, or --force to replace it.")
     exchanges, warnings = readers.foreign(file)
-    started = min((e.started for e in exchanges if e.started), default=replaying.now())
+    started = min((e.started for e in exchanges if e.started), default=datetime.now(UTC))
     header = Header(store.new_id(), started, secrets=keys.variables(exchanges))
     writer = Writer(target, header, Redactor(settings.redact, os.environ))
     for exchange in exchanges:
@@ -85,7 +81,7 @@ def _import_file(file: Path, target: Path, force: bool, settings: "Settings") ->
     return len(exchanges)
 
 
-def _import_folder(folder: Path, destination: Path, force: bool, settings: "Settings") -> None:
+def _import_folder(folder: Path, destination: Path, force: bool, settings: Settings) -> None:
     problems: list[OSError] = []
     sources: dict[Path, list[Path]] = {}
     for parent, folders, names in folder.walk(on_error=problems.append):
@@ -139,9 +135,6 @@ def export(name: str, kind: str, file: Path | None, endpoint: str | None, conten
       retape export triage --format har -o triage.har
       retape export last --format otlp --endpoint http://localhost:4318
     """
-    from retape.cassettes.files import outline, reader
-    from retape.cassettes.formats.losses import Losses
-
     if kind != "otlp" and (endpoint is not None or content):
         raise RetapeError("--endpoint and --content are for spans. Add --format otlp.")
     file = output.check_writable(None if file == Path("-") else file)
@@ -153,8 +146,6 @@ def export(name: str, kind: str, file: Path | None, endpoint: str | None, conten
     elif name == "last":
         raise RetapeError(f"--format {kind} needs a cassette, and `last` is a trace. Give a NAME.")
     else:
-        from retape.cassettes.formats import har_export, vcr_export
-
         cassette = reader.read(outline.existing(name))
         if kind == "har":
             _write(har_export.encode(cassette, __version__, losses), file)
@@ -165,15 +156,8 @@ def export(name: str, kind: str, file: Path | None, endpoint: str | None, conten
 
 
 def _export_spans(
-    name: str, file: Path | None, endpoint: str | None, content: bool, losses: "Losses"
+    name: str, file: Path | None, endpoint: str | None, content: bool, losses: Losses
 ) -> None:
-    from datetime import UTC, datetime
-
-    from retape import config
-    from retape.cassettes.formats import otlp
-    from retape.cassettes.redaction.redactor import Redactor
-    from retape.history import lookup
-
     settings, now = config.load(), datetime.now(UTC)
     redactor = Redactor(settings.redact, os.environ)
     runs = lookup.runs(name, settings)
@@ -182,8 +166,6 @@ def _export_spans(
     if file or endpoint is None:
         _write(otlp.encode(spans, service, __version__), file)
     if endpoint is not None:
-        from retape.reports.otlp_endpoint import post
-
         output.say(f"sent {count(post(endpoint, spans, service, redactor, os.environ), 'span')}")
 
 
@@ -199,11 +181,5 @@ def _write(data: bytes, file: Path | None) -> None:
         if file.exists() and not file.is_file():
             file.write_bytes(data)  # A pipe or a device, which a rename would replace.
             return
-        target = file.resolve()
-        beside = target.with_name(f".retape-export-{os.getpid()}")
-        try:
-            beside.write_bytes(data)
-            beside.replace(target)
-        finally:
-            beside.unlink(missing_ok=True)
+        atomic.write(file, [data])
     output.say(plain(f"exported -> {file}"))

@@ -1,4 +1,8 @@
+"""`retape mcp`."""
+
 import click
+
+from retape.proxy.mcp.wrapper import wrap
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -14,6 +18,4 @@ def mcp(name: str | None, server: tuple[str, ...]) -> None:
     Example:
       retape mcp -- python server.py
     """
-    from retape.proxy.mcp.wrapper import wrap
-
     wrap(server, name)

@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from retape import startup
+from retape.cassettes.diagnostics import Notice
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.files import unfinished
-from retape.reports.text import count, plain
+from retape.cassettes.files.outline import is_cassette
+from retape.reports.text import count, notice_lines, plain
 
 if TYPE_CHECKING:
     from retape.replayer.report import Report
 
 REPORT_SUFFIXES = (".json", ".html", ".md", ".xml")
+_MOST_WARNINGS = 10
 
 
 def say(text: str, err: bool = True) -> None:
@@ -31,8 +35,17 @@ def say_json(data: bytes) -> None:
 
 
 def warn(warnings: Iterable[str]) -> None:
-    for warning in list(warnings)[:10]:
-        say(f"retape: warning: {plain(warning, 500)}")
+    tell([Notice("warning", text) for text in warnings])
+
+
+def tell(notices: Iterable[Notice]) -> None:
+    """Prints a run's notices: every error and debug line, and the first few warnings."""
+    warned = 0
+    for level, text in notices:
+        warned += level == "warning"
+        if level != "warning" or warned <= _MOST_WARNINGS:
+            for line in notice_lines(level, text):
+                say(f"retape: {level}: {line}")
 
 
 def recover(*folders: Path) -> None:
@@ -57,11 +70,8 @@ def check_writable(path: Path | None) -> Path | None:
             if not path.exists():
                 path.touch()
                 path.unlink()
-        if path.is_file() and path.stat().st_size:
-            from retape.cassettes.files.outline import is_cassette
-
-            if is_cassette(path):
-                raise RetapeError(f"{path} is a cassette, and would be lost. Choose another file.")
+        if path.is_file() and path.stat().st_size and is_cassette(path):
+            raise RetapeError(f"{path} is a cassette, and would be lost. Choose another file.")
     return path
 
 
@@ -143,19 +153,12 @@ def conclude(
     err: bool = False,
 ) -> NoReturn:
     """Shows and writes a report, and exits with its verdict."""
-    from retape.reports import terminal
-
     if explain:
-        from retape import config
-        from retape.reports.explain import explain as ask
-
-        warn(filter(None, [ask(report, config.load(), os.environ)]))
-    if as_json or paths:
-        from retape.reports import files
+        warn(filter(None, [startup.explain.explain(report, startup.config.load(), os.environ)]))
     if as_json:
-        click.echo(files.as_json(report), nl=False)
+        click.echo(startup.report_files.as_json(report), nl=False)
     else:
-        say("\n".join(terminal.lines(report)), err)
+        say("\n".join(startup.terminal.lines(report)), err)
     for path in paths:
-        files.write(report, path)
+        startup.report_files.write(report, path)
     sys.exit(0 if report.passed else 1)

@@ -1,21 +1,26 @@
+"""`retape refresh`."""
+
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import attrs
 import click
 from click.core import ParameterSource
 
+from retape import config
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import outline
 from retape.cli import output
+from retape.refresh.credentials import Credentials
+from retape.refresh.fetching import Job
+from retape.refresh.renewal import Renewal, Results
+from retape.refresh.rerun import rerun
+from retape.refresh.sources import Services, Traffic
+from retape.replayer.report import Report, report
 from retape.reports.text import count, plain
-
-if TYPE_CHECKING:
-    from retape.refresh.fetching import Job
-    from retape.refresh.renewal import Results
-    from retape.replayer.report import Report
 
 
 class _NamesThenAgent(click.Command):
@@ -78,8 +83,6 @@ def refresh(
       retape refresh triage --from newer.yaml
       retape refresh triage -- python agent.py
     """
-    from retape.cassettes.files import outline
-
     stated = click.get_current_context().get_parameter_source("fail_on")
     if not check and stated is ParameterSource.DEFAULT:
         fail_on = "never"
@@ -88,8 +91,6 @@ def refresh(
     output.recover(*(outline.locate(name).parent for name in names))
     paths = {outline.existing(name): name for name in names}
     if command:
-        from retape.refresh.rerun import rerun
-
         (path,) = paths
         report, lines = rerun(path, command, writes=writes, only=only, check=check, fail_on=fail_on)
         if not report.objection:
@@ -100,12 +101,7 @@ def refresh(
     output.conclude(_renew(paths, job, check, fail_on), reports, explain, err=True)
 
 
-def _job(file: Path | None, flags: tuple[str, ...], writes: bool, only: tuple[str, ...]) -> "Job":
-    from retape import config
-    from retape.refresh.credentials import Credentials
-    from retape.refresh.fetching import Job
-    from retape.refresh.sources import Services, Traffic
-
+def _job(file: Path | None, flags: tuple[str, ...], writes: bool, only: tuple[str, ...]) -> Job:
     settings, environ = config.load(), os.environ
     credentials = Credentials(settings.refresh.credentials, flags, environ)
     source = (
@@ -114,12 +110,7 @@ def _job(file: Path | None, flags: tuple[str, ...], writes: bool, only: tuple[st
     return Job(settings, environ, credentials, source, writes, only)
 
 
-def _renew(paths: dict[Path, str], job: "Job", check: bool, fail_on: str) -> "Report":
-    import attrs
-
-    from retape.refresh.renewal import Renewal
-    from retape.replayer.report import report
-
+def _renew(paths: dict[Path, str], job: Job, check: bool, fail_on: str) -> Report:
     renewals = [Renewal(path, job) for path in paths]
     calls = [call for renewal in renewals for call in renewal.plan.calls]
     if job.only and not any(call.wanted for call in calls):
@@ -140,7 +131,7 @@ def _renew(paths: dict[Path, str], job: "Job", check: bool, fail_on: str) -> "Re
     return result
 
 
-def _progress(path: Path, results: "Results", length: int) -> AbstractContextManager["Results"]:
+def _progress(path: Path, results: Results, length: int) -> AbstractContextManager[Results]:
     if not sys.stderr.isatty():
         return nullcontext(results)
     return click.progressbar(results, length, plain(str(path)), show_pos=True, file=sys.stderr)

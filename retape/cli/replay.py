@@ -1,11 +1,16 @@
+"""`retape replay`."""
+
 from pathlib import Path
 
 import click
 
 from retape.cassettes.errors import RetapeError
-from retape.cli import output, what_if
-from retape.cli.collector import collector_options, shipping
+from retape.cassettes.files import outline
+from retape.cli import output, what_if_options
+from retape.cli.collector_options import collector_options, shipping
 from retape.reports.text import count
+from retape.runner import child_process
+from retape.runner.setup import Options, Setup
 
 
 @click.command(cls=output.AgentCommand)
@@ -17,7 +22,7 @@ from retape.reports.text import count
     is_flag=True,
     help="Run the agent where nothing but the replayer is reachable (Linux).",
 )
-@what_if.options
+@what_if_options.options
 @output.trace_option
 @collector_options("Send the run's trace to this collector when it ends.")
 @output.report_options(fail_on="fatal")
@@ -49,30 +54,21 @@ def replay(
     Example:
       retape replay triage --report report.json -- python agent.py
     """
-    from retape.cassettes.files import outline
-    from retape.runner import child_process
-
     output.recover(outline.locate(name).parent)
     path, target = outline.existing(name), None if save is None else outline.locate(save)
     if target and target.exists():
         raise RetapeError(f"--save {save}: {target} exists. Choose a new name, or remove it.")
     if target:
         output.check_writable(target)
-    replayed = child_process.replay(
-        path,
-        command,
-        loose=loose,
-        strict=strict,
-        pace=pace,
-        isolate=isolate,
-        fail_on=fail_on,
-        trace=trace,
-        plan=what_if.plan(live, live_from, writes, faults, answers),
+    plan = what_if_options.plan(live, live_from, writes, faults, answers)
+    options = Options(
+        loose=loose, strict=strict, pace=pace, isolate=isolate, plan=plan, trace=trace
     )
+    replayed = child_process.replay(Setup(path, options), command, fail_on)
     if target:
-        saved = count(replayed.session.save(target, command), "call")
+        saved = count(replayed.session.save(target), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")
-    output.warn(replayed.warnings)
+    output.tell(replayed.session.notices())
     with shipping(collector, collector_token) as ship:
         ship(replayed.report.runs[-1].id)
         output.conclude(replayed.report, reports, explain, err=True)

@@ -1,19 +1,22 @@
+"""`retape serve`."""
+
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.files import outline
 from retape.cli import output
-from retape.cli.collector import collector_options, shipping
+from retape.cli.collector_options import collector_options, shipping
 from retape.reports.text import plain
-
-if TYPE_CHECKING:
-    from retape.cassettes.traces.steps import Run
+from retape.reports.tree import totals
+from retape.runner.recording import Recorded
+from retape.runner.service import Service
+from retape.runner.setup import Options, Setup
 
 _SECONDS = click.FloatRange(0, min_open=True)
 _FOR_RECORDING = ("idle", "roll")
@@ -73,9 +76,6 @@ def serve(
     Example:
       retape serve triage --record --port 8400 > retape.env
     """
-    from retape.cassettes.files import outline
-    from retape.runner.service import Service
-
     _check_mode(record)
     path = outline.locate(name)
     output.recover(path.parent, path.with_suffix(""))
@@ -92,16 +92,18 @@ def serve(
         doing = f"recording {path}" if record else f"replaying {path}"
         output.say(plain(f"{doing}; base URL {base}/https://HOST/PATH; Ctrl-C ends it"))
 
-    service = Service(host, port, token, upstream, ready, lambda text: output.warn([text]))
+    setup = Setup(path, Options(record, loose, strict, pace, trace=trace))
+    service = Service(setup, host, port, token, upstream, ready, output.tell)
     with shipping(collector, collector_token) as ship:
 
-        def ended(cassette: Path, run: "Run") -> None:
-            _announce(cassette, run)
-            ship(run.id)
+        def ended(recorded: Recorded) -> None:
+            with suppress(OSError):  # A log reader that has left is no reason to lose the run.
+                output.say(plain(f"recorded {totals(recorded.run)} -> {recorded.path}"))
+            ship(recorded.run.id)
 
         if record:
-            sys.exit(0 if service.record(path, ended, idle, roll, trace) else 2)
-        report = service.replay(path, loose, strict, pace, fail_on, trace)
+            sys.exit(0 if service.record(ended, idle, roll) else 2)
+        report = service.replay(fail_on)
         ship(report.runs[-1].id)
         output.conclude(report, reports, explain, err=True)
 
@@ -114,10 +116,3 @@ def _check_mode(record: bool) -> None:
         if given and name in (_FOR_REPLAYING if record else _FOR_RECORDING):
             mode = "a replay" if record else "--record"
             raise RetapeError(f"{option.opts[0]} is only for {mode}. Leave it out.")
-
-
-def _announce(path: Path, run: "Run") -> None:
-    from retape.reports.tree import totals
-
-    with suppress(OSError):
-        output.say(plain(f"recorded {totals(run)} -> {path}"))

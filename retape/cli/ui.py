@@ -4,7 +4,9 @@ from contextlib import suppress
 
 import click
 
+from retape import config
 from retape.cli import output
+from retape.pages.local import Server
 
 
 @click.command()
@@ -20,9 +22,6 @@ def ui(port: int) -> None:
     Example:
       retape ui --port 8500
     """
-    from retape import config
-    from retape.pages.local import Server
-
     with Server(port, config.load()) as server, suppress(KeyboardInterrupt):
         output.say(f"http://127.0.0.1:{server.server_address[1]}/", err=False)
         output.say("showing the runs in .retape/runs; Ctrl-C ends it")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from retape import startup
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.limits import BODY_BYTES, MIB
 
@@ -63,24 +64,18 @@ def plan(
         raise RetapeError("--writes needs --live or --live-from: nothing else goes live.")
     if not (live or live_from or faults or answers):
         return None
-    from retape.replayer.server.what_if import Plan
-
     injections = (*map(_fault, faults), *map(_answer, answers))
-    return Plan(frozenset(live), live_from, writes, injections=injections)
+    return startup.what_if.Plan(frozenset(live), live_from, writes, injections=injections)
 
 
 def _fault(text: str) -> "Injection":
-    from retape.replayer.server.what_if import Injection
-
     target, _, fault = text.rpartition("=")
     if not (target and re.fullmatch(r"[2-9]\d\d|timeout|disconnect", fault.lower(), re.ASCII)):
         raise RetapeError(f"--fault {text}: write STEP=503, STEP=timeout or STEP=disconnect.")
-    return Injection(target, fault.lower())
+    return startup.what_if.Injection(target, fault.lower())
 
 
 def _answer(text: str) -> "Injection":
-    from retape.replayer.server.what_if import Injection
-
     target, _, name = text.partition("=@")
     if not (target and name):
         raise RetapeError(f"--answer {text}: write STEP=@FILE.")
@@ -88,4 +83,4 @@ def _answer(text: str) -> "Injection":
         data = file.read(BODY_BYTES + 1)
     if len(data) > BODY_BYTES:
         raise RetapeError(f"{name} is past the limit of {BODY_BYTES // MIB} MiB for a body.")
-    return Injection(target, answer=data.removeprefix(b"\xef\xbb\xbf"))
+    return startup.what_if.Injection(target, answer=data.removeprefix(b"\xef\xbb\xbf"))

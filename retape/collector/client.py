@@ -13,6 +13,7 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.collector import contract
 from retape.collector.contract import LABEL_CHARS, TOKEN_VARIABLE, Ending, RefusedError
 from retape.proxy.outbound import client
+from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.net.access import is_loopback
 
 _BATCH_BYTES = 2 * MIB
@@ -52,7 +53,7 @@ class Collector:
         self._headers = [("Authorization", f"Bearer {token}")] if token else []
         if is_loopback(urlsplit(url).hostname or ""):
             environ = {**environ, "no_proxy": "*"}  # A proxy's loopback is not ours.
-        self._client = client.Client(environ)
+        self._client = client.Client(OutboundPolicy(environ))
 
     def send(self, run: Run, label: str) -> int:
         """Returns how many steps were new. After a failure it is safe to send the run again."""

@@ -12,17 +12,23 @@ from queue import SimpleQueue
 
 import attrs
 
-from retape.cassettes.errors import RetapeError, file_errors
+from retape.cassettes.diagnostics import describe
+from retape.cassettes.errors import file_errors
 from retape.cassettes.files import outline
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run
 from retape.collector.client import Collector
 from retape.collector.contract import RefusedError
+from retape.collector.redaction import StepRedactor
 from retape.history import lookup, store
 
 UNSENT = store.FOLDER.parent / "unsent"
 DEADLINE_S = 1.0
 """How long a command that has done its work waits for the collector."""
+
+
+def connect(url: str, token: str) -> Collector:
+    return Collector(url, token, os.environ)
 
 
 def unsent() -> dict[str, str]:
@@ -48,8 +54,6 @@ def send_stored(collector: Collector, run_id: str) -> int:
 
 def named(name: str, settings: Settings) -> list[str] | list[Run]:
     """What a user calls a run: the ids of stored runs, or else the runs in a file, redacted."""
-    from retape.collector.redaction import StepRedactor
-
     found = lookup.runs(name, settings)
     paths = () if name == "last" else (outline.locate(name), Path(name))
     if not any(os.path.exists(path) and not os.path.isdir(path) for path in paths):
@@ -87,7 +91,7 @@ def background(
             try:
                 send_stored(collector, run_id)
             except Exception as fault:  # Whatever it is, the command's verdict is not about it.
-                reason = fault if isinstance(fault, RetapeError) else f"{type(fault).__name__}."
+                reason = describe(fault)
                 later = " `retape push` sends it later." * os.path.exists(UNSENT / run_id)
                 say(f"run {run_id} was not sent: {reason}{later}")
 

@@ -4,33 +4,26 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import attrs
 
 from retape.cassettes.errors import RetapeError, file_errors
-
-if TYPE_CHECKING:
-    from retape.cassettes.traces.steps import Run
-
-FOLDER = Path(".retape", "runs")
+from retape.cassettes.model import Outcome
+from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Run
+from retape.history.folder import FOLDER as FOLDER
+from retape.history.folder import prepare
 
 
 def new_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
 
 
-def prepare() -> None:
-    """Makes the folder, so that a run which could not be kept does not start."""
-    with file_errors("write", FOLDER):
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        ignore = FOLDER.parent / ".gitignore"
-        if not ignore.exists() or not os.access(FOLDER, os.W_OK):
-            ignore.write_text("*\n")
-            (FOLDER / ".gitignore").write_text("*\n")
-
-
-def save(run: "Run", mode: str, cassette: Path, copy: Path | None = None) -> None:
-    from retape.cassettes.traces import trace_file
-
+def save(
+    run: Run, mode: str, cassette: Path, copy: Path | None = None, project: Path = Path()
+) -> None:
+    """Stores the run under `project`, and also writes its trace to `copy`."""
     trace = trace_file.encode(run.steps)
     about = {
         "version": 1,
@@ -42,10 +35,10 @@ def save(run: "Run", mode: str, cassette: Path, copy: Path | None = None) -> Non
         "tokens": sum(step.tokens for step in run.steps),
         "exit_code": run.outcome and run.outcome.exit_code,
     }
-    prepare()
+    prepare(project)
     for path, data in (
-        (FOLDER / f"{run.id}.jsonl", trace),
-        (FOLDER / f"{run.id}.json", json.dumps(about).encode()),
+        (project / FOLDER / f"{run.id}.jsonl", trace),
+        (project / FOLDER / f"{run.id}.json", json.dumps(about).encode()),
         (copy, trace),
     ):
         if path:
@@ -59,13 +52,7 @@ def listing() -> list[dict[str, Any]]:
     return sorted(found, key=lambda about: -about["saved_at"])
 
 
-def load(run_id: str) -> "Run":
-    import attrs
-
-    from retape.cassettes.model import Outcome
-    from retape.cassettes.traces import trace_file
-    from retape.cassettes.traces.steps import Run
-
+def load(run_id: str) -> Run:
     runs = trace_file.read(FOLDER / f"{run_id}.jsonl") or [Run(run_id, [])]
     about = _about(FOLDER / f"{run_id}.json")
     if not about:

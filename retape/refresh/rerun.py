@@ -14,7 +14,9 @@ from retape.replayer.findings.judgement import Judgement
 from retape.replayer.report import Report
 from retape.replayer.server.player import Player
 from retape.replayer.server.what_if import Plan
-from retape.runner import child_process, replaying
+from retape.runner import child_process
+from retape.runner.session import now
+from retape.runner.setup import Options, Setup
 
 
 def rerun(
@@ -28,10 +30,12 @@ def rerun(
 ) -> tuple[Report, int]:
     """The report and the number of lines changed."""
     plan = Plan(frozenset({"tools", "misses"}), writes=writes, only=tuple(only))
-    replayed = child_process.replay(path, command, fail_on=fail_on, plan=plan)
+    replayed = child_process.replay(Setup(path, Options(plan=plan)), command, fail_on)
     report, player, judged = replayed.report, replayed.session.player, replayed.session.judgement
     assert judged
-    report.notes.extend(f"warning: {warning}" for warning in replayed.warnings)
+    report.notes.extend(f"{level}: {text}" for level, text in replayed.session.notices())
+    if report.objection:
+        return report, 0
     if reason := next(_objections(player, judged), None):
         return attrs.evolve(report, objection=f"{path} is left as it was: {reason}"), 0
     if check:
@@ -39,7 +43,7 @@ def rerun(
     old = player.cassette
     header = old.header
     if player.settings.max_age:
-        header = attrs.evolve(header, refreshed_at=replaying.now())
+        header = attrs.evolve(header, refreshed_at=now())
     outcome = attrs.evolve(old.outcome, exit_code=replayed.status, interrupted=False)
     return report, revision.revise(path, _in_order(list(_merged(player, judged))), header, outcome)
 

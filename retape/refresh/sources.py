@@ -12,15 +12,16 @@ from pathlib import Path
 import attrs
 import msgspec
 
+from retape import startup
 from retape.cassettes import placeholders
 from retape.cassettes.errors import LimitError
-from retape.cassettes.formats import readers
 from retape.cassettes.http import intake, jsonrpc, mcp
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Exchange, Request, Response, header, without
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.proxy.outbound.client import Client, OutgoingError
+from retape.proxy.outbound.policy import OutboundPolicy
 from retape.refresh import values
 from retape.refresh.credentials import Host
 from retape.refresh.plan import Failed, Skipped, is_passing_trouble
@@ -40,9 +41,9 @@ class Services:
     """The real services. Thread-safe."""
 
     def __init__(self, environ: Mapping[str, str], timeout_s: float) -> None:
-        self._client = Client(environ)
+        self._client = Client(OutboundPolicy(environ))
         # Plain HTTP to this machine may hold a credential, which must not reach a proxy.
-        self._direct = Client({k: v for k, v in environ.items() if "proxy" not in k.lower()})
+        self._direct = Client(OutboundPolicy({**environ, "no_proxy": "*"}))
         self._timeout_s = timeout_s
         self._not_before: dict[Host, float] = defaultdict(float)
         self._failures_in_a_row: Counter[Host] = Counter()
@@ -142,7 +143,7 @@ class Traffic:
         self.path = path
         self._canonicalizer = Canonicalizer(settings.match)
         redactor = Redactor(settings.redact, environ)
-        exchanges = [redactor.exchange(exchange) for exchange in readers.exchanges(path)]
+        exchanges = [redactor.exchange(exchange) for exchange in startup.readers.exchanges(path)]
         if redactor.settle(exchanges):
             exchanges = [redactor.exchange(exchange) for exchange in exchanges]
         self._by_key: dict[tuple[str, str], list[Exchange]] = defaultdict(list)

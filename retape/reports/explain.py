@@ -13,6 +13,7 @@ from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Explain, Pattern, Settings, Severity
 from retape.proxy.outbound import client
+from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.report import Advice, Finding, Report
 from retape.reports import scrubbing
 from retape.reports.text import count, plain
@@ -136,7 +137,7 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
         headers["Authorization"] = f"Bearer {key}"
     # No optional parameter is sent, since some OpenAI-compatible endpoint refuses each of them.
     messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": question}]
-    response = client.Client(environ).send(
+    response = client.Client(OutboundPolicy(environ)).send(
         "POST",
         url._replace(path=path).geturl(),
         tuple(headers.items()),

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from retape import config, startup
 from retape.cassettes.errors import file_errors
 from retape.replayer.report import Report
 from retape.reports import junit, markdown
@@ -14,11 +15,7 @@ def as_json(report: Report) -> str:
 
 
 def _as_html(report: Report) -> str:
-    # Imported here, so that a run with no page to write does not wait for Jinja.
-    from retape import config
-    from retape.pages.rendering import report_page
-
-    return report_page(report, config.load().rules)
+    return startup.pages.report_page(report, config.load().rules)
 
 
 _FORMATS: dict[str, Callable[[Report], str]] = {

@@ -13,6 +13,7 @@ from retape.cassettes.limits import MIB
 from retape.cassettes.model import Headers, Response
 from retape.cassettes.redaction.redactor import Redactor
 from retape.proxy.outbound.client import Client, OutgoingError
+from retape.proxy.outbound.policy import OutboundPolicy
 
 _BATCH_SPANS = 512
 _BATCH_BYTES = 3 * MIB
@@ -45,7 +46,7 @@ def post(
     for name, value in headers:
         redactor.learn(value.rpartition(" ")[2], name)  # An error response may quote the key.
     headers += (("Content-Type", "application/json"),)
-    client, sent = Client(environ), 0
+    client, sent = Client(OutboundPolicy(environ)), 0
     for batch in _batches(spans):
         body = otlp.encode(batch, service, __version__)
         try:

@@ -15,3 +15,8 @@ def plain(text: str, width: int | None = None) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def notice_lines(level: str, text: str) -> list[str]:
+    """A notice as safe lines. Only a debug notice, which may be a traceback, has several."""
+    return [plain(line, 500) for line in (text.splitlines() if level == "debug" else [text])]

@@ -1,74 +1,56 @@
-"""Records and replays the calls of this very process, and of those that it starts."""
+"""Records or replays the calls of this very process, and of those that it starts."""
 
 import os
+import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from retape.cassettes.files import outline
-from retape.cassettes.settings import Settings
+from retape.cassettes.diagnostics import Notice
 from retape.proxy.agent import environment
-from retape.proxy.mcp.host import McpHost
 from retape.proxy.mcp.link import WrapperSocket
 from retape.proxy.shims.python import _retape_shim
-from retape.replayer.net.routes import Routes
+from retape.reports.text import notice_lines
 from retape.runner import in_process_proxy
 from retape.runner.recording import Recording
 from retape.runner.replaying import Replay
-
-
-def _variables(settings: Settings, offline: bool) -> dict[str, str | None]:
-    board = in_process_proxy.shared()
-    if settings.network.shims:
-        _retape_shim.install()
-    offline = offline and not settings.network.passthrough
-    return environment.overrides(
-        os.environ, board.url, board.authority, settings.network.shims, offline
-    )
+from retape.runner.setup import Endpoint, Setup
 
 
 @contextmanager
-def replaying(
-    path: Path | None, settings: Settings, loose: bool = False, strict: bool = False
-) -> Iterator[tuple[Replay, dict[str, None]]]:
-    """Gives the replay and its warnings. With no `path`, every call is a miss."""
-    board, outer = in_process_proxy.shared(), dict(os.environ)
-    variables = _variables(settings, offline=True)
-    if path:
-        variables |= environment.as_recorded(outer, outline.outline(path), settings.redact.env)
-    replay = Replay(path, settings, outer, loose, strict)
-    server = replay.server(board.url, board.authority)
-    with board.connect(server.attend, variables), WrapperSocket() as door:
-        inner = environment.applied(outer, variables)
-        McpHost(door, settings.redact, outer, inner, server.warnings).replay(server.stage)
-        yield replay, server.warnings
-
-
-@contextmanager
-def recording(path: Path, settings: Settings) -> Iterator[tuple[Recording, dict[str, None]]]:
-    """Gives the recording and its warnings. The caller finishes or discards it afterwards."""
-    # What mitmproxy's own imports warn of would fail a suite that treats warnings as errors.
-    with warnings.catch_warnings(action="ignore"):
-        from retape.proxy.mitm.live_proxy import LiveProxy
-
-    board, outer = in_process_proxy.shared(), dict(os.environ)
-    variables = _variables(settings, offline=False) | environment.seeded(outer)
-    inner = environment.applied(outer, variables)
-    with ExitStack() as stack:
-        stack.enter_context(board.connect(None, variables))
-        door = stack.enter_context(WrapperSocket())
-        session = Recording(path, settings, inner, ())
+def recording(setup: Setup) -> Iterator[Recording]:
+    """After the block, the caller finishes the recording or discards it."""
+    with _attached(setup) as endpoint:
+        session = Recording.start(setup, endpoint)
         try:
-            routes = Routes(settings.network)
-            proxy = LiveProxy(board.listener.dup(), board.authority, outer, session.writer, routes)
-            proxy.start()
-        except BaseException:
-            session.writer.discard()
-            raise
-        servers = McpHost(door, settings.redact, outer, inner, proxy.warnings)
-        stack.callback(servers.stop)
-        stack.callback(proxy.stop)
-        stack.callback(session.learn, os.environ)
-        servers.record(session.writer)
-        yield session, proxy.warnings
+            yield session
+        finally:
+            session.learn(os.environ)
+            session.stop()
+
+
+@contextmanager
+def replaying(setup: Setup) -> Iterator[Replay]:
+    with _attached(setup) as endpoint:
+        yield Replay(setup, endpoint)
+
+
+def show(notices: Iterable[Notice], stacklevel: int = 1) -> None:
+    """Issues warnings and errors as Python warnings, and prints debug lines."""
+    for notice in notices:
+        for line in notice_lines(*notice):
+            if notice.level == "debug":
+                print(f"retape: debug: {line}", file=sys.stderr)
+            else:
+                warnings.warn(f"retape: {line}", stacklevel=stacklevel + 1)
+
+
+@contextmanager
+def _attached(setup: Setup) -> Iterator[Endpoint]:
+    proxy = in_process_proxy.shared()
+    if setup.shims:
+        _retape_shim.install()
+    variables = setup.variables(proxy.url)
+    with proxy.reserved(variables), WrapperSocket() as wrappers:
+        environ = environment.applied(setup.environ, variables)
+        yield Endpoint(proxy.listener, proxy.url, environ, wrappers=wrappers, hand_over=proxy.serve)

@@ -8,65 +8,65 @@ import os
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Network, Settings
 from retape.proxy.agent import process
 from retape.proxy.shims.python import _retape_shim
-from retape.replayer.net.authority import Authority, home
-from retape.runner import replaying
-
-type Attendant = Callable[[socket.socket], None]
+from retape.replayer.net.sockets import ConnectionHandler
+from retape.runner.replaying import Replay
+from retape.runner.setup import Endpoint, Options, Setup
 
 
 class InProcessProxy:
     def __init__(self) -> None:
-        self.authority = Authority(home(os.environ))
         self.listener = process.listen()
         self.listener.setblocking(False)
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
-        self._environ = dict(os.environ)
-        self._attendant: Attendant | None = None
-        self._idle: Attendant | None = None
-        self._busy = threading.Lock()
+        forward_all = Settings(network=Network(passthrough=("*",)))
+        self._idle_setup = Setup(None, Options(stored=False), forward_all)
+        self._handler: ConnectionHandler | None = None
+        self._reserved = threading.Lock()
         self._switching = threading.Lock()
-        """Held while a connection is given its attendant, and while that changes."""
+        """Held while a connection is given its handler, and while the handler changes."""
         self._accepting = threading.Event()
         self._accepting.set()
         self._connections: set[socket.socket] = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     @contextmanager
-    def connect(
-        self, attendant: Attendant | None, variables: Mapping[str, str | None]
-    ) -> Iterator[None]:
-        """Sends this process's calls to `attendant`; with None, to the listener's other user."""
-        if not self._busy.acquire(blocking=False):
+    def reserved(self, variables: Mapping[str, str | None]) -> Iterator[None]:
+        """Sets `variables`, and leaves the listener to one run, which accepts or calls `serve`."""
+        if not self._reserved.acquire(blocking=False):
             raise RetapeError(
                 "a recording or replay is already open in this process. End it first."
             )
         saved = {name: os.environ.get(name) for name in variables}
         try:
             _retape_shim.pinned.update(variables)
-            self._switch(attendant, variables, accepting=attendant is not None)
+            self._switch(variables, accepting=False)
             yield
         finally:
             _retape_shim.pinned.clear()
-            self._switch(None, saved, accepting=True)
-            self._busy.release()
+            self._switch(saved, accepting=True)
+            self._reserved.release()
 
-    def _switch(
-        self, attendant: Attendant | None, variables: Mapping[str, str | None], accepting: bool
-    ) -> None:
+    def serve(self, handler: ConnectionHandler) -> None:
+        """Gives each connection to `handler`, until the reservation ends."""
+        with self._switching:
+            self._handler = handler
+            self._accepting.set()
+
+    def _switch(self, variables: Mapping[str, str | None], accepting: bool) -> None:
         with self._switching:
             # A call made during a replay must not reach the forwarder by waiting in the backlog.
             with suppress(OSError):
-                while self._attendant:
+                while self._handler:
                     self.listener.accept()[0].close()
-            self._attendant = attendant
+            self._handler = None
             (self._accepting.set if accepting else self._accepting.clear)()
             for name, value in variables.items():
                 if value is None:
@@ -87,26 +87,26 @@ class InProcessProxy:
                 if self._accepting.is_set():
                     connection, _ = self.listener.accept()
                     connection.setblocking(True)
-                    handle = connection.dup()  # Starting TLS takes the original over.
-                    self._connections.add(handle)
-                    work = connection, handle, self._attendant
-                    threading.Thread(target=self._attend, args=work, daemon=True).start()
+                    duplicate = connection.dup()  # Starting TLS takes the original socket over.
+                    self._connections.add(duplicate)
+                    work = connection, duplicate, self._handler
+                    threading.Thread(target=self._handle, args=work, daemon=True).start()
 
-    def _attend(
-        self, connection: socket.socket, handle: socket.socket, attendant: Attendant | None
+    def _handle(
+        self, connection: socket.socket, duplicate: socket.socket, handler: ConnectionHandler | None
     ) -> None:
-        with handle:
+        """A run's handler reports its own errors. Between runs, there is no run to fail."""
+        with duplicate:
             try:
-                (attendant or self._forwarder())(connection)
+                (handler or self._forwarder)(connection)
             finally:
-                self._connections.discard(handle)
+                self._connections.discard(duplicate)
 
-    def _forwarder(self) -> Attendant:
-        if self._idle is None:
-            settings = Settings(network=Network(passthrough=("*",)))
-            replay = replaying.Replay(None, settings, self._environ, loose=False)
-            self._idle = replay.server(self.url, self.authority).attend
-        return self._idle
+    @cached_property
+    def _forwarder(self) -> ConnectionHandler:
+        handlers: list[ConnectionHandler] = []
+        Replay(self._idle_setup, Endpoint(self.listener, self.url, {}, hand_over=handlers.append))
+        return handlers[0]
 
 
 @cache
@@ -115,5 +115,5 @@ def _of(pid: int) -> InProcessProxy:
 
 
 def shared() -> InProcessProxy:
-    """This process's own. A forked child has none of its parent's threads, so it makes another."""
+    """This process's proxy. A forked child has none of its parent's threads, and makes another."""
     return _of(os.getpid())

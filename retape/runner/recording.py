@@ -1,59 +1,111 @@
-"""A recording, from its header to its cassette and trace."""
+"""A recording, from its header to its cassette and its trace."""
 
-import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from retape import startup
+from retape.cassettes.errors import RetapeError
 from retape.cassettes.files.writer import Writer
 from retape.cassettes.http.canonical import Canonicalizer
-from retape.cassettes.model import Header, Outcome
+from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.redaction.names import Names
-from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
 from retape.history import store
-from retape.replayer.noise.evidence import local_offset
-from retape.runner.replaying import now
+from retape.proxy.writers import SingleWriter, Writers
+from retape.replayer.net.access import AccessControl
+from retape.replayer.net.routes import Routes
+from retape.runner.session import Session, now, utc_offset_minutes
+from retape.runner.setup import Endpoint, Setup
+
+if TYPE_CHECKING:
+    from retape.proxy.mitm.live_proxy import LiveProxy
 
 
-def collect_often() -> None:
-    """For a process that is ours. mitmproxy leaves cycles, which hold whole request bodies."""
-    gc.freeze()  # What is loaded by now lives until the end.
-    gc.set_threshold(2000)
+class Recorded(NamedTuple):
+    path: Path
+    """The target, or the file beside it when the run was not fit to replace a good cassette."""
+    run: Run
 
 
-class Recording:
-    def __init__(
-        self, path: Path, settings: Settings, environ: Mapping[str, str], command: Sequence[str]
-    ) -> None:
-        self._settings = settings
-        redactor = self.redactor = Redactor(settings.redact, environ)
-        secrets = tuple(sorted(redactor.variables))
-        seed = environ.get("PYTHONHASHSEED")
-        offset = round(local_offset().total_seconds() / 60)
-        header = Header(store.new_id(), now(), tuple(command), seed, secrets, offset)
-        self.writer = Writer(path, header, redactor)
+def start_proxy(setup: Setup, endpoint: Endpoint, writers: Writers) -> "LiveProxy":
+    proxy = startup.live_proxy.LiveProxy(
+        endpoint.listener.dup() if endpoint.hand_over else endpoint.listener,
+        setup.authority,
+        setup.outbound,
+        writers,
+        Routes(setup.settings.network, endpoint.ports.holder),
+        setup.diagnostics,
+        endpoint.access and AccessControl(endpoint.access),
+    )
+    proxy.start()
+    return proxy
+
+
+class Recording(Session):
+    """One cassette being written. Whoever makes it calls `finish`, or discards its writer."""
+
+    def __init__(self, setup: Setup, endpoint: Endpoint, target: Path | None = None) -> None:
+        """`target` is by default the set-up's cassette."""
+        super().__init__(setup, endpoint, endpoint.environ)
+        target = target or setup.cassette
+        assert target
+        header = Header(
+            run_id=store.new_id(),
+            recorded_at=now(),
+            command=tuple(endpoint.command),
+            hash_seed=endpoint.environ.get("PYTHONHASHSEED"),
+            secrets=tuple(sorted(self.redactor.variables)),
+            utc_offset_minutes=utc_offset_minutes(),
+        )
+        self.writer = Writer(target, header, self.redactor)
+        self._proxy: LiveProxy | None = None
+
+    @classmethod
+    def start(cls, setup: Setup, endpoint: Endpoint) -> "Recording":
+        """A recording of every call that reaches the endpoint."""
+        _ = startup.live_proxy  # Loaded first, so that the header's time is the agent's start.
+        recording = cls(setup, endpoint)
+        try:
+            recording._proxy = start_proxy(setup, endpoint, SingleWriter(recording.writer))
+        except BaseException:
+            recording.writer.discard()
+            raise
+        if recording._mcp:
+            recording._mcp.record(recording.writer)
+        return recording
+
+    def stop(self) -> None:
+        if self._proxy:
+            self._proxy.stop()
+        super().stop()
+        if self.setup.diagnostics.first_error:
+            self.writer.lose(None)
 
     def learn(self, environ: Mapping[str, str]) -> None:
-        """Hides the secret variables that in-process code has set since the recording began."""
-        self.writer.learn(Names(self._settings.redact).variables(environ))
+        """Hides the secret variables that code in this process has set since the run began."""
+        self.writer.learn(Names(self.setup.settings.redact).variables(environ))
 
     def trace(self) -> Run:
-        """Of the run so far."""
-        return trace(self.writer.so_far(), Canonicalizer(self._settings.match), self._settings)
+        """The trace of the run so far."""
+        return self._traced(self.writer.so_far())
 
     def finish(
-        self,
-        exit_code: int | None,
-        force: bool = False,
-        copy: Path | None = None,
-        cleanup_from: int | None = None,
-    ) -> tuple[Path, Run]:
-        """Where the cassette went, and its trace."""
+        self, exit_code: int | None, force: bool = False, cleanup_from: int | None = None
+    ) -> Recorded:
         if cleanup_from and all(e.order < cleanup_from for e in self.writer.so_far().exchanges):
             cleanup_from = None
         saved = self.writer.finish(Outcome(exit_code, now(), cleanup_from=cleanup_from), force)
-        run = trace(saved.cassette, Canonicalizer(self._settings.match), self._settings)
-        store.save(run, "record", saved.path, copy)
-        return saved.path, run
+        run = self._traced(saved.cassette)
+        copy = self.setup.options.trace if self.writer.target == self.setup.cassette else None
+        store.save(run, "record", saved.path, copy, self.setup.folder)
+        return Recorded(saved.path, run)
+
+    def raise_own_error(self) -> None:
+        """Raises RetapeError if retape itself failed during the run."""
+        if error := self.setup.diagnostics.first_error:
+            raise RetapeError(self.redactor.text(error))
+
+    def _traced(self, cassette: Cassette) -> Run:
+        return trace(cassette, Canonicalizer(self.setup.settings.match), self.setup.settings)

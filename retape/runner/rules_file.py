@@ -1,7 +1,5 @@
 """Adds rules to the settings file, keeping its comments and layout."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,15 +7,16 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array
 
-from retape import config
+from retape import settings_file
+from retape.cassettes import atomic
 from retape.cassettes.errors import file_errors
 from retape.cassettes.settings import Rule
 
 
 def add(rules: Sequence[Rule]) -> tuple[Path, str]:
     """Returns the file, and the rules as TOML."""
-    path = config.find() or Path("retape.toml")
-    document = tomlkit.parse(config.read(path) if path.exists() else "")
+    path = settings_file.find() or Path("retape.toml")
+    document = tomlkit.parse(settings_file.read(path) if path.exists() else "")
     table: Any = document.get("tool", {}).get("retape", document)
     shown = tomlkit.aot()
     for rule in rules:
@@ -28,17 +27,10 @@ def add(rules: Sequence[Rule]) -> tuple[Path, str]:
         if existing is None:
             table["rules"] = tomlkit.aot()
         table["rules"].append(entry)
-    real = path.resolve()
-    draft = real.with_name(f".{real.name}.{os.getpid()}")
     with file_errors("write", path):
-        try:
-            crlf = real.exists() and b"\r\n" in real.read_bytes()
-            draft.write_text(tomlkit.dumps(document), "utf-8", newline="\r\n" if crlf else "\n")
-            if real.exists():
-                shutil.copymode(real, draft)
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
+        crlf = path.exists() and b"\r\n" in path.read_bytes()
+        text = tomlkit.dumps(document).replace("\n", "\r\n" if crlf else "\n")
+        atomic.write(path, [text.encode()])
     return path, tomlkit.dumps({"rules": shown})
 
 

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import attrs
 
-from retape.cassettes.errors import RetapeError
 from retape.cassettes.files.writer import Writer
-from retape.cassettes.traces.steps import Run
 from retape.history import store
-from retape.runner.recording import Recording
+from retape.runner.recording import Recorded, Recording
+from retape.runner.setup import Endpoint, Setup
 
 _LONGEST_STEM = 60
 
@@ -34,20 +33,21 @@ class ServiceRuns:
 
     def __init__(
         self,
-        path: Path,
-        begin: Callable[[Path], Recording],
-        ended: Callable[[Path, Run], None],
-        warn: Callable[[str], None],
+        setup: Setup,
+        endpoint: Endpoint,
+        ended: Callable[[Recorded], None],
         idle_s: float,
         roll_s: float | None = None,
-        trace: Path | None = None,
     ) -> None:
-        """Unlabelled calls go to `path`, unless they roll over; the rest to a folder beside it."""
-        self.begun = self.lost = 0
-        self._path = path
-        self._begin, self._ended, self._warn = begin, ended, warn
+        """Unlabelled calls go to the set-up's cassette, unless they roll over.
+
+        The other runs go to a folder of the cassette's name.
+        """
+        assert setup.cassette
+        self.begun = 0
+        self._setup, self._endpoint, self._path = setup, endpoint, setup.cassette
+        self._ended = ended
         self._idle_s, self._roll_s = idle_s, roll_s
-        self._trace = trace
         self._current: dict[str, _Open] = {}
         self._unfinished: dict[Writer, _Open] = {}
         self._lock = threading.Lock()
@@ -58,7 +58,9 @@ class ServiceRuns:
         with self._lock:
             run = self._current.get(label)
             if run is None or self._is_old(run, now):
-                run = _Open(label, self._begin(self._place(label)), now, now)
+                run = _Open(
+                    label, Recording(self._setup, self._endpoint, self._place(label)), now, now
+                )
                 self._current[label] = self._unfinished[run.recording.writer] = run
                 self.begun += 1
             run.calls += 1
@@ -86,13 +88,10 @@ class ServiceRuns:
     def _end(self, run: _Open) -> None:
         """The one place where a run ends."""
         writer = run.recording.writer
-        copy = self._trace if writer.target == self._path else None
-        try:
-            self._ended(*run.recording.finish(None, copy=copy))
-        except Exception as fault:  # One run's failure must not stop the service's proxy.
-            self.lost += 1
-            reason = fault if isinstance(fault, RetapeError) else type(fault).__name__
-            self._warn(f"{writer.target} or its trace was not saved: {reason}")
+        with self._setup.diagnostics.failing_on_error(
+            f"{writer.target} or its trace was not saved"
+        ):
+            self._ended(run.recording.finish(None))
         with self._lock:
             del self._unfinished[writer]
 

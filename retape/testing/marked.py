@@ -4,22 +4,31 @@ import os
 import shlex
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from retape import config
 from retape.cassettes.errors import RetapeError
-from retape.history import store
 from retape.replayer import report
 from retape.reports.text import plain
 from retape.results import Report, Trace
 from retape.runner import in_process, replaying
 from retape.runner.recording import Recording
+from retape.runner.setup import Options, Setup
 from retape.testing import names
 
 _OPTIONS = ("name", "loose", "strict", "fail_on")
 _CUT_SHORT = (pytest.skip.Exception, pytest.exit.Exception, KeyboardInterrupt)
+
+
+@contextmanager
+def _failing_the_test() -> Iterator[None]:
+    """Shows a RetapeError as the test's failure, with no traceback."""
+    try:
+        yield
+    except RetapeError as error:
+        raise pytest.fail.Exception(f"retape: {plain(str(error))}", pytrace=False) from None
 
 
 class MarkedTest:
@@ -39,29 +48,19 @@ class MarkedTest:
         self._session: Recording | replaying.Replay
 
     def __enter__(self) -> "MarkedTest":
-        with self._at_home():
-            with chdir(self._item.path.parent):
-                settings = config.load()
-            store.prepare()
+        loose, strict = (bool(self._options.get(name)) for name in ("loose", "strict"))
+        path = self._path if self._records or self._path.exists() else None
+        with _failing_the_test():
+            settings = config.load(self._item.path.parent)
+            # Runs are stored where pytest started, wherever a test has gone since.
+            folder = self._item.config.invocation_params.dir
+            setup = Setup(path, Options(self._records, loose, strict), settings, folder)
             if self._records:
-                opening = in_process.recording(self._path, settings)
-                self._session, self._warnings = self._stack.enter_context(opening)
+                self._session = self._stack.enter_context(in_process.recording(setup))
             else:
-                loose, strict = (bool(self._options.get(name)) for name in ("loose", "strict"))
-                path = self._path if self._path.exists() else None
-                playing = in_process.replaying(path, settings, loose, strict)
-                self._session, self._warnings = self._stack.enter_context(playing)
+                self._session = self._stack.enter_context(in_process.replaying(setup))
         self.trace = Trace(self._session.trace)
         return self
-
-    @contextmanager
-    def _at_home(self) -> Iterator[None]:
-        """Runs are stored where pytest started, wherever a test has gone since."""
-        try:
-            with chdir(self._item.config.invocation_params.dir):
-                yield
-        except RetapeError as error:
-            raise pytest.fail.Exception(f"retape: {plain(str(error))}", pytrace=False) from None
 
     def before_call(self) -> None:
         if not (self._records or self._path.exists()):
@@ -109,9 +108,8 @@ class MarkedTest:
     def after_teardown(self, failed: bool) -> None:
         self._failed |= failed
         session = self._session
-        for text in list(self._warnings):  # A call that was cut off may yet add one.
-            warnings.warn(f"retape: {plain(session.redactor.text(text), 500)}", stacklevel=1)
-        with self._at_home():
+        in_process.show(session.notices())
+        with _failing_the_test():
             if isinstance(session, Recording):
                 self._save(session)
             elif self._path.exists() and not self._skipped:
@@ -126,10 +124,12 @@ class MarkedTest:
             reason = "failed" if self._failed else reason
             text = f"retape: kept {self._path}, because the test {reason}; its run is in {saved}"
             warnings.warn(text, stacklevel=1)
+        recording.raise_own_error()
 
     def _conclude(self, replay: replaying.Replay) -> None:
         cleans_up = replay.player.cassette.outcome.cleanup_from is not None
-        if self._interim is None or self._interim[0] != len(replay.player.played) or cleans_up:
+        changed = cleans_up or replay.setup.diagnostics.first_error
+        if self._interim is None or self._interim[0] != len(replay.player.played) or changed:
             report = replay.review(None, self._fail_on)
         else:
             report = self._interim[1]

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from retape import startup
+
 if TYPE_CHECKING:
     from retape.results import Trace
     from retape.testing.marked import MarkedTest
@@ -41,9 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if early_config.known_args_namespace.retape == "replay":
         for name in early_config.getini("retape_keys"):
-            from retape.cassettes.placeholders import supplied
-
-            os.environ[name] = os.environ.get(name) or supplied(name)
+            os.environ[name] = os.environ.get(name) or startup.placeholders.supplied(name)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,20 +62,16 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     item.config.stash[_COLLECTED].append(item)
     if item.config.option.retape != "off" and item.get_closest_marker("retape"):
         # Now, so that it knows the connections which unmarked tests leave open.
-        from retape.proxy.shims.python import _retape_shim
-
-        _retape_shim.install()
+        startup.shim.install()
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     config = terminalreporter.config
     if config.option.retape_unused:
-        from retape.testing.names import unused
-
         if terminalreporter.stats.get("error"):
             terminalreporter.write_line("retape: cannot list unused cassettes: collection failed")
             return
-        paths = unused(config.stash[_COLLECTED], config.args)
+        paths = startup.cassette_names.unused(config.stash[_COLLECTED], config.args)
         terminalreporter.section(f"{len(paths)} unused cassette{'s' * (len(paths) != 1)}")
         for path in paths:
             terminalreporter.write_line(os.path.relpath(path))
@@ -88,9 +84,7 @@ def _retape(request: pytest.FixtureRequest) -> Iterator[None]:
     if mode == "off" or not (marker := item.get_closest_marker("retape")):
         yield
         return
-    from retape.testing.marked import MarkedTest
-
-    with MarkedTest(item, marker, mode) as item.stash[_RUNNING]:
+    with startup.marked.MarkedTest(item, marker, mode) as item.stash[_RUNNING]:
         yield
 
 

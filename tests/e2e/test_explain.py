@@ -7,6 +7,7 @@ import pytest
 from retape.cassettes.settings import Explain, Settings
 from retape.cassettes.traces.steps import Step
 from retape.proxy.outbound import client
+from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.json_changes import Change
 from retape.replayer.report import Advice, Finding, report
 from retape.reports.explain import explain
@@ -151,7 +152,7 @@ def test_requests_follow_the_proxy_variables_and_bodies_come_back_raw(plain_orig
     url = f"{plain_origin.url}/a"
     proxied = {"HTTP_PROXY": plain_origin.url.replace("//", "//u:p@")}
     for environ in (proxied, proxied | {"NO_PROXY": "other.test, localhost"}):
-        response = client.Client(environ).send("GET", url, (), b"", timeout_s=30)
+        response = client.Client(OutboundPolicy(environ)).send("GET", url, (), b"", timeout_s=30)
         assert (response.status, response.reason, response.body) == (201, "Created", packed)
     assert [path for _, path, _ in plain_origin.calls] == [url, "/a"]
     assert signed == ["Basic dTpw", None]

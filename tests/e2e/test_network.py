@@ -5,7 +5,6 @@ import shutil
 import socket
 import socketserver
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -283,13 +282,3 @@ with contextlib.suppress(OSError):
         assert f"localhost:{plain} was spoken to in gRPC" in result.stderr
         assert f"localhost:{secure} was spoken to in gRPC" in result.stderr
         assert f"localhost:{port} was spoken to in a protocol other than HTTP" in result.stderr
-
-
-def test_a_replay_that_passes_nothing_through_loads_no_code_to_dial_out(project, plain_origin):
-    agent = ["curl", "-s", plain_origin.url]
-    project.record(agent)
-    result = project.run(
-        sys.executable, "-X", "importtime", "-m", "retape", "replay", "run", "--", *agent
-    )
-    assert "retape.replayer.server" in result.stderr
-    assert "retape.proxy.outbound.tunnel" not in result.stderr

@@ -190,7 +190,7 @@ def test_an_unused_plugin_loads_nothing_of_the_engine(pytester):
 
         def test_it():
             ours = {name for name in sys.modules if name.startswith("retape")}
-            assert ours == {"retape", "retape.testing", "retape.testing.plugin"}
+            assert ours == {"retape", "retape.startup", "retape.testing", "retape.testing.plugin"}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 

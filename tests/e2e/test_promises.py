@@ -268,9 +268,9 @@ SABOTEUR = """
 import os
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cli import main
-from retape.proxy.recorder import Recorder
-from retape.replayer.matcher import Matcher
-from retape.replayer.routes import Routes
+from retape.proxy.mitm.recorder import Recorder
+from retape.replayer.matching.matcher import Matcher
+from retape.replayer.net.routes import Routes
 
 def sabotage(owner, method, word, url):
     real = getattr(owner, method)
@@ -305,7 +305,7 @@ def sabotaged(trial, broken, *arguments, status):
 def test_our_own_error_in_a_recording_spares_the_agent_and_the_cassette_and_is_told(trial):
     broken = "routing", "addon", "redactor"
     agent = [*trial.agent(SWALLOWING), *broken, "fine"]
-    recorded = sabotaged(trial, broken, "record", "run", "--", *agent, status=0)
+    recorded = sabotaged(trial, broken, "record", "run", "--", *agent, status=2)
     assert recorded.stdout == "/routing\n/addon\n/redactor\n/fine\n"
     assert "internal error: KeyError" in recorded.stderr and "lost a call" in recorded.stderr
     kinds = [e.error and e.error.kind for e in reader.read(trial.beside()).exchanges]
@@ -353,6 +353,7 @@ def test_our_own_error_in_a_replay_is_a_miss_and_nothing_goes_live(trial):
     assert replayed.stdout == "failed\n" * len(broken) + "/fine\n"
     findings = json.loads((trial.project.path / "report.json").read_text())["findings"]
     assert sum(finding["severity"] == "fatal" for finding in findings) == len(broken)
-    assert replayed.stderr.count("internal error: KeyError") == len(broken)
+    assert all("internal error: KeyError" in f["message"] for f in findings)
+    assert "FAIL   retape failed: a request was refused: internal error" in replayed.stderr
     assert trial.origin.connections == 1
     trial.check(replayed)

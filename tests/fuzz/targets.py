@@ -26,7 +26,7 @@ from retape.history import lookup
 from retape.replayer.findings.checks import check
 from retape.replayer.findings.comparison import diff
 from retape.replayer.findings.judgement import judge
-from retape.replayer.net.access import AccessControl
+from retape.replayer.net.access import AccessControl, AccessRules
 from retape.replayer.net.authority import Authority
 from retape.replayer.net.routes import Routes
 from retape.replayer.report import report as make_report
@@ -188,10 +188,10 @@ def make_connect(random):
 def use_connect(data, folder, gated=None):
     """Over a pair of sockets, to a server with no tunnel and no relay: nothing can dial out."""
     player = builders.playing(builders.cassette([(builders.request(), builders.response())]))
-    detours = Passthrough(Network(), (), lambda _: "other", _no_carrier)
+    detours = Passthrough(Network(), (), lambda _: "other", _no_carrier, player.diagnostics)
     gated = len(data) % 2 if gated is None else gated
-    gate = AccessControl("http://retape.test:1") if gated else None
-    server = ReplayServer(player, Authority(folder), detours, gate=gate)
+    gate = AccessControl(AccessRules("http://retape.test:1")) if gated else None
+    server = ReplayServer(player, Authority(folder), detours, access=gate)
     client, served = socket.socketpair()
     heard = []
 
@@ -209,11 +209,11 @@ def use_connect(data, folder, gated=None):
             heard.extend(iter(lambda: client.recv(65536), b""))
 
     (thread := threading.Thread(target=talk, daemon=True)).start()
-    server.attend(_Paired(fileno=served.detach()))
+    server.handle(_Paired(fileno=served.detach()))
     thread.join()
     detours.settle()
     _judge(player)
-    assert b"internal error" not in b"".join(heard), heard
+    assert not player.diagnostics.first_error, heard
     return b"".join(heard)
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from hypothesis import strategies as st
 
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.files import reader
 from retape.cassettes.files.writer import Writer
 from retape.cassettes.http import intake
@@ -58,7 +59,8 @@ def cassette(pairs, run_id="run", exit_code=0):
 
 def playing(recorded, settings=None, now=NOON, **options):
     settings = settings or Settings()
-    return Player(recorded, "c", settings, Redactor(settings.redact, {}), lambda: now, **options)
+    redactor = Redactor(settings.redact, {})
+    return Player(recorded, "c", settings, redactor, lambda: now, Diagnostics(), **options)
 
 
 def written(path, items, environ=None, settings=None, command=()):

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import attrs
 
 from retape.cassettes import jsons
+from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Header, Outcome
@@ -193,7 +194,9 @@ def live(script, run_id="old", dialect="chat", shuffle=False, settings=SETTINGS)
 
 def replay(recorded, script, loose=False, shuffle=False, settings=SETTINGS):
     redactor = Redactor(settings.redact, {})
-    player = Player(recorded.cassette, "c", settings, redactor, lambda: builders.NOON, loose)
+    player = Player(
+        recorded.cassette, "c", settings, redactor, lambda: builders.NOON, Diagnostics(), loose
+    )
     agent = Agent(recorded.agent.dialect, "new", player, shuffle)
     status = agent.run(script)
     judged = judge(player, Header("new", builders.NOON), Outcome(status, builders.NOON))

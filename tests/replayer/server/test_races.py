@@ -3,21 +3,21 @@
 import json
 import socket
 import threading
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import attrs
 import pytest
 
-import retape
 from retape.cassettes.model import Message
 from retape.cassettes.redaction.vault import Vault
 from retape.cassettes.settings import Network
+from retape.replayer.mcp.mcp_player import McpPlayer
+from retape.replayer.mcp.streamable_http import Sessions
 from retape.replayer.net.authority import Authority
 from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Passthrough
 from retape.replayer.server.websocket_player import WebSocketPlayer
-from retape.runner import in_process_proxy
 from retape.runner.in_process_proxy import InProcessProxy
 from tests.support.builders import (
     URL,
@@ -26,7 +26,6 @@ from tests.support.builders import (
     request,
     response,
     stream,
-    written,
 )
 
 SILENT = Message("client", b"1000 ", "close")
@@ -93,13 +92,15 @@ def test_a_stream_that_its_client_has_left_takes_no_message_from_the_next(home):
             (request(call, url, "POST", headers), response({"jsonrpc": "2.0", "id": 1})),
         ]
     )
-    detours = Passthrough(Network(), (), lambda _: "other", None)
-    server = ReplayServer(playing(recorded), Authority(home), detours)
+    player = playing(recorded)
+    passthrough = Passthrough(Network(), (), lambda _: "other", None, player.diagnostics)
+    handlers = [Sessions(McpPlayer(player), pace=False).handle]
+    server = ReplayServer(player, Authority(home), passthrough, handlers=handlers)
 
     def send(method, body=None):
         client = HTTPConnection(*listener.getsockname(), timeout=5)
         client.request(method, url, body, headers)
-        threading.Thread(target=server.attend, args=listener.accept()[:1], daemon=True).start()
+        threading.Thread(target=server.handle, args=listener.accept()[:1], daemon=True).start()
         return client, client.getresponse()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -120,7 +121,8 @@ def test_a_call_that_is_still_in_the_backlog_when_a_replay_ends_does_not_go_live
     monkeypatch.setattr(InProcessProxy, "_accept", lambda self: resume.wait() and accept(self))
     board = InProcessProxy()
     client = HTTPConnection(*board.listener.getsockname(), timeout=5)
-    with board.connect(socket.socket.close, {}):
+    with board.reserved({}):
+        board.serve(socket.socket.close)
         client.request("POST", f"{plain_origin.url}/late")
     resume.set()
     with pytest.raises(ConnectionError):
@@ -128,23 +130,16 @@ def test_a_call_that_is_still_in_the_backlog_when_a_replay_ends_does_not_go_live
     assert plain_origin.calls == []
 
 
-def test_a_warning_may_come_while_others_are_being_shown(monkeypatch, tmp_path, home):
-    monkeypatch.setenv("RETAPE_HOME", str(home))
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "retape.toml").write_text("[network]\nshims = false\n")
-    written(tmp_path / "c.jsonl", [])
-    board, shown = in_process_proxy.shared(), []
+def test_threads_that_ask_for_the_baseline_at_once_get_one_trace():
+    player = playing(cassette([(request({"n": n}), response()) for n in range(2000)]))
+    together = threading.Barrier(4)
 
-    def show(message, *_):
-        shown.append(str(message))
-        server.warnings["a late one"] = None  # As a thread does whose request was cut off.
+    def baseline(_):
+        together.wait()
+        return player.baseline
 
-    with warnings.catch_warnings(action="always"):
-        warnings.showwarning = show
-        with retape.replay("c.jsonl"):
-            server = board._attendant.__self__
-            server.warnings["the first"] = None
-    assert shown == ["retape: the first"]
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(map(id, list(pool.map(baseline, range(4)))))) == 1
 
 
 def test_a_secret_may_be_learned_while_another_thread_searches():

@@ -1,0 +1,48 @@
+"""What a recording and a replay have in common."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from retape.cassettes.diagnostics import Notice
+from retape.cassettes.redaction.redactor import Redactor
+from retape.proxy.mcp.host import McpHost
+from retape.replayer.noise.evidence import local_offset
+from retape.runner.setup import Endpoint, Setup
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def utc_offset_minutes() -> int:
+    return round(local_offset().total_seconds() / 60)
+
+
+def new_redactor(setup: Setup, endpoint: Endpoint, environ: Mapping[str, str]) -> Redactor:
+    """A redactor that knows the secrets in `environ`, and the endpoint's own token."""
+    redactor = Redactor(setup.settings.redact, environ)
+    if endpoint.access and endpoint.access.token:
+        redactor.learn(endpoint.access.token, "retape_token")
+    return redactor
+
+
+class Session:
+    def __init__(self, setup: Setup, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
+        self.setup, self.endpoint = setup, endpoint
+        self.redactor = new_redactor(setup, endpoint, environ)
+        self._mcp = endpoint.wrappers and McpHost(
+            endpoint.wrappers,
+            setup.settings.redact,
+            setup.environ,
+            endpoint.environ,
+            setup.diagnostics,
+        )
+
+    def stop(self) -> None:
+        """Ends the calls that are still open. Call it once the agent has ended."""
+        if self._mcp:
+            self._mcp.stop()
+
+    def notices(self) -> list[Notice]:
+        """The warnings, errors and debug lines that have not been taken yet, redacted."""
+        return self.setup.diagnostics.take(self.redactor.text)
