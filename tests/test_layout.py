@@ -8,10 +8,9 @@ NOT_MIRRORED = {"e2e", "support", "fuzz", "formats", "surface"}
 
 # These folders need no unit tests: tests/e2e covers them through the command or a server.
 TESTED_END_TO_END = {
+    "proxy",
     "cassettes",
     "proxy/agent",
-    "proxy/mitm",
-    "proxy/outbound",
     "proxy/shims/python",
     "replayer/learning",
     "replayer/mcp",
