@@ -31,7 +31,7 @@ pytest: $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_mo
 
 # The first run gives each peer an environment of its own, in benchmarks/.peers.
 bench: $(VENV)/.dev
-	@for name in replay scale analysis plugin collector; do $(BIN)/python benchmarks/$$name.py || exit; done
+	@for name in replay startup scale analysis plugin collector; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -64,17 +64,9 @@ class Finding:
     def message(self) -> str:
         return self.detail.describe()[0]
 
-    @message.setter
-    def message(self, message: str) -> None:
-        self.detail = Text(message, self.fix)
-
     @property
     def fix(self) -> str:
         return self.detail.describe()[1]
-
-    @fix.setter
-    def fix(self, fix: str) -> None:
-        self.detail = Text(self.message, fix)
 
 
 @attrs.frozen

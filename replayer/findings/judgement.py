@@ -8,10 +8,19 @@ from retape.cassettes.traces.trace import trace
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.findings.comparison import diff
 from retape.replayer.matching import answers
-from retape.replayer.report import Finding
+from retape.replayer.report import Detail, Finding
 from retape.replayer.server.player import Played, Player
 
 _CLOSING_S = 2
+
+
+class Refused(Detail, frozen=True):
+    """A request was a miss because of a limit or an error of ours, and not because it changed."""
+
+    reason: str
+
+    def describe(self) -> tuple[str, str]:
+        return self.reason, "See docs/limits.md. A call past a limit can be set to pass through."
 
 
 @attrs.frozen
@@ -68,8 +77,7 @@ def _name_refusals(found: list[Finding], run: Run, played: list[Played]) -> None
         step = finding.steps[0] if finding.pattern in ("changed", "added") else None
         index = run.exchanges.get(step.step) if step and step.run_id == run.id else None
         if index is not None and played[index].refusal:
-            finding.message, finding.changes = played[index].refusal, []
-            finding.fix = "See docs/limits.md. A call past a limit can be set to pass through."
+            finding.detail, finding.changes = Refused(played[index].refusal), []
 
 
 def _redacted_again(player: Player, one: Played) -> Exchange:

@@ -12,7 +12,7 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.http.canonical import Call
-from retape.cassettes.model import Message, Request
+from retape.cassettes.kinds import kind_of
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import Change, changes
 from retape.replayer.noise import clocks, shapes
@@ -75,21 +75,12 @@ def learn(first: Player, second: Player) -> LearnedRules:
 
 def _sent_calls(player: Player) -> Iterator[tuple[tuple[int, int], tuple[Call, Call]]]:
     """Yields ((recording index, message number), (recorded call, the rerun's call))."""
-
-    def client_calls(request: Request, messages: tuple[Message, ...]) -> list[Call]:
-        payloads = [m.data for m in messages if m.is_said]
-        url = request.url.partition("?")[0]
-        requests = [
-            request,
-            *(Request("GET", url, (), player.parser.parse(data)) for data in payloads),
-        ]
-        return [player.canon.call(each) for each in requests]
-
     for played in player.played:
         if played.hit:
             recording = played.hit.recording
             sides = [
-                client_calls(e.request, e.messages) for e in (recording.exchange, played.exchange)
+                list(map(player.canon.call, kind_of(e).agent_requests(e, player.parser)))
+                for e in (recording.exchange, played.exchange)
             ]
             for number, pair in enumerate(zip(sides[0], sides[1], strict=False)):
                 yield (recording.index, number), pair

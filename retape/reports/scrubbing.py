@@ -11,7 +11,7 @@ from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.traces.steps import Step
 from retape.replayer.json_changes import ABSENT, Change
-from retape.replayer.report import Finding, Report
+from retape.replayer.report import Finding, Report, Text
 
 
 def scrub(report: Report, redactor: Redactor, with_steps: bool = False) -> None:
@@ -29,7 +29,7 @@ def scrub(report: Report, redactor: Redactor, with_steps: bool = False) -> None:
     hidden = {tool: text for tool in tools if (text := redactor.text(tool)) != tool}
     for finding in report.findings:
         if finding.tool in hidden:
-            finding.message = redactor.text(finding.message)
+            finding.detail = Text(redactor.text(finding.message), finding.fix)
             finding.tool = hidden[finding.tool]
 
 

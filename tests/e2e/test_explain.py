@@ -9,7 +9,7 @@ from retape.cassettes.traces.steps import Step
 from retape.proxy.outbound import client
 from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.json_changes import Change
-from retape.replayer.report import Advice, Finding, report
+from retape.replayer.report import Advice, Finding, Text, report
 from retape.reports.explain import explain
 
 KEY = "k3y-of-the-endpoint-91"
@@ -18,7 +18,7 @@ LABEL = {"id": 0, "pattern": "stale", "severity": "expected", "fix": "Pass the p
 
 def finding(tool="search", args=None, changes=(), message="It changed.", **more):
     step = Step("run", 1, tool, args or {}, "00")
-    return Finding("changed", "fatal", tool, [step], message, "", list(changes), **more)
+    return Finding("changed", "fatal", tool, [step], Text(message), list(changes), **more)
 
 
 def completion(content):

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from retape.cassettes.traces.steps import Step
 from retape.replayer.json_changes import Change
-from retape.replayer.report import Advice, Finding, report
+from retape.replayer.report import Advice, Finding, Text, report
 from retape.reports import junit, markdown
 
 MARKUP = ["`", "```", "~~~", "\n", "\r", "|", "<b>", "]]>", "&", "[a](b)", "@team", "# ", "*", "\\"]
@@ -17,7 +17,7 @@ texts = st.lists(st.sampled_from([*MARKUP, *ILLEGAL, " "]), max_size=6).map("".j
 def finding(text="search", severity="fatal", **more):
     step = Step("run", 2, text, {}, "00")
     return Finding(
-        "changed", severity, text, [step], text, text, [Change((text,), 1, text)], **more
+        "changed", severity, text, [step], Text(text, text), [Change((text,), 1, text)], **more
     )
 
 
