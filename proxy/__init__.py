@@ -1,1 +1,1 @@
-"""The live side: the mitmproxy addon, and the agent's process and environment."""
+"""Live traffic and the agent's process: recording, outbound connections, MCP and shims."""

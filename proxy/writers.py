@@ -6,7 +6,7 @@ from retape.cassettes.files.writer import Writer
 
 
 class Writers(Protocol):
-    """Gives each call the writer of its run, and is told when the call is over."""
+    """Gives each call the writer of its run. `release` is called when the call ends."""
 
     def take(self, label: str) -> Writer: ...
 

@@ -1,1 +1,1 @@
-"""The agent's process: how it is started, its environment, its ports and its isolation."""
+"""Starts the agent's process, and handles its environment, ports and isolation."""

@@ -1,6 +1,6 @@
 """The environment that sends an agent's traffic through retape."""
 
-import _ssl  # `ssl` takes four times as long to import, and the agent has not started yet.
+import _ssl  # Importing `ssl` takes four times as long, and would delay the agent's start.
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -10,9 +10,9 @@ from retape.cassettes import placeholders
 from retape.cassettes.files.outline import Outline
 from retape.replayer.net.authority import Authority
 
-_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-_BYPASSES = ("no_proxy", "NO_PROXY", "all_proxy", "ALL_PROXY")
-_BUNDLES = (
+_PROXY_VARS = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_BYPASS_VARS = ("no_proxy", "NO_PROXY", "all_proxy", "ALL_PROXY")
+_CA_VARS = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
@@ -20,14 +20,14 @@ _BUNDLES = (
     "GIT_SSL_CAINFO",
     "HTTPLIB2_CA_CERTS",
 )
-_EXTRA_BUNDLE = "NODE_EXTRA_CA_CERTS"
+_NODE_CA_VAR = "NODE_EXTRA_CA_CERTS"
 _SHIMS = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "shims")
 
 _SECRET = re.compile(
     r"(API)?KEY|TOKEN|SECRET|(PG)?PASS(WORD|WD|PHRASE)?|AUTH(ORIZATION)?|CREDENTIALS?"
     r"|PAT|JWT|BEARER|COOKIE|DSN"
 )
-_STEERING = frozenset({"COMMAND", "CMD", "HELPER", "PATH", "FILE", "DIR", "SOCK", "URL", "PROXY"})
+_UNSAFE_ENDINGS = {"COMMAND", "CMD", "HELPER", "PATH", "FILE", "DIR", "SOCK", "URL", "PROXY"}
 
 
 def overrides(
@@ -41,18 +41,18 @@ def overrides(
 
     `offline` promises that no HTTP will reach a public host.
     """
-    changes: dict[str, str | None] = dict.fromkeys(_BYPASSES)
-    changes |= dict.fromkeys(_PROXIES, url)
-    # Each bundle keeps what it held, for the TLS that does not pass through us: a database's.
-    usual = _usual_bundle(environ)
-    for name in _BUNDLES:
-        own = environ.get(name) or usual
+    changes: dict[str, str | None] = dict.fromkeys(_BYPASS_VARS)
+    changes |= dict.fromkeys(_PROXY_VARS, url)
+    # Each bundle keeps its certificates, for TLS that bypasses the proxy, such as a database's.
+    default = _default_bundle(environ)
+    for name in _CA_VARS:
+        own = environ.get(name) or default
         # Loading the public roots costs a client more than a whole replayed call.
         needless = offline and name != "SSL_CERT_FILE" and _is_public_roots(own)
         changes[name] = str(authority.certificate if needless else authority.bundle([own]))
-    changes[_EXTRA_BUNDLE] = str(authority.bundle([environ.get(_EXTRA_BUNDLE, "")]))
+    changes[_NODE_CA_VAR] = str(authority.bundle([environ.get(_NODE_CA_VAR, "")]))
     changes["NODE_USE_ENV_PROXY"] = "1"
-    # Removed when shims are off, or those of an enclosing run would send calls past this one.
+    # With shims off these are removed, or an enclosing run's shims would bypass this proxy.
     changes["RETAPE_SHIM_PROXY"] = url if shims else None
     changes["RETAPE_SHIM_CA"] = str(authority.certificate) if shims else None
     if shims:
@@ -65,14 +65,14 @@ def _is_public_roots(file: str) -> bool:
 
 
 def seeded(environ: Mapping[str, str]) -> dict[str, str]:
-    """The hash seed of a recording: the user's own, or else a new one."""
+    """PYTHONHASHSEED for a recording: the user's value, or else a random seed."""
     if (seed := environ.get("PYTHONHASHSEED", "")) not in ("random", ""):
         return {"PYTHONHASHSEED": seed}
     return {"PYTHONHASHSEED": str(int.from_bytes(os.urandom(4)))}
 
 
 def _shim_loaders(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that make Python and Node load the shims, ahead of what the user put there."""
+    """The variables that make Python and Node load the shims before the user's code."""
     folder = os.path.join(_SHIMS, "python")
     path = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
     script = re.sub(r'["\\]', r"\\\g<0>", os.path.join(_SHIMS, "node.cjs"))
@@ -89,14 +89,15 @@ def applied(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> di
 
 
 def trusted_bundles(environ: Mapping[str, str]) -> list[str]:
-    """The files whose certificates the agent would trust without us."""
-    return [_usual_bundle(environ), *(environ.get(name, "") for name in (*_BUNDLES, _EXTRA_BUNDLE))]
+    """The CA files that the agent would trust without retape."""
+    names = (*_CA_VARS, _NODE_CA_VAR)
+    return [_default_bundle(environ), *(environ.get(name, "") for name in names)]
 
 
 def as_recorded(
     environ: Mapping[str, str], cassette: Outline, listed: Collection[str] = ()
 ) -> dict[str, str]:
-    """The recording's hash seed, and placeholders for its secrets that are absent now or were sent.
+    """The recorded hash seed, and a placeholder for each secret that is unset or was sent.
 
     SDKs then start without keys, and a client that escapes the proxy cannot spend money.
     `listed` are the variables that the user's own settings call secret.
@@ -105,24 +106,24 @@ def as_recorded(
     valid = re.fullmatch(r"[0-9]{1,10}", seed) and int(seed) < 2**32
     changes = {"PYTHONHASHSEED": seed} if valid else {}
     for name in names if isinstance(names, list) else ():
-        if isinstance(name, str) and _may_stand_in(name, listed):
+        if isinstance(name, str) and _is_secret_name(name, listed):
             value = placeholders.supplied(name)
             if value in cassette.placeholders or not environ.get(name):
                 changes[name] = value
     return changes
 
 
-def _may_stand_in(name: str, listed: Collection[str]) -> bool:
-    """The names come from a cassette, which must not be able to set PATH or GIT_SSH_COMMAND."""
+def _is_secret_name(name: str, listed: Collection[str]) -> bool:
+    """`name` comes from a cassette, which must not be able to set PATH or GIT_SSH_COMMAND."""
     words = placeholders.words(name)
     if not name.isidentifier() or not words:
         return False
     if any("".join(words) == "".join(placeholders.words(own)) for own in listed):
         return True
-    return any(map(_SECRET.fullmatch, words)) and words[-1] not in _STEERING
+    return any(map(_SECRET.fullmatch, words)) and words[-1] not in _UNSAFE_ENDINGS
 
 
-def _usual_bundle(environ: Mapping[str, str]) -> str:
+def _default_bundle(environ: Mapping[str, str]) -> str:
     if environ.get("SSL_CERT_FILE"):
         return environ["SSL_CERT_FILE"]
     system: str = _ssl.get_default_verify_paths()[1]

@@ -1,7 +1,7 @@
-"""A Linux network namespace with loopback alone, for the agent to run in.
+"""A Linux network namespace for the agent, with only a loopback interface.
 
-retape itself stays outside, where `--explain` can reach its model. A socket belongs for good to
-the namespace it was made in, so a small process inside makes ours and hands them out.
+retape stays outside, so that `--explain` can reach its model. A socket stays in the namespace
+where it was created, so a helper process inside creates retape's sockets.
 """
 
 import os
@@ -12,7 +12,7 @@ import threading
 
 from retape.cassettes.errors import RetapeError
 
-_KEEPER = os.path.join(os.path.dirname(__file__), "namespace_helper.py")
+_HELPER = os.path.join(os.path.dirname(__file__), "namespace_helper.py")
 
 
 class NetworkNamespace:
@@ -22,16 +22,15 @@ class NetworkNamespace:
                 "--isolate needs Linux. Drop it, or replay in a container with no network."
             )
         self._lock = threading.Lock()
-        self._line, theirs = socket.socketpair()
-        with theirs:
-            # In a session of its own, where no signal meant for the agent reaches it.
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER], stdin=theirs.fileno(), start_new_session=True
-            )
-        reason, self._spaces, *_ = socket.recv_fds(self._line, 1024, 2)
-        for space in self._spaces:
-            os.set_inheritable(space, False)
-        if not self._spaces:
+        self._channel, child = socket.socketpair()
+        with child:
+            # A separate session keeps the agent's signals from reaching the helper.
+            command = [sys.executable, "-I", "-S", _HELPER]
+            self._helper = subprocess.Popen(command, stdin=child.fileno(), start_new_session=True)
+        reason, self._namespace_fds, *_ = socket.recv_fds(self._channel, 1024, 2)
+        for fd in self._namespace_fds:
+            os.set_inheritable(fd, False)
+        if not self._namespace_fds:
             self.__exit__()
             raise RetapeError(
                 f"--isolate cannot make a network namespace here ({reason.decode()}). Allow "
@@ -40,12 +39,12 @@ class NetworkNamespace:
 
     def new_socket(self, family: int) -> socket.socket:
         with self._lock:
-            self._line.sendall(bytes([family]))
-            _, made, *_ = socket.recv_fds(self._line, 1, 1)
-        if not made:
+            self._channel.sendall(bytes([family]))
+            _, fds, *_ = socket.recv_fds(self._channel, 1, 1)
+        if not fds:
             raise OSError("the namespace has no such socket to give")
-        os.set_inheritable(made[0], False)
-        return socket.socket(fileno=made[0])
+        os.set_inheritable(fds[0], False)
+        return socket.socket(fileno=fds[0])
 
     def listen(self) -> socket.socket:
         listener = self.new_socket(socket.AF_INET)
@@ -54,16 +53,16 @@ class NetworkNamespace:
         return listener
 
     def enter(self) -> None:
-        """Moves the calling process in. For a child, between fork and exec."""
+        """Moves the calling process into the namespace. Call between fork and exec."""
         if sys.platform == "linux":
-            for space in self._spaces:
-                os.setns(space)
+            for fd in self._namespace_fds:
+                os.setns(fd)
 
     def __enter__(self) -> "NetworkNamespace":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for space in self._spaces:
-            os.close(space)
-        self._line.close()
-        self._keeper.wait()
+        for fd in self._namespace_fds:
+            os.close(fd)
+        self._channel.close()
+        self._helper.wait()

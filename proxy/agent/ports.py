@@ -8,65 +8,65 @@ from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from retape.proxy.agent.process import parent_pid
+
 if TYPE_CHECKING:
     from retape.replayer.net.routes import Holder
 
 _LISTENING = "0A"
-_FRESH_S = 0.5
+_CACHE_S = 0.5
 
 
 class Ports:
     def __init__(self, root: int | None, proxy_url: str = "") -> None:
-        """`root` is the agent's process. With None, no port is the agent's.
+        """`root` is the agent's process id. With None, no port is the agent's.
 
-        A server whose parent has ended is out of the tree, and is known by `proxy_url` in its
-        environment.
+        An orphaned server of the agent is recognised by `proxy_url` in its environment.
         """
         self.root = root
-        self._mark = f"={proxy_url}\0".encode() if proxy_url else None
+        self._marker = f"={proxy_url}\0".encode() if proxy_url else None
         self._paths: dict[str, str] = {}
-        self._strangers: set[str] = set()
+        self._foreign: set[str] = set()
         self._own: dict[int, set[str]] = {}
-        self._taken_until: dict[int, float] = {}
+        self._foreign_until: dict[int, float] = {}
 
     def holder(self, port: int) -> "Holder":
-        """The agent only if every socket that listens on `port`, at any address, is the agent's."""
-        # Only this answer may be stale: a stale "agent" could send a replay's call to a stranger.
-        if self.root is None or time.monotonic() < self._taken_until.get(port, 0):
+        """Returns "agent" only if every socket on `port`, at any address, is the agent's."""
+        # Only "other" is cached: a stale "agent" could send a replayed call to another program.
+        if self.root is None or time.monotonic() < self._foreign_until.get(port, 0):
             return "other"
         try:
-            ask = self._by_proc if os.path.exists("/proc/net/tcp") else by_lsof
-            owned = ask(self.root, port)
+            lookup = self._by_proc if os.path.exists("/proc/net/tcp") else by_lsof
+            owned = lookup(self.root, port)
         except OSError:
             return "other"
         if all(owned):
             return "agent" if owned else "nobody"
-        self._taken_until[port] = time.monotonic() + _FRESH_S
+        self._foreign_until[port] = time.monotonic() + _CACHE_S
         return "other"
 
     def _by_proc(self, root: int, port: int) -> list[bool]:
-        # The kernel takes milliseconds to list its sockets, and microseconds to show one again.
-        if (known := self._own.get(port)) and all(_link(self._paths[s]) == s for s in known):
+        # Listing all sockets takes milliseconds; checking a known descriptor takes microseconds.
+        if (known := self._own.get(port)) and all(_readlink(self._paths[s]) == s for s in known):
             return [True]
         sockets = _listening(root, port)
-        if sockets - self._strangers:
+        if sockets - self._foreign:
             self._paths |= {
                 link: path
                 for pid in self._processes(root)
                 for path in glob(f"/proc/{pid}/fd/*")
-                if (link := _link(path)) in sockets
+                if (link := _readlink(path)) in sockets
             }
-            self._strangers |= sockets - self._paths.keys()
-        self._own[port] = set() if sockets & self._strangers else sockets
-        return [name not in self._strangers for name in sockets]
+            self._foreign |= sockets - self._paths.keys()
+        self._own[port] = set() if sockets & self._foreign else sockets
+        return [name not in self._foreign for name in sockets]
 
     def _processes(self, root: int) -> set[int]:
         parents, roots = {}, {root}
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            with suppress(OSError, IndexError):
-                stat = Path(f"/proc/{pid}/stat").read_bytes()
-                parents[pid] = int(stat.rpartition(b")")[2].split()[1])
-                if self._mark and self._mark in Path(f"/proc/{pid}/environ").read_bytes():
+            parents[pid] = parent_pid(pid)
+            with suppress(OSError):
+                if self._marker and self._marker in Path(f"/proc/{pid}/environ").read_bytes():
                     roots.add(pid)
         return _descendants(roots - {os.getpid()} | {root}, parents)
 
@@ -85,7 +85,7 @@ def by_lsof(root: int, port: int) -> list[bool]:
 
 
 def _listening(root: int, port: int) -> set[str]:
-    """Read through `root`, which may have a network namespace of its own."""
+    """The sockets that listen on `port` in the network namespace of process `root`."""
     sockets = set()
     suffix = f":{port:04X}"
     for table in ("tcp", "tcp6"):
@@ -101,7 +101,7 @@ def _listening(root: int, port: int) -> set[str]:
     return sockets
 
 
-def _link(path: str) -> str:
+def _readlink(path: str) -> str:
     try:
         return os.readlink(path)
     except OSError:

@@ -1,8 +1,8 @@
-"""Runs the agent so that it behaves as it would without us.
+"""Runs the agent so that it behaves as it would without retape.
 
-It shares our terminal, streams and process group, so job control works. The price is that a
-signal which reaches us may or may not have reached it too. A witness process in the same group
-tells which: a signal sent to the group (Ctrl-C) ends it, and one sent to us alone does not.
+The agent shares retape's terminal, streams and process group, so job control works. A signal to
+the group (Ctrl-C) reaches the agent directly, and must not be forwarded too. An idle sentinel
+process in the group detects that case: a group signal kills it, and a signal to retape does not.
 """
 
 import os
@@ -22,7 +22,7 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 
 
 def listen(port: int = 0, host: str = "127.0.0.1") -> socket.socket:
-    """A bound socket. Connections wait in its backlog until a server adopts it."""
+    """A listening socket. Connections wait in the backlog until a server accepts them."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
@@ -43,8 +43,7 @@ def check_command(command: Sequence[str], environ: Mapping[str, str]) -> None:
 
 
 class Agent:
-    """Starts the agent. It is a context in which signals go to the agent
-    and none interrupts our work after it ends."""
+    """Starts the agent. Inside this context, signals go to the agent and never interrupt retape."""
 
     def __init__(
         self,
@@ -53,11 +52,11 @@ class Agent:
         prepare: Callable[[], None] | None = None,
     ) -> None:
         """`prepare` runs in the new process, before the command."""
-        self._witness = _witness()
-        # A signal that comes while the agent is being started waits here.
-        early: list[int] = []
+        self._sentinel = _sentinel()
+        # Signals to forward once the agent has started.
+        pending: list[int] = []
         self._handlers = {
-            number: signal.signal(number, lambda number, _: early.append(number))
+            number: signal.signal(number, lambda number, _: pending.append(number))
             for number in (signal.Signals[name] for name in _FORWARDED)
             if signal.getsignal(number) is not signal.SIG_IGN
         }
@@ -77,8 +76,8 @@ class Agent:
         self.pid = self._process.pid
         for number in self._handlers:
             signal.signal(number, self._forward)
-        for waiting in early:
-            self._forward(waiting, None)
+        for received in pending:
+            self._forward(received, None)
 
     def __enter__(self) -> "Agent":
         return self
@@ -95,32 +94,41 @@ class Agent:
     def _release(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
-        with self._witness:
-            self._witness.kill()
+        with self._sentinel:
+            self._sentinel.kill()
 
     def _forward(self, number: int, _: FrameType | None) -> None:
-        witness = self._witness
+        sentinel = self._sentinel
         try:
-            witness.wait(0.1)
+            sentinel.wait(0.1)
         except subprocess.TimeoutExpired:
             if self._process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.kill(self._process.pid, number)
         else:
-            with witness:
-                self._witness = _witness()
+            with sentinel:
+                self._sentinel = _sentinel()
 
 
-def _witness() -> subprocess.Popen[bytes]:
-    quiet = subprocess.DEVNULL
-    script = "ulimit -c 0; exec cat"
+def _sentinel() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        ["/bin/sh", "-c", script],
+        ["/bin/sh", "-c", "ulimit -c 0; exec cat"],
         stdin=subprocess.PIPE,
-        stdout=quiet,
-        stderr=quiet,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
         env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
     )
+
+
+def parent_pid(pid: int) -> int:
+    """Returns 0 if the parent is unknown."""
+    with suppress(OSError, ValueError, IndexError):
+        if sys.platform == "linux":
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                return int(file.read().rpartition(b")")[2].split()[1])
+        command = ["/bin/ps", "-o", "ppid=", "-p", str(pid)]
+        return int(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout)
+    return 0
 
 
 def ending(status: int) -> str:
@@ -131,7 +139,7 @@ def ending(status: int) -> str:
 
 
 def exit_as(status: int) -> NoReturn:
-    """Ends this process as the agent ended, by its signal if one killed it."""
+    """Exits with the agent's status, or by the signal that killed the agent."""
     if status < 0:
         sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -1,4 +1,4 @@
-"""The run's side of `retape mcp`: records each stdio server, or plays its part."""
+"""The run's side of `retape mcp`: records or replays each stdio server."""
 
 import json
 import socket
@@ -17,29 +17,26 @@ from retape.cassettes.model import Chunk, Failure, Request
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
 from retape.proxy.mcp import server_names
-from retape.proxy.mcp.link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Link, WrapperSocket
+from retape.proxy.mcp.link import CLIENT, CLOSE, EXEC, EXIT, SERVER, START, Link, WrapperSocket
 from retape.proxy.mcp.live import LiveExchangeWriter
 from retape.proxy.mcp.recorder import HEADERS, StdioRecorder, messages
 from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
 from retape.replayer.net.sockets import accept_connections
 
-_LISTS = ("PYTHONPATH", "NODE_OPTIONS")
-"""Variables to which a client may add its own part."""
+_LIST_VARS = ("PYTHONPATH", "NODE_OPTIONS")
+"""Variables that an MCP client may extend."""
 
 
 @attrs.frozen
 class Wrapper:
-    """One running `retape mcp`."""
+    """A running `retape mcp` process."""
 
     url: str
     link: Link
     lines: Iterator[tuple[bytes, bytes]]
     environ: dict[str, str]
-    """For the real server: the wrapper's own, less what retape put there."""
+    """The real server's environment: the wrapper's, without retape's changes."""
     secrets: Mapping[str, str]
-
-    def start_server(self) -> None:
-        self.link.send(START, json.dumps(self.environ).encode())
 
 
 class McpHost:
@@ -47,13 +44,13 @@ class McpHost:
 
     def __init__(
         self,
-        door: WrapperSocket,
+        wrapper_socket: WrapperSocket,
         redact: Redact,
         outer: Mapping[str, str],
         inner: Mapping[str, str],
         diagnostics: Diagnostics,
     ) -> None:
-        self._door = door
+        self._socket = wrapper_socket
         self._redact = redact
         self._outer, self._inner = outer, inner
         self._diagnostics = diagnostics
@@ -64,67 +61,65 @@ class McpHost:
     def record(self, writer: ExchangeWriter) -> None:
         self._serve(lambda wrapper: self._record(wrapper, writer))
 
-    def replay(self, stage: McpPlayer) -> None:
-        if stage.player.tools_are_live:
-            self._serve(
-                lambda wrapper: self._record(wrapper, LiveExchangeWriter(wrapper.url, stage.player))
-            )
+    def replay(self, mcp_player: McpPlayer) -> None:
+        if mcp_player.player.tools_are_live:
+            self._serve(lambda w: self._record(w, LiveExchangeWriter(w.url, mcp_player.player)))
         else:
-            self._serve(lambda wrapper: _replay(wrapper, stage))
+            self._serve(lambda wrapper: _replay(wrapper, mcp_player))
 
     def stop(self) -> None:
-        """Writes down the calls that are still open."""
+        """Records the calls that are still open."""
         with self._lock:
             for recorder in self._recorders:
                 recorder.close(Failure("abandoned", "still open when the run ended"))
 
-    def _serve(self, converse: Callable[[Wrapper], None]) -> None:
-        def attend(connection: socket.socket) -> None:
+    def _serve(self, handle: Callable[[Wrapper], None]) -> None:
+        def serve_connection(connection: socket.socket) -> None:
             with connection:
                 try:
-                    self._greet(Link(connection), converse)
+                    self._handshake(Link(connection), handle)
                 except Exception as fault:
                     self._diagnostics.fail("an MCP server was cut off", fault)
                     with suppress(OSError):
                         connection.shutdown(socket.SHUT_RDWR)
 
-        if self._door.listener:
-            accept_connections(self._door.listener, attend, self._diagnostics)
+        if self._socket.listener:
+            accept_connections(self._socket.listener, serve_connection, self._diagnostics)
         else:
             self._diagnostics.warn(
                 "/tmp cannot be written, so `retape mcp` runs its server live, unrecorded."
             )
 
-    def _greet(self, link: Link, converse: Callable[[Wrapper], None]) -> None:
+    def _handshake(self, link: Link, handle: Callable[[Wrapper], None]) -> None:
         lines = iter(link)
         if (first := next(lines, None)) is None:
             return
-        greeting = json.loads(first[1])
-        environ = self._restored(greeting["environ"])
-        if self._wrappers.intersection(greeting["between"]):
-            # A real server's own server: a replay starts neither.
-            link.send(LEAVE, json.dumps(environ).encode())
+        hello = json.loads(first[1])
+        environ = self._restored(hello["environ"])
+        if self._wrappers.intersection(hello["between"]):
+            # A server started by another wrapped server is not recorded: a replay starts neither.
+            link.send(EXEC, json.dumps(environ).encode())
             return
-        redactor = Redactor(self._redact, {**self._outer, **greeting["environ"]})
-        command, home = redactor.command(greeting["command"]), environ.get("HOME", "")
-        name = greeting["name"] or server_names.server_name(command, greeting["folder"], home)
+        redactor = Redactor(self._redact, {**self._outer, **hello["environ"]})
+        command, home = redactor.command(hello["command"]), environ.get("HOME", "")
+        name = hello["name"] or server_names.server_name(command, hello["folder"], home)
         url = f"{mcp.STDIO}{server_names.host(name)}/"
         secrets = {k: v for k, v in redactor.variables.items() if not placeholders.ANY.search(v)}
-        self._wrappers.add(greeting["pid"])
+        self._wrappers.add(hello["pid"])
         try:
-            converse(Wrapper(url, link, lines, environ, secrets))
+            handle(Wrapper(url, link, lines, environ, secrets))
         finally:
-            self._wrappers.discard(greeting["pid"])
+            self._wrappers.discard(hello["pid"])
 
     def _restored(self, environ: dict[str, str]) -> dict[str, str]:
-        """A replay does not start the server, so its own calls must stay out of the cassette."""
+        """Undoes retape's changes, so that the server's own HTTP calls are not recorded."""
         restored = dict(environ)
-        for name, ours in self._inner.items():
+        for name, injected in self._inner.items():
             original, value = self._outer.get(name), environ.get(name)
-            if value == ours and original is None:
+            if value == injected and original is None:
                 del restored[name]
-            elif value is not None and (value == ours or (ours and name in _LISTS)):
-                restored[name] = value.replace(ours, original or "")
+            elif value is not None and (value == injected or (injected and name in _LIST_VARS)):
+                restored[name] = value.replace(injected, original or "")
         if any(restored.get(name) != environ[name] for name in environ):
             restored = {k: v for k, v in self._outer.items() if k not in self._inner} | restored
         return restored
@@ -134,17 +129,13 @@ class McpHost:
         recorder = StdioRecorder(wrapper.url, writer)
         with self._lock:
             self._recorders.append(recorder)
-        wrapper.start_server()
-        ending = Failure("disconnect", "the server ended")
+        wrapper.link.send(START, json.dumps(wrapper.environ).encode())
+        failure = Failure("disconnect", "the server ended")
         for kind, line in wrapper.lines:
-            held = (
-                writer.intercept(line)
-                if kind == CLIENT and isinstance(writer, LiveExchangeWriter)
-                else None
-            )
-            if held is not None:
-                for answer in held:
-                    wrapper.link.send(CLIENT, answer)
+            live = writer if isinstance(writer, LiveExchangeWriter) else None
+            if live and kind == CLIENT and (replies := live.intercept(line)) is not None:
+                for reply in replies:
+                    wrapper.link.send(CLIENT, reply)
                 continue
             unrecorded = f"a message of {wrapper.url} was not recorded"
             with self._diagnostics.failing_on_error(unrecorded), self._lock:
@@ -153,22 +144,22 @@ class McpHost:
                 elif kind == SERVER:
                     recorder.from_server(line)
                 elif kind == CLOSE:
-                    ending = Failure("abandoned", "the agent stopped waiting")
+                    failure = Failure("abandoned", "the agent stopped waiting")
                 elif kind == EXIT:
-                    recorder.close(ending)
-            # Only now, so that no crash loses a call which the agent saw finish.
+                    recorder.close(failure)
+            # Forwarded after recording, so that a crash cannot lose a call the agent saw finish.
             wrapper.link.send({CLIENT: SERVER, SERVER: CLIENT}.get(kind, kind), line)
 
 
-def _replay(wrapper: Wrapper, stage: McpPlayer) -> None:
+def _replay(wrapper: Wrapper, player: McpPlayer) -> None:
     outlet: Outlet = SimpleQueue()
     client, link = Client(outlet), wrapper.link
-    link.send(CLIENT)  # Any first line tells the wrapper to start listening to its client.
+    link.send(CLIENT)  # The wrapper reads its stdin only after a first line from the run.
     for kind, line in wrapper.lines:
         if kind == CLOSE:
             link.send(EXIT, b"0")
         for message, data in messages(line):
-            stage.hear(client, Request("POST", wrapper.url, HEADERS, message), data, outlet)
+            player.hear(client, Request("POST", wrapper.url, HEADERS, message), data, outlet)
         while not outlet.empty():
             content = outlet.get()
             if isinstance(content, Chunk):

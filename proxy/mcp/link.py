@@ -1,33 +1,34 @@
-"""How `retape mcp` finds its run, and the lines that the two exchange.
+"""How `retape mcp` finds its run, and the line protocol between the two.
 
-MCP clients scrub a server's environment, so only ancestry is left: a run listens in a private
-folder named for its process id. Light enough to use before the agent starts.
+MCP clients clear a server's environment, so the wrapper finds the run by process ancestry: a run
+listens in a private folder named for its process id. Keep imports light: they delay the agent.
 """
 
 import os
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
-# Each line starts with one of these. The first line is a greeting, in JSON.
+from retape.proxy.agent.process import parent_pid
+
+# Each line starts with one of these type bytes. The wrapper's first line is a JSON handshake.
 CLIENT = b"c"
-"""A message from the client, or for it."""
+"""A message from or to the MCP client."""
 SERVER = b"s"
-"""A message from the real server, or for it."""
+"""A message from or to the real server."""
 START = b"+"
-"""To the wrapper: start the real server, with this environment. Nothing else starts it."""
-LEAVE = b"="
-"""To the wrapper: become the real server, with this environment."""
+"""To the wrapper: start the real server as a child, with the given environment."""
+EXEC = b"="
+"""To the wrapper: exec the real server, with the given environment."""
 CLOSE = b"."
-"""To the run: the client has closed its end. To the wrapper: close the server's."""
+"""To the run: the client closed its output. To the wrapper: close the server's input."""
 EXIT = b"x"
-"""To the run: the server ended with this status. To the wrapper: end with it."""
+"""To the run: the server's exit status. To the wrapper: the status to exit with."""
 
 # Not TMPDIR, which the wrapper does not inherit.
-_PLACES = ("/tmp", "/var/tmp")
+_TEMP_DIRS = ("/tmp", "/var/tmp")
 _SOCKET = "mcp.sock"
 
 
@@ -37,7 +38,7 @@ class Link:
         self._lock = threading.Lock()
 
     def send(self, kind: bytes, line: bytes = b"") -> None:
-        """Thread-safe. That the other side has gone shows in the reading."""
+        """Thread-safe. Write errors are ignored: the reader detects a closed connection."""
         with self._lock, suppress(OSError):
             self._connection.sendall(kind + line.removesuffix(b"\n") + b"\n")
 
@@ -47,14 +48,14 @@ class Link:
 
 
 class WrapperSocket:
-    """A run's socket. Wrappers wait in its backlog until it is served."""
+    """The Unix socket on which a run accepts `retape mcp` wrappers."""
 
     def __init__(self) -> None:
         self.listener: socket.socket | None = None
-        """None where no temporary folder can be written."""
+        """None if no temporary folder is writable."""
         self._folder = ""
-        for place in _PLACES:
-            folder = f"{place}/retape-run-{os.getpid()}-{os.urandom(6).hex()}"
+        for temp_dir in _TEMP_DIRS:
+            folder = f"{temp_dir}/retape-run-{os.getpid()}-{os.urandom(6).hex()}"
             with suppress(OSError):
                 os.mkdir(folder, 0o700)
                 self._folder = folder
@@ -84,51 +85,41 @@ class WrapperSocket:
 
 
 def find() -> tuple[Link, list[int]] | None:
-    """A link to the nearest run among this process's ancestors, and the processes between.
+    """A link to the nearest ancestor that is a run, and the ids of the processes between.
 
-    Raises OSError if there is one that cannot be reached.
+    Raises OSError if that run cannot be reached.
     """
-    doors = list(_doors())
+    sockets = list(_run_sockets())
     between: list[int] = []
-    pid = os.getppid() if doors else 0
+    pid = os.getppid() if sockets else 0
     while pid and pid not in between:
-        for path in (path for owner, path in doors if owner == str(pid)):
+        for path in (path for owner, path in sockets if owner == str(pid)):
             connection = socket.socket(socket.AF_UNIX)
-            # These two are what a killed run leaves behind.
+            # A killed run leaves a dead socket or an empty folder.
             with suppress(ConnectionRefusedError, FileNotFoundError):
                 connection.connect(path)
-                if _is_process(connection, pid):
+                if _peer_is(connection, pid):
                     return Link(connection), between
             connection.close()
         between.append(pid)
-        pid = _parent(pid)
+        pid = parent_pid(pid)
     return None
 
 
-def _doors() -> Iterator[tuple[str, str]]:
-    # By owner and not by a user id in the name, since a user namespace changes the number.
-    for place in _PLACES:
-        with suppress(OSError), os.scandir(place) as entries:
+def _run_sockets() -> Iterator[tuple[str, str]]:
+    # Checks the folder's owner: a user id in its name would differ in a user namespace.
+    for temp_dir in _TEMP_DIRS:
+        with suppress(OSError), os.scandir(temp_dir) as entries:
             for entry in (entry for entry in entries if entry.name.startswith("retape-run-")):
                 with suppress(OSError):
-                    about = entry.stat(follow_symlinks=False)
-                    if about.st_uid == os.geteuid() and about.st_mode & 0o170077 == 0o040000:
+                    stat = entry.stat(follow_symlinks=False)
+                    if stat.st_uid == os.geteuid() and stat.st_mode & 0o170077 == 0o040000:
                         yield entry.name.split("-")[2], f"{entry.path}/{_SOCKET}"
 
 
-def _is_process(connection: socket.socket, pid: int) -> bool:
-    """Containers that share /tmp use the same process ids."""
+def _peer_is(connection: socket.socket, pid: int) -> bool:
+    """Checks the peer, because containers that share /tmp can have the same process ids."""
     if sys.platform != "linux":
         return True
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int.from_bytes(peer[:4], sys.byteorder) == pid
-
-
-def _parent(pid: int) -> int:
-    with suppress(OSError, ValueError):
-        if sys.platform == "linux":
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                return int(file.read().rpartition(b")")[2].split()[1])
-        command = ["/bin/ps", "-o", "ppid=", "-p", str(pid)]
-        return int(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout)
-    return 0

@@ -1,4 +1,4 @@
-"""Lets a replay that sends tools live use a real stdio server, as a recording does."""
+"""Connects a real stdio server to a replay whose tools run live."""
 
 from collections.abc import Mapping
 
@@ -9,22 +9,22 @@ from retape.replayer.server.player import Played, Player
 
 
 class LiveExchangeWriter:
-    """Stands where the recorder expects a cassette's writer, and fills in the player's run."""
+    """An ExchangeWriter that adds exchanges to the player's run, not to a cassette."""
 
     def __init__(self, url: str, player: Player) -> None:
         self._url, self._player = url, player
-        self._due: dict[bytes, Played] = {}
+        self._pending: dict[bytes, Played] = {}
         self._open: dict[int, Played] = {}
 
     def intercept(self, line: bytes) -> list[bytes] | None:
-        """What to tell the client in the server's place: for a write held back, or a fault."""
+        """Replies for a blocked write or an injected fault; None if `line` goes to the server."""
         found = messages(line)
         if len(found) != 1:
             return None
         data = found[0][1]
         answer = self._player.decide("POST", self._url, HEADERS, data)
         if isinstance(answer, Played):
-            self._due[data] = answer
+            self._pending[data] = answer
             return None
         if answer.response is None:
             return []
@@ -42,7 +42,7 @@ class LiveExchangeWriter:
     def request(self, method: str, url: str, headers: Headers, body: bytes) -> Request:
         with self._player.lock:
             request = intake.request(self._player.parser, method, url, headers, body)
-        if played := self._due.pop(body, None):
+        if played := self._pending.pop(body, None):
             self._open[id(request)] = played
         return request
 

@@ -12,14 +12,14 @@ HEADERS = (("Content-Type", "application/json"),)
 
 
 def messages(line: bytes) -> list[tuple[Json, bytes]]:
-    """The messages in a line, each with its spelling. A stray line of log has none."""
+    """The JSON-RPC messages in a line, each parsed and as bytes. A log line has none."""
     value = jsons.parsed(line.decode(errors="replace"))
     batch = isinstance(value, list)
     found = [(item, jsons.dumps(item)) for item in value] if batch else [(value, line.strip())]
     return [pair for pair in found if jsonrpc.is_call(pair[0]) or jsonrpc.is_reply(pair[0])]
 
 
-class _Open:
+class _Call:
     def __init__(self, request: Request, writer: ExchangeWriter) -> None:
         self.request = request
         self._writer = writer
@@ -43,16 +43,16 @@ class _Open:
 
 
 class StdioRecorder:
-    """One connection. Not thread-safe."""
+    """Records one stdio connection. Not thread-safe."""
 
     def __init__(self, url: str, writer: ExchangeWriter) -> None:
         self._url = url
         self._writer = writer
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _Call] = {}
 
     def from_client(self, line: bytes) -> None:
         for message, data in messages(line):
-            call = _Open(self._writer.request("POST", self._url, HEADERS, data), self._writer)
+            call = _Call(self._writer.request("POST", self._url, HEADERS, data), self._writer)
             if jsonrpc.ids(message):
                 self._abandon(message["id"])
                 self._open[jsons.spell(message["id"])] = call
@@ -70,7 +70,7 @@ class StdioRecorder:
             elif call := self._owner(message):
                 call.add(data)
             else:
-                call = _Open(Request("GET", self._url, (("Accept", sse.MEDIA_TYPE),)), self._writer)
+                call = _Call(Request("GET", self._url, (("Accept", sse.MEDIA_TYPE),)), self._writer)
                 call.add(data)
                 call.end()
 
@@ -78,14 +78,14 @@ class StdioRecorder:
         while self._open:
             self._open.popitem()[1].end(error)
 
-    def _abandon(self, number: Json) -> None:
-        if call := self._open.pop(jsons.spell(number), None):
+    def _abandon(self, call_id: Json) -> None:
+        if call := self._open.pop(jsons.spell(call_id), None):
             call.end(Failure("abandoned", "the agent stopped waiting"))
 
-    def _owner(self, message: Json) -> _Open | None:
+    def _owner(self, message: Json) -> _Call | None:
         if (subscription := jsonrpc.meta(message).get(mcp.SUBSCRIPTION)) is not None:
             return self._open.get(jsons.spell(subscription))
-        # Lists and pings are replayed any number of times, so nothing else may hang on them.
-        unfit = mcp.LISTINGS | {mcp.LISTEN, "ping"}
-        calls = [c for c in self._open.values() if mcp.method(c.request.body) not in unfit]
+        # Lists and pings replay any call_id of times, so server messages are not attached to them.
+        excluded = mcp.LISTINGS | {mcp.LISTEN, "ping"}
+        calls = [c for c in self._open.values() if mcp.method(c.request.body) not in excluded]
         return calls[mcp.owner(message, [c.request.body for c in calls])] if calls else None

@@ -14,7 +14,7 @@ _TEMPORARY = re.compile(r"(/private)?(/var)?/(tmp|folders)/")
 
 
 def server_name(command: Sequence[str], folder: str, home: str) -> str:
-    """`command` is already redacted, and was given in `folder`."""
+    """`command` is already redacted; `folder` is its working directory."""
     words = [os.path.basename(command[0]), *(_portable(w, folder, home) for w in command[1:])]
     words = [placeholders.ANY.sub("", word) for word in words]
     while len(words) > 1 and _LAUNCHER.fullmatch(words[0]):
@@ -28,7 +28,7 @@ def host(text: str) -> str:
 
 
 def _portable(word: str, folder: str, home: str) -> str:
-    # By spelling alone: where the cassette is replayed, the server may not be installed.
+    # The file system is not read, because the server may not be installed at replay.
     flag, path = word.split("=", 1) if re.match(r"[\w-]+=/", word) else ("", word)
     if not path.startswith("/"):
         return word.removeprefix("./")

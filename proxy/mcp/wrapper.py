@@ -1,7 +1,7 @@
-"""`retape mcp`: stands where a stdio server would, and does as its run says.
+"""`retape mcp`: what an MCP client starts in place of a stdio server.
 
-It decides nothing. Every message goes to the run, which says what to pass on and whether the
-real server is to start at all.
+The wrapper sends every message to the run, which decides what is forwarded and whether the real
+server starts.
 """
 
 import json
@@ -15,25 +15,25 @@ from queue import SimpleQueue
 from typing import IO, NoReturn
 
 from retape.cassettes.errors import RetapeError
-from retape.proxy.mcp.link import CLIENT, CLOSE, EXIT, LEAVE, SERVER, START, Link, find
+from retape.proxy.mcp.link import CLIENT, CLOSE, EXEC, EXIT, SERVER, START, Link, find
 
 
 def wrap(command: Sequence[str], name: str | None) -> NoReturn:
     found = find()
     if found is None:
-        _become(command, os.environ)
+        _exec(command, os.environ)
     link, between = found
-    greeting = {"command": command, "name": name, "folder": os.getcwd(), "environ": {**os.environ}}
-    link.send(START, json.dumps(greeting | {"pid": os.getpid(), "between": between}).encode())
+    hello = {"command": command, "name": name, "folder": os.getcwd(), "environ": {**os.environ}}
+    link.send(START, json.dumps(hello | {"pid": os.getpid(), "between": between}).encode())
 
     # Not sys.stdin and sys.stdout, whose locks would stall the interpreter's exit.
     client = _Pipe(open(1, "wb", closefd=False))  # noqa: SIM115
     server: _Pipe | None = None
     for count, (kind, line) in enumerate(link):
-        if kind == LEAVE:
-            _become(command, json.loads(line))
+        if kind == EXEC:
+            _exec(command, json.loads(line))
         if count == 0:
-            threading.Thread(target=_listen, args=(link,), daemon=True).start()
+            threading.Thread(target=_forward_stdin, args=(link,), daemon=True).start()
         if kind == START and server is None:
             server = _start(command, json.loads(line), link)
         elif kind == CLIENT and line.strip():
@@ -48,8 +48,8 @@ def wrap(command: Sequence[str], name: str | None) -> NoReturn:
     raise RetapeError(f"the run that stood in for {command[0]} has ended. See its own output.")
 
 
-def _become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
+def _exec(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python's SIG_IGN would survive exec.
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], list(command), environ)
@@ -62,7 +62,7 @@ def _cannot_run(command: Sequence[str], error: Exception) -> RetapeError:
     return RetapeError(f"cannot run {command[0]}: {reason}. Check its spelling and your PATH.")
 
 
-def _listen(link: Link) -> None:
+def _forward_stdin(link: Link) -> None:
     with suppress(OSError), open(0, "rb", closefd=False) as lines:
         for line in lines:
             link.send(CLIENT, line)
@@ -84,7 +84,7 @@ def _start(command: Sequence[str], environ: Mapping[str, str], link: Link) -> "_
 
     def watch() -> None:
         status = process.wait()
-        reader.join(1)  # A child that it left behind may hold its output open.
+        reader.join(1)  # A child of the server may keep the pipe open.
         link.send(EXIT, b"%d" % status)
 
     reader = threading.Thread(target=relay, daemon=True)
@@ -95,7 +95,7 @@ def _start(command: Sequence[str], environ: Mapping[str, str], link: Link) -> "_
 
 
 class _Pipe:
-    """Writes from a thread of its own, so that a busy reader cannot stall the other direction."""
+    """Writes in a thread, so that a slow reader cannot block the other direction."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._lines: SimpleQueue[bytes] = SimpleQueue()

@@ -1,3 +1,3 @@
-"""All the code that touches mitmproxy, which forwards and records live traffic."""
+"""All code that uses mitmproxy, which forwards and records live traffic."""
 
-import retape.proxy.mitm.patches  # noqa: F401 (it must run before mitmproxy's own modules load)
+import retape.proxy.mitm.patches  # noqa: F401 (must run before mitmproxy's modules load)

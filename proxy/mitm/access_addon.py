@@ -1,4 +1,4 @@
-"""The addon that puts `retape serve`'s gate in front of all the others."""
+"""The addon that applies `retape serve`'s access control before other addons run."""
 
 import string
 from collections.abc import Iterator
@@ -15,17 +15,17 @@ from retape.replayer.net.routes import address
 
 
 class AccessAddon:
-    """A flow that it has answered or killed is refused, and later addons leave it alone."""
+    """Refuses a flow by answering or killing it. Later addons skip such flows."""
 
-    def __init__(self, gate: AccessControl, diagnostics: Diagnostics) -> None:
-        self._gate = gate
+    def __init__(self, access: AccessControl, diagnostics: Diagnostics) -> None:
+        self._access = access
         self._diagnostics = diagnostics
         self._tunnels: dict[str, str] = {}
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         with self._refusing(flow):
             if flow.client_conn.id not in self._tunnels:
-                label = self._gate.connect(headers_of(flow.request.headers))
+                label = self._access.connect(headers_of(flow.request.headers))
                 self._tunnels[flow.client_conn.id] = label
 
     def client_disconnected(self, client: connection.Client) -> None:
@@ -39,7 +39,7 @@ class AccessAddon:
             else:
                 target = url_of(request)
             headers = headers_of(request.headers)
-            admitted = self._gate.admit(target, headers, tunnel)
+            admitted = self._access.admit(target, headers, tunnel)
             flow.metadata["label"] = admitted.label
             for name in {name for name, _ in headers} - {name for name, _ in admitted.headers}:
                 request.headers.pop(name, None)
@@ -58,6 +58,6 @@ class AccessAddon:
             answer = refusal.response
             flow.response = http.Response.make(answer.status, answer.body, dict(answer.headers))
             self._diagnostics.warn(str(refusal))
-        except Exception as fault:  # mitmproxy would log it, and forward the request.
+        except Exception as fault:  # mitmproxy would log the error and forward the request.
             flow.kill()  # type: ignore[no-untyped-call]
             self._diagnostics.fail("a request was refused", fault)

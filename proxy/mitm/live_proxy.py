@@ -46,7 +46,7 @@ class _ErrorHandler(logging.Handler):
 
 
 class LiveProxy:
-    """Forwards calls to the real services, and records those that `routes` gives the cassette."""
+    """Forwards calls to the real services, and records those routed to the cassette."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class LiveProxy:
         diagnostics: Diagnostics,
         access: AccessControl | None = None,
     ) -> None:
-        _ = outbound.proxies  # A proxy variable that cannot be used is refused before any call.
+        _ = outbound.proxies  # Rejects an unusable proxy variable before any call.
         self._listener = listener
         self._authority = authority
         self._diagnostics = diagnostics
@@ -66,18 +66,18 @@ class LiveProxy:
         self._access = [AccessAddon(access, diagnostics)] if access else []
         self._recorder = RoutingRecorder(writers, routes, outbound, self._detach, diagnostics)
         self._upstream = Upstream(outbound, listener.getsockname()[1])
-        self._trusted = authority.bundle(outbound.ca_files, with_ours=False)
+        self._ca_bundle = authority.bundle(outbound.ca_files, with_ours=False)
         self._clients: dict[object, asyncio.StreamWriter] = {}
-        self._services: dict[str, asyncio.StreamWriter] = {}
+        self._servers: dict[str, asyncio.StreamWriter] = {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
         self._thread.start()
-        self._call(self._start()).result()
+        self._submit(self._start()).result()
 
     def stop(self) -> None:
-        self._call(self._stop()).result()
+        self._submit(self._stop()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_DRAIN_S)
 
@@ -85,17 +85,17 @@ class LiveProxy:
         with closing(self._loop):
             self._loop.run_forever()
 
-    def _call[T](self, work: Coroutine[object, object, T]) -> Future[T]:
+    def _submit[T](self, work: Coroutine[object, object, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def _start(self) -> None:
         _LOG.propagate = False  # mitmproxy's log quotes URLs unredacted.
         _LOG.addHandler(self._errors)
         self._loop.set_exception_handler(
-            lambda _, about: self._errors.report(about.get("exception"))
+            lambda _, context: self._errors.report(context.get("exception"))
         )
         self._loop.set_task_factory(asyncio.eager_task_factory)
-        # mitmproxy writes this file on first use, and would not replace one that is cut short.
+        # mitmproxy writes this file on first use, and never replaces a truncated copy.
         parameters = self._authority.folder / "mitmproxy-dhparam.pem"
         if parameters.exists() and b"-----END" not in parameters.read_bytes():
             parameters.unlink(missing_ok=True)
@@ -108,7 +108,7 @@ class LiveProxy:
             # Otherwise a refused connection fires no request hook, and is not recorded.
             connection_strategy="lazy",
             http2=False,
-            ssl_verify_upstream_trusted_ca=str(self._trusted),
+            ssl_verify_upstream_trusted_ca=str(self._ca_bundle),
             stream_large_bodies=str(BODY_BYTES),
             tcp_timeout=7 * 24 * 3600,
             validate_inbound_headers=False,
@@ -136,7 +136,7 @@ class LiveProxy:
         while self._recorder.busy and self._loop.time() < deadline:
             await asyncio.sleep(0.005)
         self._recorder.close()
-        # The run is whole now. Cancelling mitmproxy's tasks makes errors that say nothing of it.
+        # Recording is complete, so errors from cancelling mitmproxy's tasks are ignored.
         _LOG.removeHandler(self._errors)
         self._loop.set_exception_handler(lambda *_: None)
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
@@ -144,7 +144,7 @@ class LiveProxy:
             task.cancel()
         if tasks:
             await asyncio.wait(tasks, timeout=_DRAIN_S)
-        for writer in self._services.values():
+        for writer in self._servers.values():
             writer.transport.abort()
         await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.
 
@@ -162,14 +162,14 @@ class LiveProxy:
             quick_ack(client.get_extra_info("socket"))
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
-        """mitmproxy leaves a connection open when its task is cancelled at the wrong moment."""
+        """Tracks the connection, which mitmproxy can leave open when its task is cancelled."""
         handler = self._manager.connections.get(data.client.id)
         writer = handler and handler.transports[data.server].writer
         if isinstance(writer, asyncio.StreamWriter):
-            self._services[data.server.id] = writer
+            self._servers[data.server.id] = writer
 
     def server_disconnected(self, data: server_hooks.ServerConnectionHookData) -> None:
-        if writer := self._services.pop(data.server.id, None):
+        if writer := self._servers.pop(data.server.id, None):
             writer.close()
 
     def tls_failed_client(self, data: tls.TlsData) -> None:

@@ -1,6 +1,6 @@
 """Every use of mitmproxy's internals. Importing this module applies the patches.
 
-pyproject.toml pins mitmproxy to one major version for their sake, and
+pyproject.toml pins mitmproxy to one major version for these patches, and
 tests/proxy/mitm/test_patches.py fails when a release of mitmproxy moves what they rely on.
 """
 
@@ -15,8 +15,8 @@ from importlib.util import find_spec, module_from_spec
 def _defer_default_addons() -> None:
     """Keeps `mitmproxy.addons` from importing every addon, and with them Flask and an LDAP client.
 
-    They double the time before a recording can start. The package imports them for one function,
-    `default_addons`, which still works when it is asked for.
+    Those imports double a recording's start-up time. Only `default_addons` needs them, so they
+    load when that function is first accessed.
     """
     name = "mitmproxy.addons"
     spec = None if name in sys.modules else find_spec(name)
@@ -36,7 +36,7 @@ def _defer_default_addons() -> None:
 
 _defer_default_addons()
 
-# What mitmproxy's own imports warn of would fail a test suite that treats warnings as errors.
+# Warnings from mitmproxy's imports would fail a test suite that treats warnings as errors.
 with warnings.catch_warnings(action="ignore"):
     from mitmproxy import http, master, options
     from mitmproxy.addons import next_layer, proxyserver, tlsconfig  # noqa: F401
@@ -50,7 +50,7 @@ _INTERIM = re.compile(rb"HTTP/1\.[01] 1(?!01)\d\d\b.*?\n\r?\n", re.DOTALL)
 
 
 class _InterimSkippingClient(Http1Client):
-    """mitmproxy takes a 100, 102 or 103 for the response, and the agent then waits for ever."""
+    """Skips a 100, 102 or 103, which mitmproxy treats as final, leaving the agent waiting."""
 
     def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
         while interim := _INTERIM.match(bytes(self.buf)):
@@ -58,15 +58,15 @@ class _InterimSkippingClient(Http1Client):
         return super().read_headers(event)
 
 
-class _TargetNotingStream(http_layer.HttpStream):
-    """Notes that a request named no host, before mitmproxy fills one in from the Host header."""
+class _BarePathStream(http_layer.HttpStream):
+    """Notes that a request named no host, before mitmproxy copies the Host header."""
 
     def state_wait_for_request_headers(self, event: RequestHeaders) -> layer.CommandGenerator[None]:
         vars(event.request)["bare_path"] = not event.request.host
         yield from super().state_wait_for_request_headers(event)
 
 
-vars(http_layer).update(Http1Client=_InterimSkippingClient, HttpStream=_TargetNotingStream)
+vars(http_layer).update(Http1Client=_InterimSkippingClient, HttpStream=_BarePathStream)
 
 
 def has_bare_path(request: http.Request) -> bool:

@@ -1,4 +1,4 @@
-"""The mitmproxy addon: watches each flow, and hands it on as an exchange when it ends."""
+"""The addon that writes each finished flow as an exchange."""
 
 import string
 import time
@@ -15,7 +15,6 @@ from mitmproxy.net.http.url import hostport
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.files.writer import Writer
-from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import (
     Chunk,
@@ -24,18 +23,18 @@ from retape.cassettes.model import (
     Headers,
     Message,
     Request,
+    Response,
     Sender,
 )
+from retape.proxy.outbound.responses import assemble
 from retape.proxy.writers import Writers
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
 _SLOW_BYTES = 4 * MIB
-"""A larger call takes so long to redact that the agent would notice the wait."""
+"""Larger calls are redacted in the background, so that the agent does not wait."""
 
 
-class _Open:
-    """A flow that has not ended."""
-
+class _Call:
     def __init__(self, flow: http.HTTPFlow, writer: Writer) -> None:
         self.flow = flow
         self.head: Request = flow.metadata["head"]
@@ -59,7 +58,7 @@ class Recorder:
         """Records the flows whose metadata has the route "cassette"."""
         self._writers = writers
         self._diagnostics = diagnostics
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _Call] = {}
         self._background = ThreadPoolExecutor(1)
         self._queued: Future[None] | None = None
 
@@ -69,7 +68,7 @@ class Recorder:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         with self._guard(flow):
-            # Taken now, since a later addon may readdress the request to the user's own proxy.
+            # Copied here, because a later addon may readdress the request to the user's proxy.
             sent = flow.request
             head = Request(sent.method, url_of(sent), headers_of(sent.headers))
             flow.metadata["head"] = head
@@ -85,19 +84,19 @@ class Recorder:
                 except RetapeError as error:
                     self._diagnostics.fail("a call was not recorded", error)
                 else:
-                    self._open[flow.id] = _Open(flow, writer)
+                    self._open[flow.id] = _Call(flow, writer)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
         length = flow.response.headers.get("content-length")
 
-        def passing(data: bytes) -> list[bytes]:
+        def on_chunk(data: bytes) -> list[bytes]:
             if (call := self._open.get(flow.id)) and data:
                 with self._guard(flow):
                     self._received(call, data, length)
             return [data] if data else []
 
-        flow.response.stream = passing
+        flow.response.stream = on_chunk
 
     def response(self, flow: http.HTTPFlow) -> None:
         if flow.websocket is None:
@@ -105,7 +104,7 @@ class Recorder:
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket
-        message = flow.websocket.messages.pop()  # mitmproxy would keep them all.
+        message = flow.websocket.messages.pop()  # mitmproxy would keep every message.
         if not (call := self._open.get(flow.id)):
             return
         with self._guard(flow):
@@ -132,7 +131,7 @@ class Recorder:
             self._end(flow, Failure("disconnect", message))
         else:
             self._end(flow, Failure("abandoned", "the agent stopped waiting"))
-        # mitmproxy would answer 502, which the origin never said.
+        # mitmproxy would answer 502, which the origin never sent.
         if flow.killable:
             flow.kill()  # type: ignore[no-untyped-call]
 
@@ -148,7 +147,7 @@ class Recorder:
 
     @contextmanager
     def _guard(self, flow: http.HTTPFlow) -> Iterator[None]:
-        """mitmproxy would drop the error, and with it the call, in silence."""
+        """Fails the run on an exception, which mitmproxy would swallow, losing the call."""
         try:
             yield
         except Exception as fault:
@@ -168,18 +167,17 @@ class Recorder:
         head, error = flow.metadata.get("head"), Failure("omitted", reason)
         writer.lose(head and Exchange(head, None, error, writer.next_order(), datetime.now(UTC)))
 
-    def _received(self, call: _Open, data: bytes, length: str | None) -> None:
+    def _received(self, call: _Call, data: bytes, length: str | None) -> None:
         call.size += len(data)
         call.chunks.append(Chunk(data, call.elapsed_ms()))
         if call.size > BODY_BYTES:
             call.chunks.clear()
             self._end(call.flow, Failure("omitted", f"its response's {_TOO_LARGE}"))
         elif str(call.size) == length:
-            # Written before the agent has its last byte, so that no crash loses a call which the
-            # agent saw finish.
+            # Written before the agent gets the last byte, so a crash cannot lose a finished call.
             self._end(call.flow)
 
-    def _drop(self, call: _Open) -> None:
+    def _drop(self, call: _Call) -> None:
         del self._open[call.flow.id]
         self._writers.release(call.writer)
 
@@ -189,13 +187,13 @@ class Recorder:
             return
         call.latency_ms = call.elapsed_ms()
         slow = call.size + len(flow.request.raw_content or b"") > _SLOW_BYTES
-        # While a slow call has the writer, those after it would wait as long.
+        # Calls behind a slow call are queued too, or they would block on the writer.
         if slow or (self._queued and not self._queued.done()):
             self._queued = self._background.submit(self._write, call, error)
         else:
             self._write(call, error)
 
-    def _write(self, call: _Open, error: Failure | None) -> None:
+    def _write(self, call: _Call, error: Failure | None) -> None:
         try:
             written = call.writer.add(self._exchange(call, error))
             if written.error and written.error.kind != "abandoned":
@@ -206,26 +204,22 @@ class Recorder:
         finally:
             self._writers.release(call.writer)
             if call.flow.response:
-                # A flow is a cycle, which would hold each resent history until a collection.
+                # A flow is a reference cycle, and would keep the body until garbage collection.
                 call.flow.request.raw_content = b""
 
-    def _exchange(self, call: _Open, error: Failure | None) -> Exchange:
+    def _exchange(self, call: _Call, error: Failure | None) -> Exchange:
         sent, received = call.flow.request, call.flow.response
         url, headers = call.head.url, call.head.headers
-        request, response = call.head, None
+        request, head = call.head, None
         try:
             if sent.raw_content is None:
                 raise LimitError(f"its request's {_TOO_LARGE.removesuffix('.')}")
             request = call.writer.request(sent.method, url, headers, sent.raw_content)
-            if received and not (error and error.kind == "omitted"):
-                status, reason = received.status_code, received.reason
-                response = intake.response(
-                    sent.method, status, reason, headers_of(received.headers), call.chunks
-                )
         except LimitError as limit:
             error = Failure("omitted", f"{limit}.")
-        if error and error.kind == "abandoned" and response and intake.is_whole(response):
-            error = None
+        if received and not (error and error.kind == "omitted"):
+            head = Response(received.status_code, received.reason, headers_of(received.headers))
+        response, error = assemble(sent.method, head, call.chunks, error)
         latency_ms = call.elapsed_ms() if call.latency_ms is None else call.latency_ms
         messages = tuple(call.messages)
         return Exchange(request, response, error, call.order, call.started, latency_ms, messages)
@@ -236,7 +230,7 @@ def _target(head: Request) -> str:
 
 
 def url_of(request: http.Request) -> str:
-    """In ASCII, as the replay server reads it; mitmproxy's own has an IDN host decoded."""
+    """The URL in ASCII, as the replay server reads it. mitmproxy's `url` decodes IDN hosts."""
     host = request.host.encode("idna").decode()
     authority = hostport(request.scheme, f"[{host}]" if ":" in host else host, request.port)
     path = quote(request.data.path, safe=string.punctuation)

@@ -1,4 +1,4 @@
-"""The addon that records only what belongs in a cassette, and lets the rest through."""
+"""The addon that records the calls routed to the cassette, and forwards the rest."""
 
 import socket
 from collections.abc import Callable
@@ -27,40 +27,40 @@ class RoutingRecorder(Recorder):
         detach: Callable[[http.HTTPFlow], socket.socket],
         diagnostics: Diagnostics,
     ) -> None:
-        """`detach` takes a flow's client away from mitmproxy."""
+        """`detach` takes a flow's client socket away from mitmproxy."""
         super().__init__(writers, diagnostics)
         self._routes = routes
         self._tunnel = Tunnel(outbound)
         self._outbound = outbound
         self._detach = detach
-        self._held: list[tuple[Address, Exchange | None, str]] = []
+        self._deferred: list[tuple[Address, Exchange | None, str]] = []
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
-        if flow.response or flow.error:  # Refused at the gate.
+        if flow.response or flow.error:  # Refused by AccessAddon.
             return
         target = address(f"//{Address(flow.request.host, flow.request.port)}")
         route = self._routes.tunnel(target)
         if route == "cassette":
             return
-        # mitmproxy waits for the client's first bytes, and some servers speak first.
+        # mitmproxy waits for the client's first bytes, but some servers send first.
         client = self._detach(flow)
         flow.kill()  # type: ignore[no-untyped-call]
 
-        def carry() -> None:
-            with client, suppress(OSError):  # The client is told with a 502, or by the close.
+        def forward() -> None:
+            with client, suppress(OSError):  # The client sees a 502 or a closed socket.
                 self._tunnel.carry(client, target, route == "own")
 
         self._diagnostics.debug(f"CONNECT {target}: {route}, not recorded")
-        self._diagnostics.start_thread(f"the tunnel to {target} was cut off", carry)
+        self._diagnostics.start_thread(f"the tunnel to {target} was cut off", forward)
 
     def next_layer(self, choice: layer.NextLayer) -> None:
-        """Forwards what cannot be recorded as it is. mitmproxy would break it, or say nothing."""
+        """Forwards unrecordable protocols as raw TCP. mitmproxy would break or not report them."""
         context = choice.context
         protocol = protocols.foreign(choice.data_client())  # type: ignore[no-untyped-call]
         if not (protocol and context.server.address):
             return
         target = Address(*context.server.address[:2])
-        self._hold(target, None, protocols.warning(target, protocol, replaying=False))
+        self._defer(target, None, protocols.warning(target, protocol, replaying=False))
         choice.layer = layers.TCPLayer(context, ignore=True)
         if not context.client.tls and (proxy := self._outbound.proxy("https", *target)):
             context.server.via = proxy.scheme, policy.location(proxy)  # type: ignore[assignment]
@@ -84,23 +84,23 @@ class RoutingRecorder(Recorder):
             with self._guard(flow):
                 if self._routes.may_come_to_own(target):
                     exchange = self._exchange(call, Failure("disconnect", reason))
-                    self._hold(target, exchange, f"{call.head.method} {target.host}: {reason}")
+                    self._defer(target, exchange, f"{call.head.method} {target.host}: {reason}")
                     self._drop(call)
         super().error(flow)
 
     def _route(self, head: Request) -> str:
         return self._routes.request(head.method, head.url, head.headers)
 
-    def _hold(self, target: Address, exchange: Exchange | None, warning: str) -> None:
-        """Keeps a failure back until the end shows whether it was a poll of the agent's server."""
+    def _defer(self, target: Address, exchange: Exchange | None, warning: str) -> None:
+        """Defers a failure until `close`, which drops it if `target` became the agent's server."""
         if exchange or self._routes.may_come_to_own(target):
-            self._held.append((target, exchange, warning))
+            self._deferred.append((target, exchange, warning))
         elif not self._routes.has_owned(target):
             self._diagnostics.warn(warning)
 
     def close(self) -> None:
         super().close()
-        for target, exchange, warning in self._held:
+        for target, exchange, warning in self._deferred:
             if not self._routes.has_owned(target):
                 self._diagnostics.warn(warning)
                 if exchange:

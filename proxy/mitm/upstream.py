@@ -1,4 +1,4 @@
-"""The addon that decides how a request leaves: directly, or through the user's own proxy."""
+"""The addon that sends a request directly or through the user's proxy."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from mitmproxy import connection, http
 from mitmproxy.net.http.url import hostport
 from mitmproxy.proxy import server_hooks
 
-from retape.proxy.outbound.policy import OutboundPolicy, credentials, location
+from retape.proxy.outbound.policy import PROXY_HEADERS, OutboundPolicy, credentials, location
 
 _OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "::ffff:127.0.0.1")
 
@@ -19,14 +19,13 @@ class Upstream:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
-        # These were meant for us, and the origin would not have seen them.
-        for name in ("proxy-connection", "proxy-authorization"):
+        for name in PROXY_HEADERS:
             request.headers.pop(name, None)
         proxy = self._outbound.proxy(request.scheme, request.host, request.port)
         via = None
         if proxy and flow.metadata.get("route") != "own":
             if request.scheme == proxy.scheme == "http" and "upgrade" not in request.headers:
-                # Proxies commonly refuse a tunnel to port 80, so this goes as a request.
+                # Proxies often refuse CONNECT to port 80, so plain HTTP is not tunnelled.
                 request.authority = request.host_header or hostport(
                     "http", request.host, request.port
                 )
@@ -47,7 +46,7 @@ class Upstream:
         assert data.server.address
         host, port = data.server.address[:2]
         if port == self._own_port:
-            # Resolved, because an address has many spellings, and each would loop without end.
+            # A request to the proxy itself would loop. Resolving catches every alias.
             with suppress(OSError):
                 found = await asyncio.get_running_loop().getaddrinfo(host, port)
                 if any(address[0] in _OWN_ADDRESSES for *_, address in found):

@@ -1,1 +1,1 @@
-"""The connections that retape opens to other hosts, and the policy that they all follow."""
+"""The connections that retape opens to other hosts, and their shared policy."""

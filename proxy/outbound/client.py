@@ -1,4 +1,4 @@
-"""The HTTP requests that retape makes on its own account."""
+"""retape's own HTTP client."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ from retape.proxy.outbound.policy import OutboundPolicy
 
 
 class OutgoingError(RetapeError):
-    """No whole answer came. The message is a reason, for the caller to say where and what next."""
+    """No complete response arrived. The message is only the reason; callers add the context."""
 
 
 class Client:
@@ -39,7 +39,7 @@ class Client:
         `timeout_s` bounds each read. Any failure of the exchange is an OutgoingError.
         """
         started = time.monotonic()
-        with _failures():
+        with _as_outgoing_error():
             scheme, host, port = _destination(url)
             route = scheme, self._outbound.proxy(scheme, host, port)
             if route not in self._managers:
@@ -57,7 +57,7 @@ class Client:
             )
 
         def chunks() -> Iterator[Chunk]:
-            with _failures():
+            with _as_outgoing_error():
                 while data := response.read1(65_536, decode_content=False):
                     yield Chunk(data, round((time.monotonic() - started) * 1000))
                 response.release_conn()
@@ -82,18 +82,18 @@ class Client:
         more than `most_bytes`.
         """
         timeout_s = min(timeout_s, 86_400)  # Sockets and locks refuse an infinite wait.
-        late = OutgoingError(f"no whole answer within {timeout_s:g} s")
+        timed_out = OutgoingError(f"no whole answer within {timeout_s:g} s")
         answer: Future[Response] = Future()
 
         def work() -> None:
             try:
-                # A moment longer, so that the deadline below is what reports a silent server.
+                # One second longer, so that the overall deadline reports a silent server.
                 with self.stream(method, url, headers, body, timeout_s + 1) as (head, arriving):
                     chunks, size = [], 0
                     for chunk in arriving:
                         size += len(chunk.data)
                         if chunk.at_ms > timeout_s * 1000:
-                            raise late
+                            raise timed_out
                         if size > most_bytes:
                             raise LimitError(f"the answer is longer than {most_bytes:,} bytes")
                         chunks.append(chunk)
@@ -106,18 +106,18 @@ class Client:
         try:
             return answer.result(timeout_s)
         except TimeoutError:
-            raise late from None
+            raise timed_out from None
 
 
 @contextmanager
-def _failures() -> Iterator[None]:
+def _as_outgoing_error() -> Iterator[None]:
     try:
         yield
     except (urllib3.exceptions.HTTPError, HTTPException, OSError) as error:
         raise OutgoingError(_reason(error)) from None
     except RetapeError as error:  # The outbound policy cannot be followed.
         raise OutgoingError(str(error).rstrip(".")) from None
-    except ValueError:  # Its text would quote the value, which may be a key.
+    except ValueError:  # The error's text may quote an API key.
         raise OutgoingError("the URL or a header holds a character that HTTP forbids") from None
 
 
@@ -147,7 +147,7 @@ def _destination(url: str) -> tuple[str, str, int]:
 
 
 def _reason(error: BaseException) -> str:
-    """The innermost error's words. urllib3 wraps them in the addresses of its own objects."""
+    """The innermost error's message, without the object addresses that urllib3 adds."""
     while inner := error.__cause__ or next(
         (arg for arg in error.args if isinstance(arg, BaseException)), None
     ):

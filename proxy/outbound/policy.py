@@ -1,7 +1,7 @@
-"""How every connection leaves retape: through which proxy, and trusting which certificates.
+"""The proxy and the trusted certificates for every outbound connection.
 
-mitmproxy's upstream, the tunnel and retape's own HTTP client all read this policy. It follows the
-user's environment, so that a host which the agent could reach by itself, retape can reach too.
+mitmproxy, the tunnel and the HTTP client share this policy. The policy follows the user's
+environment, so that retape can reach every host that the agent could.
 """
 
 import base64
@@ -17,16 +17,19 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 from retape.cassettes.errors import RetapeError
 from retape.proxy.agent import environment
 
+PROXY_HEADERS = frozenset({"proxy-authorization", "proxy-connection"})
+"""Addressed to retape's proxy, and never forwarded."""
+
 
 class OutboundPolicy:
     def __init__(self, environ: Mapping[str, str], folder: Path | None = None) -> None:
-        """A relative path in `environ` is taken from `folder`, by default the current one."""
+        """Relative paths in `environ` start at `folder`, by default the current directory."""
         self._environ = dict(environ)
         self._folder = folder or Path.cwd()
 
     @cached_property
     def proxies(self) -> dict[str, SplitResult]:
-        """The user's own proxy for each scheme. Raises RetapeError for one that is not HTTP."""
+        """The user's proxy for each scheme. Raises RetapeError for a non-HTTP proxy."""
         return {
             scheme: _parse(value)
             for scheme in ("http", "https")
@@ -44,7 +47,7 @@ class OutboundPolicy:
 
     @cached_property
     def ca_files(self) -> list[str]:
-        """The files of the certificate authorities that any of the agent's clients would trust."""
+        """The CA files that any of the agent's clients would trust."""
         folders = self._environ.get("SSL_CERT_DIR", "").split(os.pathsep)
         files: list[Path] = []
         for name in filter(None, (*environment.trusted_bundles(self._environ), *folders)):
@@ -58,7 +61,7 @@ class OutboundPolicy:
         """Verifies a server against `ca_files`. Raises RetapeError if they hold no certificate."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         for file in self.ca_files:
-            with suppress(OSError):  # One client's unusable bundle is no reason to trust nothing.
+            with suppress(OSError):  # An unusable file must not block the other files.
                 context.load_verify_locations(file)
         if not context.cert_store_stats()["x509"]:
             named = self._environ.get("SSL_CERT_FILE")
@@ -74,7 +77,7 @@ def location(proxy: SplitResult) -> tuple[str, int]:
 
 
 def credentials(proxy: SplitResult) -> list[tuple[bytes, bytes]]:
-    """The header that signs in to `proxy`, if its URL has a user name."""
+    """The Proxy-Authorization header, if the proxy's URL has a user name."""
     if not proxy.username:
         return []
     pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode()

@@ -5,19 +5,16 @@ from collections.abc import Iterator
 
 import attrs
 
-from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, without
 from retape.proxy.outbound.client import Client, OutgoingError
-from retape.proxy.outbound.policy import OutboundPolicy
+from retape.proxy.outbound.policy import PROXY_HEADERS, OutboundPolicy
+from retape.proxy.outbound.responses import assemble
 from retape.replayer.server.connection import ClientConnection
 from retape.replayer.server.player import Played, Player
 
-_OURS = frozenset(
-    {"connection", "content-length", "expect", "transfer-encoding"}
-    | {"proxy-authorization", "proxy-connection"}
-)
+_HOP_HEADERS = PROXY_HEADERS | {"connection", "content-length", "expect", "transfer-encoding"}
 
 
 class Relay:
@@ -25,10 +22,10 @@ class Relay:
         self._player = player
         self._client = Client(outbound)
 
-    def __call__(self, wire: ClientConnection, played: Played, request: Request) -> bool:
-        """`request` is as the agent sent it. Returns whether the connection lives on."""
+    def __call__(self, client: ClientConnection, played: Played, request: Request) -> bool:
+        """`request` is as the agent sent it. Returns whether the connection stays open."""
         assert isinstance(request.body, bytes)
-        method, headers = request.method, without(request.headers, _OURS)
+        method, headers = request.method, without(request.headers, _HOP_HEADERS)
         call = _Call(self._player, played, method)
         try:
             with self._client.stream(method, request.url, headers, request.body) as (head, chunks):
@@ -36,7 +33,7 @@ class Relay:
                 if not intake.has_body(method, head.status):
                     call.end()
                 exchange = Exchange(request, attrs.evolve(head, streamed=True))
-                return wire.play(exchange, method, False, call.passing(chunks))
+                return client.play(exchange, method, False, call.collect(chunks))
         except OutgoingError as error:
             self._player.diagnostics.warn(f"{method} {request.url.partition('?')[0]}: {error}")
             call.end(Failure("disconnect", str(error)))
@@ -53,7 +50,7 @@ class _Call:
         self._started = time.monotonic()
         self._ended = False
 
-    def passing(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def collect(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         size = 0
         for chunk in chunks:
             size += len(chunk.data)
@@ -63,22 +60,14 @@ class _Call:
             else:
                 self._chunks.append(chunk)
             yield chunk
-        # Before the agent sees the end, so that a token in this answer is known in its next call.
+        # Ends before the agent sees the end, so tokens in this response are known by its next call.
         self.end()
 
     def end(self, error: Failure | None = None) -> None:
-        """Only the first counts."""
+        """Completes the call in the player. Repeated calls do nothing."""
         if self._ended:
             return
-        self._ended, head, response = True, self.head, None
-        try:
-            if head:
-                response = intake.response(
-                    self._method, head.status, head.reason, head.headers, self._chunks
-                )
-        except LimitError as limit:
-            error = Failure("omitted", f"{limit}.")
-        if error and error.kind == "abandoned" and response and intake.is_whole(response):
-            error = None
+        self._ended = True
+        response, error = assemble(self._method, self.head, self._chunks, error)
         latency_ms = round(1000 * (time.monotonic() - self._started))
         self._player.complete(self._played, response, error, latency_ms)

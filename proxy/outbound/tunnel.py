@@ -1,4 +1,4 @@
-"""Carries unrecorded traffic to where it was going. A replay has no other code that dials out."""
+"""Forwards unrecorded traffic to its destination."""
 
 import socket
 import ssl
@@ -18,56 +18,55 @@ from retape.replayer.server.connection import ESTABLISHED, ClientConnection
 
 _READ_BYTES = 256 * 1024
 _DIAL_S = 30
-_FOR_US = (b"proxy-connection", b"proxy-authorization")
+_PROXY_HEADERS = {name.encode() for name in policy.PROXY_HEADERS}
 
 
 class Tunnel:
-    """Each method raises OSError if the far end cannot be reached."""
+    """Each method raises OSError if the destination cannot be reached."""
 
     def __init__(
         self,
         outbound: OutboundPolicy,
         new_socket: Callable[[int], socket.socket] = socket.socket,
     ) -> None:
-        """`new_socket` makes a socket of a family, in the network that the agent is in."""
+        """`new_socket` creates a socket in the agent's network namespace."""
         self._outbound = outbound
         self._new_socket = new_socket
 
     def carry(self, client: socket.socket, target: Address, own: bool) -> None:
-        """Serves a CONNECT to its end."""
+        """Serves a CONNECT request until the tunnel closes."""
         try:
-            server = self._dial(target, own, None if own else self._proxy("https", target))
+            server = self._dial(
+                target, own, None if own else self._outbound.proxy("https", *target)
+            )
         except OSError:
             client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
             raise
         with server:
             _splice(client, server, b"", ESTABLISHED)
 
-    def forward(self, wire: ClientConnection, head: h11.Request, url: str, own: bool) -> bool:
-        """Serves one request. Returns whether the client's connection lives on."""
+    def forward(self, client: ClientConnection, head: h11.Request, url: str, own: bool) -> bool:
+        """Serves one request. Returns whether the client's connection stays open."""
         parts, target = urlsplit(url), address(url)
-        headers = [pair for pair in head.headers.raw_items() if pair[0].lower() not in _FOR_US]
+        headers = [h for h in head.headers.raw_items() if h[0].lower() not in _PROXY_HEADERS]
         if b"host" not in dict(head.headers):
             headers.append((b"Host", str(target).encode()))
         path = url.removeprefix(f"{parts.scheme}://{parts.netloc}") or "/"
-        proxy = None if own else self._proxy(parts.scheme, target)
+        proxy = None if own else self._outbound.proxy(parts.scheme, *target)
         with ExitStack() as stack:
             if proxy and parts.scheme == "http" and b"upgrade" not in dict(head.headers):
-                # Proxies commonly refuse a tunnel to port 80, so this goes as a request.
+                # Proxies often refuse CONNECT to port 80, so plain HTTP is not tunnelled.
                 server = stack.enter_context(self._dial_proxy(proxy))
                 path, headers = url, headers + policy.credentials(proxy)
             else:
                 server = stack.enter_context(self._dial(target, own, proxy))
             if parts.scheme == "https":
-                server = stack.enter_context(self._secure(server, target.host))
+                server = stack.enter_context(self._start_tls(server, target.host))
             with until_disconnect(), suppress(h11.RemoteProtocolError):
                 return _relay(
-                    wire, h11.Request(method=head.method, target=path, headers=headers), server
+                    client, h11.Request(method=head.method, target=path, headers=headers), server
                 )
         return False
-
-    def _proxy(self, scheme: str, target: Address) -> SplitResult | None:
-        return self._outbound.proxy(scheme, *target)
 
     def _dial(self, target: Address, own: bool, proxy: SplitResult | None) -> socket.socket:
         if own:
@@ -77,8 +76,8 @@ class Tunnel:
         server = self._dial_proxy(proxy)
         lines = [f"CONNECT {target} HTTP/1.1".encode(), f"Host: {target}".encode()]
         lines += [b": ".join(header) for header in policy.credentials(proxy)]
-        with ExitStack() as failing:
-            failing.enter_context(server)
+        with ExitStack() as on_error:
+            on_error.enter_context(server)
             server.sendall(b"\r\n".join([*lines, b"", b""]))
             # A byte at a time, because what follows the head belongs to the client.
             reply = b""
@@ -88,11 +87,11 @@ class Tunnel:
                 reply += more
             if reply[9:10] != b"2":
                 raise OSError("your proxy refused the tunnel")
-            failing.pop_all()
+            on_error.pop_all()
         return server
 
     def _dial_own(self, target: Address) -> socket.socket:
-        # No name is looked up, so this cannot lead off the machine.
+        # No DNS lookup is made, so the connection cannot leave the machine.
         named = target.host.endswith("localhost")
         for host in ("127.0.0.1", "::1") if named else (target.host,):
             server = self._new_socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -105,9 +104,9 @@ class Tunnel:
     def _dial_proxy(self, proxy: SplitResult) -> socket.socket:
         host, port = policy.location(proxy)
         server = _connect((host, port))
-        return self._secure(server, host) if proxy.scheme == "https" else server
+        return self._start_tls(server, host) if proxy.scheme == "https" else server
 
-    def _secure(self, server: socket.socket, host: str) -> socket.socket:
+    def _start_tls(self, server: socket.socket, host: str) -> socket.socket:
         if isinstance(server, ssl.SSLSocket):
             raise OSError("an entry with a path cannot go through an https:// proxy")
         return self._outbound.tls_context.wrap_socket(server, server_hostname=host)
@@ -120,10 +119,10 @@ def _connect(target: tuple[str, int]) -> socket.socket:
     return server
 
 
-def _relay(wire: ClientConnection, request: h11.Request, server: socket.socket) -> bool:
+def _relay(client: ClientConnection, request: h11.Request, server: socket.socket) -> bool:
     http = h11.Connection(h11.CLIENT, max_incomplete_event_size=HEAD_BYTES)
     server.sendall(http.send(request))
-    for part in wire.parts():
+    for part in client.parts():
         server.sendall(http.send(h11.Data(part)))
     server.sendall(http.send(h11.EndOfMessage()))
     while True:
@@ -132,32 +131,32 @@ def _relay(wire: ClientConnection, request: h11.Request, server: socket.socket) 
             http.receive_data(server.recv(_READ_BYTES))
         elif isinstance(event, h11.InformationalResponse):
             if event.status_code == 101:
-                wire.send(event)
-                _splice(wire.socket, server, wire.http.trailing_data[0], http.trailing_data[0])
+                client.send(event)
+                _splice(client.socket, server, client.http.trailing_data[0], http.trailing_data[0])
                 return False
         elif isinstance(event, h11.Response):
-            # h11 speaks HTTP/1.1 only, whatever the server spoke.
+            # h11 sends only HTTP/1.1, whatever the server's version.
             headers = event.headers.raw_items()
-            wire.send(
+            client.send(
                 h11.Response(status_code=event.status_code, headers=headers, reason=event.reason)
             )
         elif isinstance(event, h11.Data):
-            wire.send(event)
+            client.send(event)
         elif isinstance(event, h11.EndOfMessage):
-            wire.send(h11.EndOfMessage())
-            return wire.next_cycle()
+            client.send(h11.EndOfMessage())
+            return client.next_cycle()
         else:
             return False
 
 
 def _splice(client: socket.socket, server: socket.socket, up: bytes, down: bytes) -> None:
-    upward = threading.Thread(target=_pump, args=(client, server, up), daemon=True)
+    upward = threading.Thread(target=_copy, args=(client, server, up), daemon=True)
     upward.start()
-    _pump(server, client, down)
+    _copy(server, client, down)
     upward.join()
 
 
-def _pump(source: socket.socket, sink: socket.socket, first: bytes) -> None:
+def _copy(source: socket.socket, sink: socket.socket, first: bytes) -> None:
     how = socket.SHUT_RDWR
     with suppress(OSError):
         if first:

@@ -1,1 +1,1 @@
-"""Code that runs inside the agent, to send clients that ignore the proxy variables through us."""
+"""Code that runs inside the agent, for clients that ignore the proxy variables."""

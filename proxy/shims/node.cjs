@@ -14,7 +14,7 @@ const { Duplex } = require("node:stream");
 const tls = require("node:tls");
 
 const INSTALLED = Symbol.for("retape.shim");
-const FOR_A_PROXY = /^[A-Z]+ [^/*]/;
+const PROXY_REQUEST = /^[A-Z]+ [^/*]/;
 
 let insideHttp = false;
 let announcedPort = null;
@@ -32,7 +32,7 @@ function asHttp(original) {
   };
 }
 
-/** undici, which is behind fetch, announces each connection just before it opens it. */
+/** Notes the port that undici, the client behind fetch, is about to connect to. */
 function announce({ connectParams: { port, protocol } }) {
   announcedPort = Number(port) || (protocol === "https:" ? 443 : 80);
   queueMicrotask(() => (announcedPort = null));
@@ -52,8 +52,8 @@ function tunnel(socket, target) {
   function hold(first, resume, fail) {
     delete socket._write;
     delete socket._writev;
-    // A client that has a proxy of its own gets ours in its place.
-    if (FOR_A_PROXY.test(first.slice(0, 32).toString())) return resume();
+    // If the client has its own proxy, retape replaces that proxy.
+    if (PROXY_REQUEST.test(first.slice(0, 32).toString())) return resume();
 
     let reply = "";
     socket.push = (data) => {
@@ -90,13 +90,13 @@ function asStream(socket) {
   return stream;
 }
 
-/** A client that names its own authorities ignores NODE_EXTRA_CA_CERTS. */
-function trusting(options) {
+/** Adds retape's CA for a client with its own CAs, which ignores NODE_EXTRA_CA_CERTS. */
+function withCa(options) {
   const file = process.env.RETAPE_SHIM_CA;
   if (!file || !(options.ca || options.secureContext)) return options;
-  const ours = fs.readFileSync(file);
-  options.secureContext?.context.addCACert(ours);
-  return { ...options, ca: [options.ca ?? [], ours].flat() };
+  const ca = fs.readFileSync(file);
+  options.secureContext?.context.addCACert(ca);
+  return { ...options, ca: [options.ca ?? [], ca].flat() };
 }
 
 function patchSockets() {
@@ -121,10 +121,10 @@ function patchTls() {
   tls.connect = function (...args) {
     const [options, ...rest] = args;
     if (!proxyFor(options)) return original.apply(this, args);
-    if (options.socket) return original.call(this, trusting(options), ...rest);
+    if (options.socket) return original.call(this, withCa(options), ...rest);
 
     const socket = net.connect({ host: options.host, port: options.port, noDelay: true });
-    const secure = original.call(this, { ...trusting(options), socket: asStream(socket) }, ...rest);
+    const secure = original.call(this, { ...withCa(options), socket: asStream(socket) }, ...rest);
     // An idle connection in a pool must not keep the process alive.
     for (const name of ["ref", "unref"]) {
       secure[name] = () => (socket[name](), secure);
@@ -140,7 +140,7 @@ if (!globalThis[INSTALLED]) {
   channels.subscribe("undici:client:beforeConnect", announce);
   for (const client of [http, https]) {
     client.Agent.prototype.createConnection = asHttp(client.Agent.prototype.createConnection);
-    // A request may bring its own way to connect and use no agent, as WebSocket clients do.
+    // A request may connect without an http.Agent, as WebSocket clients do.
     client.request = asHttp(client.request);
     client.get = asHttp(client.get);
   }

@@ -1,8 +1,8 @@
 """Sends the HTTP clients that ignore the proxy variables through retape.
 
-This runs in the agent's Python, 3.9 or newer, so it uses the standard library alone and imports
-no client itself. It patches the place where each client opens a connection, never `socket` or
-`ssl`, which other protocols share. Host names go to the proxy unresolved.
+The shim runs in the agent's Python, 3.9 or newer, so it imports only the standard library. It
+patches the place where each client opens a connection, never `socket` or `ssl`, which other
+protocols share. Host names go to the proxy unresolved.
 
 RETAPE_SHIM_PROXY (a URL) and RETAPE_SHIM_CA (a file) are read at each connection. While the first
 is unset, the patches change nothing.
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 _MARK = "_retape_shim"
 _connections: WeakSet[Any] = WeakSet()
-# What holds while this process records or replays itself, even if a test clears the environment.
+# The settings of an in-process run, which apply even if a test clears the environment.
 pinned: dict[str, str | None] = {}
 
 
 def install() -> None:
-    """Patches the clients that are imported already, and the others as they are. Idempotent."""
+    """Patches imported clients at once, and other clients on import. Idempotent."""
     if not any(hasattr(finder, _MARK) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
     for name in _PATCHES:
@@ -37,10 +37,10 @@ def install() -> None:
 
 
 def disconnect() -> None:
-    """Ends the pooled connections, so that each client opens its next one by the current rules."""
+    """Closes pooled connections, so that each client reconnects with the current settings."""
     for connection in list(_connections):
         try:
-            if hasattr(connection, "get_extra_info"):  # httpcore's, which finds it closed.
+            if hasattr(connection, "get_extra_info"):  # httpcore's pool notices the shutdown.
                 connection.get_extra_info("socket").shutdown(2)
             else:
                 connection.close()
@@ -59,7 +59,7 @@ def _proxy() -> Address | None:
 
 
 def _trust(context: Any) -> None:
-    """Adds our CA to an SSL context, whenever and from whatever that was made."""
+    """Adds retape's CA to an SSL context, once."""
     file = _setting("RETAPE_SHIM_CA")
     if file and context is not None and _proxy() and getattr(context, _MARK, None) != file:
         context.load_verify_locations(cafile=file)
@@ -72,7 +72,7 @@ def _connect_request(host: str, port: int) -> bytes:
 
 
 class _Reply:
-    """The proxy's answer to CONNECT. Nothing follows it, since in HTTP the client speaks first."""
+    """The proxy's reply to CONNECT. No data follows, since an HTTP client sends first."""
 
     def __init__(self, error: Callable[[str], Exception]) -> None:
         self._error = error
@@ -112,7 +112,7 @@ def _http_client(module: Any) -> None:
         if not proxy:
             return original(self)
         dial = self._create_connection
-        # Here and below: a client that has a proxy of its own gets ours in its place.
+        # In every patch: if the client has its own proxy, retape replaces that proxy.
         for_a_proxy = self._tunnel_host or getattr(self, "_retape_for_a_proxy", False)
 
         def dial_proxy(address: Address, *args: Any, **options: Any) -> Any:
@@ -161,13 +161,13 @@ def _urllib3(module: Any) -> None:
 
 
 def _aiohttp(module: Any) -> None:
-    from_text = sys.modules["yarl"].URL
+    make_url = sys.modules["yarl"].URL
     original, get_context = module.TCPConnector.connect, module.TCPConnector._get_ssl_context
 
     async def connect(self: Any, req: Any, *args: Any, **options: Any) -> Any:
         if _proxy():
-            req.update_proxy(from_text(_setting("RETAPE_SHIM_PROXY")), None, None)
-            if req.url.scheme == "ws":  # It would go into the request line, where only http fits.
+            req.update_proxy(make_url(_setting("RETAPE_SHIM_PROXY")), None, None)
+            if req.url.scheme == "ws":  # A request line to a proxy must use http://.
                 req.url = req.url.with_scheme("http")
         return await original(self, req, *args, **options)
 
@@ -181,7 +181,7 @@ def _aiohttp(module: Any) -> None:
 
 
 class _Backend:
-    """Stands in for httpcore's network backend while one connection opens."""
+    """Replaces httpcore's network backend while a connection opens."""
 
     def __init__(self, backend: Any, request: Any, error: Callable[[str], Exception]) -> None:
         self._backend = backend
@@ -203,7 +203,7 @@ class _Backend:
             except BaseException:
                 stream.close()
                 raise
-        return _trusting(stream)
+        return _trust_on_tls(stream)
 
 
 class _AsyncBackend(_Backend):
@@ -219,10 +219,10 @@ class _AsyncBackend(_Backend):
             except BaseException:
                 await stream.aclose()
                 raise
-        return _trusting(stream)
+        return _trust_on_tls(stream)
 
 
-def _trusting(stream: Any) -> Any:
+def _trust_on_tls(stream: Any) -> Any:
     original = stream.start_tls
 
     def start_tls(ssl_context: Any, *args: Any, **options: Any) -> Any:

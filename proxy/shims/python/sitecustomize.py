@@ -1,4 +1,4 @@
-"""Python runs this at start-up, because retape puts its folder first on PYTHONPATH."""
+"""Python runs this module at start-up, because retape puts its folder first on PYTHONPATH."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ def _start() -> None:
 
         _retape_shim.install()
 
-    # Step aside, so that the agent has its usual path and the sitecustomize that this one hides.
+    # Restore the agent's sys.path, and run any sitecustomize that this module shadows.
     folder = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     ours = sys.modules.pop(__name__)
