@@ -1,7 +1,7 @@
 """Plays the server's side of MCP sessions, for either transport.
 
-The player finds each call's answer. This decides when each message of it goes out: what followed
-a reply of the client's waits for that reply. Nothing here blocks, or touches a socket.
+`Player` finds each call's response, and `McpPlayer` decides when to send its messages: a message
+recorded after a client's reply waits for that reply. Nothing here blocks or touches a socket.
 """
 
 from collections import defaultdict, deque
@@ -13,101 +13,103 @@ from retape.cassettes import jsons
 from retape.cassettes.http import intake, jsonrpc, mcp
 from retape.cassettes.model import Chunk, Exchange, Json, Request, Response
 from retape.replayer.matching import answers
-from retape.replayer.mcp.timeline import SLACK_S, Part, Timeline, listing
+from retape.replayer.mcp.timeline import SLACK_S, TimedExchange, Timeline, listing_key
 from retape.replayer.server.player import Player
 
 type Outlet = SimpleQueue[Chunk | Exchange]
-"""Takes the chunks of a response as they fall due, and then its exchange to mark the end."""
+"""A queue of a response's chunks that are ready to send, then its exchange to mark the end."""
 
 
 @attrs.frozen
-class _Line:
+class _Outgoing:
     at: float
-    outlet: Outlet | None
-    """None for the call's own."""
+    queue: Outlet | None
+    """None means the queue of the call's own response."""
     content: Chunk | Exchange
 
 
 @attrs.define(eq=False)
-class _Scene:
-    """What is left to say about one client message."""
+class _OpenCall:
+    """The server messages that remain to be sent in response to one client message."""
 
     request: Request
-    part: Part
-    outlet: Outlet
-    lines: deque[_Line]
+    timed: TimedExchange
+    queue: Outlet
+    unsent: deque[_Outgoing]
 
 
 @attrs.frozen
 class _PendingReply:
-    """A reply that the server awaits, with the recording's times."""
+    """A reply that the server awaits from the client. The times are those of the recording."""
 
-    scene: _Scene
+    call: _OpenCall
     asked_at: float
     replied_at: float
 
-    def holds_up(self, scene: _Scene, line: _Line) -> bool:
-        # Any call that was running may have been the one that asked. One that began later was
-        # not, and the client may need its answer in order to reply.
-        may_have_asked = scene is self.scene or scene.part.start < self.asked_at - SLACK_S
-        return may_have_asked and self.replied_at <= line.at + SLACK_S
+    def blocks(self, call: _OpenCall, item: _Outgoing) -> bool:
+        # Any call that was running may have caused the server's request. A later call did not,
+        # and the client may need that call's result in order to reply.
+        may_have_asked = call is self.call or call.timed.start < self.asked_at - SLACK_S
+        return may_have_asked and self.replied_at <= item.at + SLACK_S
 
 
 class Client:
-    """One session. Over stdio, `only` is the outlet that all its streams share."""
+    """The state of one MCP session. Over stdio, all its streams use `shared`."""
 
-    def __init__(self, only: Outlet | None = None) -> None:
-        self.streams: dict[Part | None, Outlet] = defaultdict(lambda: only or SimpleQueue())
-        """For each subscription, and under None for the GET stream."""
-        self.subscriptions: dict[Part, Json] = {}
-        self.scenes: list[_Scene] = []
-        self.owes: dict[str, _PendingReply] = {}
-        """By the id of the server's request."""
+    def __init__(self, shared: Outlet | None = None) -> None:
+        self.streams: dict[TimedExchange | None, Outlet] = defaultdict(
+            lambda: shared or SimpleQueue()
+        )
+        """The queue of each subscription. The key None stands for the GET stream."""
+        self.subscriptions: dict[TimedExchange, Json] = {}
+        self.open_calls: list[_OpenCall] = []
+        self.pending_replies: dict[str, _PendingReply] = {}
+        """Keyed by the id of the server's request."""
 
 
 class McpPlayer:
     """Safe to call from many threads."""
 
     def __init__(self, player: Player) -> None:
-        self.script = Timeline(player.cassette.exchanges)
+        self.timeline = Timeline(player.cassette.exchanges)
         self.player = player
-        self._listed: dict[str, Part] = {}
+        self._last_listings: dict[str, TimedExchange] = {}
         self._lock = player.lock
 
-    def standing(self, client: Client) -> Outlet:
-        """What the server says of its own accord. It keeps until the client comes for it."""
+    def get_stream_queue(self, client: Client) -> Outlet:
+        """The queue of the GET stream. Messages wait there until the client opens the stream."""
         with self._lock:
             return client.streams[None]
 
     def hear(
-        self, client: Client, request: Request, body: bytes, outlet: Outlet
+        self, client: Client, request: Request, body: bytes, queue: Outlet
     ) -> tuple[Exchange, Outlet]:
-        """Takes one client message. Returns its answer, and where the chunks of that will come."""
+        """Handles one client message. Returns the answer and the queue that gets its chunks."""
         message: Json = request.body
         with self._lock:
-            exchange, part = self._answer(request, body)
+            exchange, timed = self._answer(request, body)
             if jsonrpc.is_reply(message):
-                owed = client.owes.pop(jsons.spell(message.get("id")), None)
-                if owed and part is None and not mcp.is_plumbing(request):
-                    _cut_short(owed.scene, exchange)
-                # A client has no use for an error here, and some crash on one.
+                pending = client.pending_replies.pop(jsons.spell(message.get("id")), None)
+                if pending and timed is None and not mcp.is_plumbing(request):
+                    _end_with_error(pending.call, self.player.played[-1].error_message)
+                # A reply is always accepted, because some clients crash on an error response.
                 exchange = Exchange(request, mcp.ACCEPTED)
-            if part is None:
+            if timed is None:
                 response = exchange.response or mcp.ACCEPTED
                 for chunk in response.chunks:
-                    outlet.put(chunk if response.streamed else mcp.event(chunk.data))
-                outlet.put(exchange)
+                    queue.put(chunk if response.streamed else mcp.event(chunk.data))
+                queue.put(exchange)
             else:
-                part.played = True
-                if part.method == mcp.LISTEN and not _was_refused(exchange):
-                    client.subscriptions[part] = message.get("id")
-                    outlet = client.streams[part]
-                lines = _lines(client, request, exchange, part)
-                client.scenes.append(_Scene(request, part, outlet, lines))
-            client.scenes = [scene for scene in client.scenes if self._advance(client, scene)]
-        return exchange, outlet
+                timed.played = True
+                if timed.method == mcp.LISTEN and not _was_refused(exchange):
+                    client.subscriptions[timed] = message.get("id")
+                    queue = client.streams[timed]
+                unsent = _outgoing(client, request, exchange, timed)
+                client.open_calls.append(_OpenCall(request, timed, queue, unsent))
+            client.open_calls = [c for c in client.open_calls if self._queue_ready(client, c)]
+        return exchange, queue
 
-    def _answer(self, request: Request, body: bytes) -> tuple[Exchange, Part | None]:
+    def _answer(self, request: Request, body: bytes) -> tuple[Exchange, TimedExchange | None]:
         message: Json = request.body
         method = mcp.method(message)
         if mcp.is_plumbing(request):
@@ -119,11 +121,12 @@ class McpPlayer:
             headers = (("Content-Type", "application/json"),)
             return Exchange(request, Response(200, "", headers, intake.whole(pong))), None
         if mcp.is_plumbing(request):
-            return Exchange(request, mcp.ACCEPTED), self.script.notice(mcp.session(request), method)
+            notification = self.timeline.next_notification(mcp.session(request), method)
+            return Exchange(request, mcp.ACCEPTED), notification
 
-        key = listing(request.url, message) if method in mcp.LISTINGS else ""
-        last = self._listed.get(key)
-        skipped = _until_next_list(last) if last else 0
+        key = listing_key(request.url, message) if method in mcp.LISTINGS else ""
+        last = self._last_listings.get(key)
+        skipped = _listings_to_skip(last) if last else 0
         if last and skipped is None:
             recorded = last.exchange
             again = recorded.response and answers.fitted(
@@ -133,35 +136,37 @@ class McpPlayer:
         for _ in range(1 + (skipped or 0)):
             exchange = self.player.answer(request.method, request.url, request.headers, body)
         hit = self.player.played[-1].hit
-        part = self.script.part(hit.recording.exchange) if hit else None
-        if key and part and part.relisted:
-            self._listed[key] = part
-        return exchange, part
+        timed = self.timeline.find(hit.recording.exchange) if hit else None
+        if key and timed and timed.same_listings:
+            self._last_listings[key] = timed
+        return exchange, timed
 
-    def _advance(self, client: Client, scene: _Scene) -> bool:
-        """Says what is due. Returns whether anything is left."""
-        while scene.lines:
-            line = scene.lines[0]
-            if any(debt.holds_up(scene, line) for debt in client.owes.values()):
+    def _queue_ready(self, client: Client, call: _OpenCall) -> bool:
+        """Queues messages until one must wait for a reply. Returns whether any remain."""
+        while call.unsent:
+            item = call.unsent[0]
+            if any(reply.blocks(call, item) for reply in client.pending_replies.values()):
                 return True
-            scene.lines.popleft()
-            if isinstance(line.content, Chunk):
-                message = mcp.carried(line.content)
-                if (at := self.script.replied(scene.part, message, line.at)) is not None:
-                    client.owes[jsons.spell(message["id"])] = _PendingReply(scene, line.at, at)
-            (line.outlet or scene.outlet).put(line.content)
+            call.unsent.popleft()
+            if isinstance(item.content, Chunk):
+                message = mcp.carried(item.content)
+                if (at := self.timeline.reply_time(call.timed, message, item.at)) is not None:
+                    reply_id = jsons.spell(message["id"])
+                    client.pending_replies[reply_id] = _PendingReply(call, item.at, at)
+            (item.queue or call.queue).put(item.content)
         return False
 
 
-def _until_next_list(last: Part) -> int | None:
-    """How many equal lists were recorded between `last` and a new one that is due; None if none is.
+def _listings_to_skip(last: TimedExchange) -> int | None:
+    """How many repeats of `last` to skip to reach a changed listing; None if no change is due.
 
-    SDKs list tools whenever they find their cache empty, so how often is a race.
+    SDKs list tools whenever their cache is empty, so the number of listings varies between runs.
     """
     known = mcp.answer(last.exchange)
-    for skipped, part in enumerate(last.relisted[last.relisted.index(last) + 1 :]):
-        if mcp.answer(part.exchange) != known:
-            return skipped if known is None or part.after is None or part.after.played else None
+    for skipped, timed in enumerate(last.same_listings[last.same_listings.index(last) + 1 :]):
+        if mcp.answer(timed.exchange) != known:
+            previous = timed.previous_call
+            return skipped if known is None or previous is None or previous.played else None
     return None
 
 
@@ -170,32 +175,34 @@ def _was_refused(exchange: Exchange) -> bool:
     return not streamed or "error" in (mcp.answer(exchange) or {})
 
 
-def _lines(client: Client, request: Request, exchange: Exchange, part: Part) -> deque[_Line]:
+def _outgoing(
+    client: Client, request: Request, exchange: Exchange, timed: TimedExchange
+) -> deque[_Outgoing]:
     response = exchange.response or Response(0)
-    end = part.time(exchange.latency_ms)
-    lines = []
-    for stream, chunk in part.asides:
-        aside = Response(200, "", mcp.EVENTS, (chunk,), streamed=True)
-        (chunk,) = answers.fitted(aside, part.exchange.request, request).chunks
+    end = timed.time(exchange.latency_ms)
+    unsent = []
+    for stream, chunk in timed.stream_messages:
+        wrapped = Response(200, "", mcp.EVENTS, (chunk,), streamed=True)
+        (chunk,) = answers.fitted(wrapped, timed.exchange.request, request).chunks
         channel = stream if stream.method == mcp.LISTEN else None
-        content = _subscribed(attrs.evolve(chunk, at_ms=0), client.subscriptions.get(stream))
-        lines.append(_Line(stream.time(chunk.at_ms), client.streams[channel], content))
+        content = _with_live_id(attrs.evolve(chunk, at_ms=0), client.subscriptions.get(stream))
+        unsent.append(_Outgoing(stream.time(chunk.at_ms), client.streams[channel], content))
     own = [
-        _Line(part.time(chunk.at_ms), None, chunk)
+        _Outgoing(timed.time(chunk.at_ms), None, chunk)
         if response.streamed
-        else _Line(end, None, mcp.event(chunk.data))
+        else _Outgoing(end, None, mcp.event(chunk.data))
         for chunk in response.chunks
     ]
-    if part in client.subscriptions:
-        # Its other messages have their own cues, and it lasts until the client leaves.
+    if timed in client.subscriptions:
+        # A subscription stays open. Its later messages are sent with the calls that trigger them.
         first = next((c for c in response.chunks if mcp.carried(c)), Chunk(b""))
-        own = [_Line(part.start, None, _subscribed(first, client.subscriptions[part]))]
+        own = [_Outgoing(timed.start, None, _with_live_id(first, client.subscriptions[timed]))]
     else:
-        own.append(_Line(own[-1].at if own else end, None, exchange))
-    return deque(sorted(lines + own, key=lambda line: line.at))
+        own.append(_Outgoing(own[-1].at if own else end, None, exchange))
+    return deque(sorted(unsent + own, key=lambda item: item.at))
 
 
-def _subscribed(chunk: Chunk, subscription: Json) -> Chunk:
+def _with_live_id(chunk: Chunk, subscription: Json) -> Chunk:
     """`chunk` with the id that the subscription has in this run."""
     message = mcp.carried(chunk)
     meta = jsonrpc.meta(message)
@@ -205,10 +212,9 @@ def _subscribed(chunk: Chunk, subscription: Json) -> Chunk:
     return mcp.event(jsons.dumps(message | {"params": params}), chunk.at_ms)
 
 
-def _cut_short(scene: _Scene, miss: Exchange) -> None:
-    """Ends a call with the miss of its reply, since the rest of it answered another reply."""
-    ending = [line for line in scene.lines if isinstance(line.content, Exchange)]
-    scene.lines = deque(ending)
-    if ending and miss.response and jsonrpc.ids(scene.request.body):
-        reason = jsons.loads(miss.response.body)["message"]
-        scene.outlet.put(mcp.event(answers.refusal(scene.request, reason).body))
+def _end_with_error(call: _OpenCall, error_message: str) -> None:
+    """Ends a call whose client reply missed: its remaining messages followed a different reply."""
+    ending = [item for item in call.unsent if isinstance(item.content, Exchange)]
+    call.unsent = deque(ending)
+    if ending and error_message and jsonrpc.ids(call.request.body):
+        call.queue.put(mcp.event(answers.refusal(call.request, error_message).body))

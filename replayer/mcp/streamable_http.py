@@ -15,26 +15,26 @@ from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
 from retape.replayer.net.routes import address
 from retape.replayer.server.connection import ClientConnection
 
-_GLANCE_S = 0.2
-"""How often a waiting stream looks whether its client has left."""
+_POLL_S = 0.2
+"""How often a waiting stream checks whether its client has disconnected."""
 
 
-class _Standing:
+class _GetStream:
     """A session's GET stream, which outlives the connections that carry it."""
 
-    def __init__(self, outlet: Outlet) -> None:
-        self._outlet = outlet
-        self._turn = threading.Lock()
+    def __init__(self, queue: Outlet) -> None:
+        self._queue = queue
+        self._lock = threading.Lock()
         self._unsent: Chunk | Exchange | None = None
 
-    def due(self, wire: ClientConnection) -> Iterator[Chunk]:
-        """A message that finds its client gone is kept for the next connection."""
+    def chunks(self, connection: ClientConnection) -> Iterator[Chunk]:
+        """Yields chunks until the client leaves. An unsent chunk waits for the next connection."""
         poll = select.poll()
-        poll.register(wire.socket, select.POLLIN)
+        poll.register(connection.socket, select.POLLIN)
         while not poll.poll(0):
-            with self._turn:
+            with self._lock:
                 with suppress(Empty):
-                    self._unsent = self._unsent or self._outlet.get(timeout=_GLANCE_S)
+                    self._unsent = self._unsent or self._queue.get(timeout=_POLL_S)
                 if poll.poll(0):
                     break
                 content, self._unsent = self._unsent, None
@@ -44,50 +44,51 @@ class _Standing:
 
 
 class Sessions:
-    def __init__(self, stage: McpPlayer, pace: bool) -> None:
-        self._stage = stage
+    def __init__(self, player: McpPlayer, pace: bool) -> None:
+        self._player = player
         self._pace = pace
         self._clients: dict[str, Client] = {}
-        self._standing: dict[str, _Standing] = {}
-        self._places = {address(url) for url in stage.script.urls if url.startswith("http")}
+        self._get_streams: dict[str, _GetStream] = {}
+        self._addresses = {address(url) for url in player.timeline.urls if url.startswith("http")}
 
-    def handle(self, wire: ClientConnection, sent: Request) -> bool | None:
+    def handle(self, connection: ClientConnection, sent: Request) -> bool | None:
         """A `ProtocolHandler` for MCP requests to the hosts that speak MCP in the cassette."""
-        if not self._places or address(sent.url) not in self._places:
+        if not self._addresses or address(sent.url) not in self._addresses:
             return None
         assert isinstance(sent.body, bytes)
         request = attrs.evolve(sent, body=Parser().parse(sent.body))
-        return self._play(wire, request, sent.body) if mcp.is_mcp(request) else None
+        return self._play(connection, request, sent.body) if mcp.is_mcp(request) else None
 
-    def _play(self, wire: ClientConnection, request: Request, body: bytes) -> bool:
+    def _play(self, connection: ClientConnection, request: Request, body: bytes) -> bool:
         """Answers one request. Returns whether the connection stays open."""
         method, session = request.method, mcp.session(request)
         client = self._clients.setdefault(session, Client())
-        if refused := self._stage.script.refused.get((session, method)):
-            return wire.play(refused, method, self._pace)
+        if refused := self._player.timeline.refused.get((session, method)):
+            return connection.play(refused, method, self._pace)
         if method == "DELETE":
-            return wire.play(Exchange(request, Response(200)), method, self._pace)
+            return connection.play(Exchange(request, Response(200)), method, self._pace)
         if method == "GET":
             exchange = Exchange(request, Response(200, "", mcp.EVENTS, streamed=True))
-            standing = self._standing.setdefault(session, _Standing(self._stage.standing(client)))
-            return wire.play(exchange, method, self._pace, standing.due(wire))
-        exchange, outlet = self._stage.hear(client, request, body, SimpleQueue())
-        chunks, response = _due(outlet, wire), exchange.response
+            queue = self._player.get_stream_queue(client)
+            stream = self._get_streams.setdefault(session, _GetStream(queue))
+            return connection.play(exchange, method, self._pace, stream.chunks(connection))
+        exchange, queue = self._player.hear(client, request, body, SimpleQueue())
+        chunks, response = _queued_chunks(queue, connection), exchange.response
         if response and not response.streamed:
-            # One document: the last message, which is an error if the call was cut short.
-            said = list(chunks)
-            if said and said[-1].data != mcp.event(response.body).data:
-                document = intake.whole(said[-1].data.removeprefix(b"data: "))
+            # An unstreamed body is the last message, which is an error if a client reply missed.
+            messages = list(chunks)
+            if messages and messages[-1].data != mcp.event(response.body).data:
+                document = intake.whole(messages[-1].data.removeprefix(b"data: "))
                 exchange = attrs.evolve(exchange, response=attrs.evolve(response, chunks=document))
-        return wire.play(exchange, method, self._pace, chunks)
+        return connection.play(exchange, method, self._pace, chunks)
 
 
-def _due(outlet: Outlet, wire: ClientConnection) -> Iterator[Chunk]:
+def _queued_chunks(queue: Outlet, connection: ClientConnection) -> Iterator[Chunk]:
     poll = select.poll()
-    poll.register(wire.socket, select.POLLIN)
+    poll.register(connection.socket, select.POLLIN)
     while True:
         try:
-            content = outlet.get(timeout=_GLANCE_S)
+            content = queue.get(timeout=_POLL_S)
         except Empty:
             if poll.poll(0):
                 raise ConnectionResetError from None

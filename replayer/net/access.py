@@ -1,6 +1,6 @@
-"""The door of `retape serve`: who may come in, which run a call is part of, and where it leads.
+"""Access control for `retape serve`: checks a request's token, and finds its run and its service.
 
-It touches no socket, so that recording and replaying decide alike.
+This module touches no socket, so recording and replay can share it.
 """
 
 import base64
@@ -19,8 +19,8 @@ from retape.replayer.net.routes import address
 NO_LABEL = "retape"
 """The proxy user name that names no run. Some clients send no password without a name."""
 
-_OURS = frozenset({"x-retape-run", "x-retape-token", "proxy-authorization"})
-_EMBEDDED = re.compile(r"/+(https?)(?::|%3A)(?:/|%2F)+([^/?]*)(.*)", re.IGNORECASE)
+_RETAPE_HEADERS = frozenset({"x-retape-run", "x-retape-token", "proxy-authorization"})
+_URL_IN_PATH = re.compile(r"/+(https?)(?::|%3A)(?:/|%2F)+([^/?]*)(.*)", re.IGNORECASE)
 _PLAIN_URL = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?([/?][!-~]*)?", re.I)
 _NO_TOKEN = (
     "its token is missing or wrong. Give it as the proxy password, or in a base URL as the "
@@ -29,13 +29,13 @@ _NO_TOKEN = (
 
 
 class RefusedError(Exception):
-    """Its text quotes nothing of the request."""
+    """A request was refused. The message quotes nothing from the request."""
 
     def __init__(self, status: int, reason: str, miss: str = "") -> None:
         super().__init__(f"a request was refused: {reason}")
         self.status = status
         self.miss = miss
-        """The path, if the client was let in and the cassette cannot place it."""
+        """The request's path, if the client is authorised but the path identifies no service."""
 
     @property
     def response(self) -> Response:
@@ -47,14 +47,14 @@ class RefusedError(Exception):
 
 class Admitted(NamedTuple):
     url: str
-    """The real service's."""
+    """The URL at the real service."""
     headers: Headers
-    """Without those that were meant for retape."""
+    """The request's headers, without those meant for retape."""
     label: str
 
 
 def is_loopback(host: str) -> bool:
-    """Not 0.0.0.0 or a mapped address, to which a browser sends no Sec-Fetch-Site."""
+    """False for 0.0.0.0 and IPv4-mapped addresses, to which a browser sends no Sec-Fetch-Site."""
     try:
         return host in ("localhost", "::1") or ipaddress.IPv4Address(host).is_loopback
     except ValueError:
@@ -62,7 +62,7 @@ def is_loopback(host: str) -> bool:
 
 
 def upstream_url(text: str) -> str:
-    url = _normal(text)
+    url = _normalized(text)
     if not url or "?" in url or "#" in url:
         raise RetapeError(
             "--upstream should be an http:// or https:// URL with no user or query, like "
@@ -86,63 +86,63 @@ class AccessControl:
         self._token = rules.token
         self._upstream = rules.upstream
         self._origins: dict[str, set[str]] = defaultdict(set)
-        for parts in map(urlsplit, filter(None, map(_normal, recorded))):
+        for parts in map(urlsplit, filter(None, map(_normalized, recorded))):
             self._origins[parts.path].add(f"{parts.scheme}://{parts.netloc}")
 
     def connect(self, headers: Headers) -> str:
-        """The label of a request to the forward proxy, or of a tunnel. Raises RefusedError."""
+        """Returns the run label of a forward-proxy request or a tunnel. Raises RefusedError."""
         user, password = _credentials(headers)
-        if not self._opens(password):
+        if not self._token_matches(password):
             raise RefusedError(407, _NO_TOKEN)
         return header(headers, "x-retape-run") or user
 
     def admit(self, target: str, headers: Headers, tunnel: str | None = None) -> Admitted:
-        """`target` is a URL, or the path of a request that takes retape for the service.
+        """Checks a request. `target` is a URL, or a path if retape is the client's base URL.
 
-        `tunnel` is the label of the tunnel that it came through, if any. Raises RefusedError.
+        `tunnel` is the run label of the request's tunnel, if any. Raises RefusedError.
         """
-        kept = without(headers, _OURS)
+        kept = without(headers, _RETAPE_HEADERS)
         label = header(headers, "x-retape-run")
         if target.startswith("/"):
-            self._keep_pages_out(headers)
-            path, admitted = target, self._opens(header(headers, "x-retape-token"))
+            self._refuse_web_pages(headers)
+            path, admitted = target, self._token_matches(header(headers, "x-retape-token"))
         else:
             inherited = self.connect(headers) if tunnel is None else tunnel
             label = label or inherited
             if not self._is_own(target):
                 return Admitted(target, kept, label)
-            # A client with both the proxy variables and the base URL.
-            self._keep_pages_out(headers)
+            # The client uses retape both as its proxy and as its base URL.
+            self._refuse_web_pages(headers)
             path, admitted = "/" + target.partition("//")[2].partition("/")[2], True
         first = re.split(r"[/?]", path[1:], maxsplit=1)[0]
-        if self._token and self._opens(unquote(first)):
+        if self._token and self._token_matches(unquote(first)):
             path = "/" + path[1 + len(first) :].removeprefix("/")
         elif not admitted:
             raise RefusedError(401, _NO_TOKEN)
-        url = _normal(self._destination(path))
+        url = _normalized(self._destination(path))
         if not url or self._is_own(url):
             raise RefusedError(400, "its path does not hold the URL of another HTTP service.")
         host = ("Host", urlsplit(url).netloc)
         return Admitted(url, (host, *without(kept, frozenset({"host"}))), label)
 
-    def _opens(self, given: str) -> bool:
+    def _token_matches(self, given: str) -> bool:
         return not self._token or hmac.compare_digest(
             given.encode(errors="replace"), self._token.encode()
         )
 
     def _is_own(self, url: str) -> bool:
-        place = address(url)
-        return place == self._own or (place.loopback and place.port == self._own.port)
+        target = address(url)
+        return target == self._own or (target.loopback and target.port == self._own.port)
 
-    def _keep_pages_out(self, headers: Headers) -> None:
+    def _refuse_web_pages(self, headers: Headers) -> None:
         if any(name.lower() in ("origin", "sec-fetch-site") for name, _ in headers):
             raise RefusedError(403, "it has an Origin or Sec-Fetch-Site, as a web page's does.")
-        # A page whose own name resolves to loopback sends neither.
+        # A web page whose own host name resolves to loopback sends neither header.
         if not (self._token or is_loopback(address(f"//{header(headers, 'host')}").host)):
             raise RefusedError(403, "its Host is not loopback. Use 127.0.0.1, or set a token.")
 
     def _destination(self, path: str) -> str:
-        if match := _EMBEDDED.fullmatch(path):
+        if match := _URL_IN_PATH.fullmatch(path):
             return f"{match[1]}://{unquote(match[2])}{match[3]}"
         if self._upstream:
             return self._upstream + path
@@ -168,8 +168,8 @@ def _credentials(headers: Headers) -> tuple[str, str]:
     return "" if user == NO_LABEL else user, password
 
 
-def _normal(url: str) -> str:
-    """As the forward proxy would record it; empty if it is not a plain HTTP URL."""
+def _normalized(url: str) -> str:
+    """`url` as the forward proxy would record it; empty if it is not a plain HTTP URL."""
     match = _PLAIN_URL.fullmatch(url) if url.isascii() else None
     if not match or not address(url).host:
         return ""

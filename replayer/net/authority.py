@@ -17,7 +17,7 @@ from retape.cassettes.errors import file_errors
 
 _RENEW_LEAF_AFTER_S = 180 * 24 * 3600
 _CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
-_MAKING_LEAF = threading.Lock()
+_LEAF_LOCK = threading.Lock()
 
 
 def home(environ: Mapping[str, str]) -> Path:
@@ -35,23 +35,23 @@ class Authority:
             if not _is_key_pair(_content(self.key_pair)):
                 home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.folder.mkdir(mode=0o700, exist_ok=True)
-                _make(self.key_pair, b"".join(startup.certificates.authority()))
+                _create_once(self.key_pair, b"".join(startup.certificates.authority()))
             self._pem = self.key_pair.read_bytes()
             certificate = _CERTIFICATE + self._pem.partition(_CERTIFICATE)[2]
             if _content(self.certificate) != certificate:
                 atomic.write(self.certificate, [certificate], 0o600)
 
     def leaf(self, host: str, renew: bool = False) -> Path:
-        """A file with a key and a certificate for `host`. `renew` replaces one that is damaged."""
+        """A file with a key and a certificate for `host`. `renew` replaces a damaged file."""
         path = self.folder / f"host-{_checksum(self._pem)}-{_checksum(host.encode())}.pem"
         # OpenSSL opens the file once for the certificate and once for the key, so a good file is
         # never replaced: not by another thread, and not by another run.
-        with _MAKING_LEAF, file_errors("write", path):
+        with _LEAF_LOCK, file_errors("write", path):
             with suppress(FileNotFoundError):
                 if renew or not 0 <= time.time() - path.stat().st_mtime < _RENEW_LEAF_AFTER_S:
                     path.unlink()
             if not _is_key_pair(_content(path)):
-                _make(path, startup.certificates.leaf(self._pem, host))
+                _create_once(path, startup.certificates.leaf(self._pem, host))
         return path
 
     def bundle(self, files: Iterable[str], with_ours: bool = True) -> Path:
@@ -83,8 +83,8 @@ def _is_key_pair(pem: bytes) -> bool:
     return b"PRIVATE KEY-----" in pem and pem.rstrip().endswith(b"-----END CERTIFICATE-----")
 
 
-def _make(path: Path, pem: bytes) -> None:
-    """Of several runs that make the file at once, the first wins, and all use its file."""
+def _create_once(path: Path, pem: bytes) -> None:
+    """Creates the file. If several runs do so at once, all use the file that was written first."""
     if path.exists() and not _is_key_pair(_content(path)):
         path.unlink(missing_ok=True)
     atomic.write(path, [pem], 0o600, replace=False)

@@ -1,4 +1,4 @@
-"""Tells from a client's first bytes that it speaks something which cannot be recorded."""
+"""Detects, from a client's first bytes, a protocol that cannot be recorded."""
 
 import re
 
@@ -15,9 +15,9 @@ _ALPN = b"\x00\x10"
 
 
 def foreign(opening: bytes) -> str | None:
-    """The protocol's name; None for what is, or may yet prove to be, HTTP/1 with or without TLS."""
+    """The unsupported protocol's name; None if `opening` may be HTTP/1, with or without TLS."""
     if opening.startswith(TLS_HANDSHAKE):
-        offered = _offered(opening)
+        offered = _alpn_protocols(opening)
         if not offered or any(name.startswith(b"http/1") for name in offered):
             return None
         return _HTTP2 if b"h2" in offered else _OTHER
@@ -27,16 +27,17 @@ def foreign(opening: bytes) -> str | None:
 
 
 def warning(target: Address, protocol: str, replaying: bool) -> str:
-    fate = "was refused" if replaying else "went through unrecorded, and a replay will refuse it"
+    outcome = "was refused" if replaying else "went through unrecorded, and a replay will refuse it"
     return (
-        f"{target} was spoken to in {protocol}, which retape cannot record. The connection {fate}. "
-        f'Use the client\'s HTTP transport, or add "{target}" to passthrough under [network].'
+        f"{target} was spoken to in {protocol}, which retape cannot record. The connection "
+        f'{outcome}. Use the client\'s HTTP transport, or add "{target}" to passthrough '
+        "under [network]."
     )
 
 
-def _offered(hello: bytes) -> list[bytes]:
+def _alpn_protocols(hello: bytes) -> list[bytes]:
     """The protocols that a ClientHello lists (RFC 8446, 4.1.2; RFC 7301, 3.1)."""
-    rest = hello[43:]  # After the record's and the message's heads, the version and the random.
+    rest = hello[43:]  # Skips the record and message headers, the version and the random.
     for width in (1, 2, 1):  # The session id, the cipher suites, the compression methods.
         _, rest = _vector(rest, width)
     extensions, _ = _vector(rest, 2)
@@ -54,6 +55,6 @@ def _offered(hello: bytes) -> list[bytes]:
 
 
 def _vector(data: bytes, width: int) -> tuple[bytes, bytes]:
-    """A value led by its length, and what follows it. Both are empty if it is cut off."""
+    """A length-prefixed value and the bytes after it. Both are empty if the value is truncated."""
     end = width + int.from_bytes(data[:width])
     return (data[width:end], data[end:]) if end <= len(data) else (b"", b"")

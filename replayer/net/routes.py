@@ -1,4 +1,4 @@
-"""Decides what becomes of a connection or a request, the same way when recording and replaying."""
+"""Chooses the route of a connection or a request, the same way when recording and replaying."""
 
 import ipaddress
 import re
@@ -45,7 +45,7 @@ def _is_loopback(host: str) -> bool:
 
 @lru_cache(1024)
 def address(url: str) -> Address:
-    """Where `url` leads; an empty host if it leads nowhere."""
+    """The host and port of `url`. The host is empty if `url` is invalid."""
     try:
         parts = urlsplit(url)
         port = parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)
@@ -60,7 +60,7 @@ class _Entry(NamedTuple):
     path: str
 
     def covers(self, target: Address, path: str | None) -> bool:
-        """With no `path`, whether all that goes to `target` is covered."""
+        """Whether the entry matches `path` at `target`; with no `path`, every request there."""
         if not (target.host and names(self.host, target.host)):
             return False
         if not names(self.port, str(target.port)):
@@ -97,8 +97,8 @@ class Routes:
         self._own_ports: set[int] = set()
 
     def tunnel(self, target: Address) -> Route:
-        """The route of a whole connection. "cassette" leaves it to each request inside."""
-        route = self._named(target, None)
+        """The route of a whole connection. With "cassette", each request is routed separately."""
+        route = self._configured_route(target, None)
         if route == "ignore" and any(
             e._replace(path="").covers(target, None) for e in self._passthrough
         ):
@@ -108,13 +108,13 @@ class Routes:
     def request(self, method: str, url: str, headers: Headers) -> Route:
         target = address(url)
         path = urlsplit(url).path if target.host else ""
-        route = self._named(target, path)
+        route = self._configured_route(target, path)
         if route == "cassette" and telemetry.is_upload(method, target.host, path, headers):
             return route if any(e.covers(target, path) for e in self._record) else "ignore"
         return route
 
     def playable(self, cassette: Cassette) -> Cassette:
-        """Less the calls that never reach it: it was imported, or the settings have changed."""
+        """`cassette` without calls routed elsewhere, left by an import or by older settings."""
         kept = tuple(
             exchange
             for exchange in cassette.exchanges
@@ -124,7 +124,7 @@ class Routes:
         return attrs.evolve(cassette, exchanges=kept)
 
     def owns(self, target: Address) -> bool:
-        """Whether the agent listens there now."""
+        """Whether the agent listens at `target` now."""
         if not (target.loopback and self._holder(target.port) == "agent"):
             return False
         self._own_ports.add(target.port)
@@ -135,10 +135,10 @@ class Routes:
         return target.loopback and self._holder(target.port) != "other"
 
     def has_owned(self, target: Address) -> bool:
-        """Whether the agent was found listening there at any time."""
+        """Whether the agent was found listening at `target` at any time."""
         return target.loopback and target.port in self._own_ports
 
-    def _named(self, target: Address, path: str | None) -> Route:
+    def _configured_route(self, target: Address, path: str | None) -> Route:
         if self.owns(target):
             return "own"
         if any(entry.covers(target, path) for entry in self._passthrough):

@@ -1,4 +1,4 @@
-"""Accepts the agent's connections, and tells a peer that left from an error of ours."""
+"""Accepts the agent's connections, and tells a peer's disconnect from an internal error."""
 
 import errno
 import socket

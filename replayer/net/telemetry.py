@@ -1,7 +1,7 @@
-"""Knows the uploads that SDKs make in the background, and an answer that satisfies them.
+"""Recognises the telemetry that SDKs upload in the background, and builds stub responses.
 
-A call taken for one gets a made-up success and is never compared. So a path that another API
-might have as well counts only with a header that names the sender.
+An upload gets a stub success and is never compared. So a path that another API might also use
+counts as an upload only with a header that names the sender.
 """
 
 import re
@@ -14,7 +14,7 @@ from retape.cassettes.model import Headers, Response, media_type
 _LANGFUSE = "/api/public/ingestion"
 _PROTOBUF = "application/x-protobuf"
 
-# "METHOD host/path", and what the User-Agent or Content-Type must hold.
+# Pairs of patterns: for "METHOD host/path", and for the User-Agent or Content-Type.
 _UPLOADS = (
     (r"POST .*/v1/traces/ingest", ""),  # OpenAI Agents
     (r"POST .*/v1/(traces|metrics|logs)", f"otlp-exporter|{_PROTOBUF}"),
@@ -35,17 +35,17 @@ def is_upload(method: str, host: str, path: str, headers: Headers) -> bool:
 
 @lru_cache(1024)
 def _is_upload(call: str, sender: str) -> bool:
-    return any(re.search(sign, sender) and re.fullmatch(shape, call) for shape, sign in _UPLOADS)
+    return any(re.search(agent, sender) and re.fullmatch(path, call) for path, agent in _UPLOADS)
 
 
-def receipt(url: str, headers: Headers) -> Response:
-    """A success that says nothing, for any call that is ignored."""
+def stub_response(url: str, headers: Headers) -> Response:
+    """An empty success response for an ignored call."""
     status, kind, body = 200, "application/json", b"{}"
     if media_type(headers) == _PROTOBUF:
         kind, body = _PROTOBUF, b""
     elif urlsplit(url).path.endswith(_LANGFUSE):
         status, body = 207, b'{"successes":[],"errors":[]}'
     elif urlsplit(url).path.endswith("/info"):
-        # Without this, LangSmith's SDK warns that the server is out of date.
+        # Without this flag, LangSmith's SDK warns that the server is out of date.
         body = b'{"instance_flags":{"zstd_compression_enabled":true}}'
     return Response(status, "", (("Content-Type", kind),), intake.whole(body))

@@ -23,8 +23,8 @@ _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _READ_BYTES = 64 * 1024
-_AHEAD_BYTES = 4 * MIB
-_PATIENCE_S = 30
+_MAX_READ_AHEAD_BYTES = 4 * MIB
+_EXTRA_WAIT_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
 
 
@@ -37,8 +37,8 @@ class ClientConnection:
     def head(self) -> h11.Request | None:
         """The next request, or None when the client has left."""
         if not self.http.trailing_data[0]:
-            self.http.receive_data(self._opening())
-        event = self._next()
+            self.http.receive_data(self._first_bytes())
+        event = self._next_event()
         return event if isinstance(event, h11.Request) else None
 
     def body(self, head: h11.Request) -> bytes:
@@ -46,31 +46,31 @@ class ClientConnection:
         stated = 0 if b"transfer-encoding" in fields else int(fields.get(b"content-length", 0))
         parts: list[bytes] = []
         size = 0
-        coming = self.parts(ahead=stated)
+        incoming = self.parts(read_ahead=stated)
         while max(size, stated) <= BODY_BYTES:
-            if (part := next(coming, None)) is None:
+            if (part := next(incoming, None)) is None:
                 return b"".join(parts)
             parts.append(part)
             size += len(part)
         raise LimitError(f"the request's body is past the limit of {BODY_BYTES // MIB} MiB")
 
-    def parts(self, ahead: int = 0) -> Iterator[bytes]:
-        """The request's body as it comes, of any size. `ahead` bytes of it are read in one go."""
+    def parts(self, read_ahead: int = 0) -> Iterator[bytes]:
+        """Yields the request's body, with no size limit. Reads `read_ahead` bytes first."""
         if self.http.they_are_waiting_for_100_continue:
             self.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
-        # TLS gives 16 KiB at a time, and h11 takes longer over each than reading it does.
-        ahead = min(ahead, _AHEAD_BYTES) - len(self.http.trailing_data[0])
-        while ahead > 0 and (data := self._receive()):
-            ahead -= len(data)
-        while isinstance(event := self._next(), h11.Data):
+        # TLS gives 16 KiB at a time, and parsing each piece in h11 is slower than reading it.
+        read_ahead = min(read_ahead, _MAX_READ_AHEAD_BYTES) - len(self.http.trailing_data[0])
+        while read_ahead > 0 and (data := self._receive()):
+            read_ahead -= len(data)
+        while isinstance(event := self._next_event(), h11.Data):
             yield event.data
 
     def play(
-        self, exchange: Exchange, method: str, pace: bool, due: Iterable[Chunk] | None = None
+        self, exchange: Exchange, method: str, pace: bool, chunks: Iterable[Chunk] | None = None
     ) -> bool:
-        """Sends a response, or fails as the origin did. Returns whether the connection lives on.
+        """Sends a response, or fails as the origin did. Returns whether to keep the connection.
 
-        `due` gives a stream's chunks in place of the response, and may take its time.
+        `chunks`, if given, replaces a streamed response's chunks, and may block.
         """
         start = time.monotonic()
 
@@ -82,7 +82,7 @@ class ClientConnection:
         if response and response.streamed:
             self.send(_head(response, method, error is None))
             for chunk in (
-                (due or response.chunks) if intake.has_body(method, response.status) else ()
+                (chunks or response.chunks) if intake.has_body(method, response.status) else ()
             ):
                 wait(chunk.at_ms)
                 self.send(h11.Data(chunk.data))
@@ -92,10 +92,10 @@ class ClientConnection:
             self.send(_head(response, method, error is None), h11.Data(body))
         if error:
             if error.kind == "abandoned":
-                patience = min(exchange.latency_ms, 10**9) / 1000 + _PATIENCE_S
+                timeout_s = min(exchange.latency_ms, 10**9) / 1000 + _EXTRA_WAIT_S
                 poll = select.poll()
                 poll.register(self.socket, select.POLLIN)
-                poll.poll(1000 * max(0, patience))
+                poll.poll(1000 * max(0, timeout_s))
             else:
                 wait(exchange.latency_ms)
             return False
@@ -108,7 +108,7 @@ class ClientConnection:
         self.http.start_next_cycle()
         return True
 
-    def _opening(self) -> bytes:
+    def _first_bytes(self) -> bytes:
         """A request's first bytes. curl leaves a query's UTF-8 unescaped, which h11 refuses."""
         data, self._received = self._received, b""
         while b"\n" not in data and len(data) <= HEAD_BYTES:
@@ -118,7 +118,7 @@ class ClientConnection:
         line, end, rest = data.partition(b"\n")
         return _NOT_ASCII.sub(lambda match: quote(match[0]).encode(), line) + end + rest
 
-    def _next(self) -> object:
+    def _next_event(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
             self._receive()
         return event
@@ -139,7 +139,7 @@ def _head(response: Response, method: str, complete: bool) -> h11.Response:
         recorded = without(recorded, _FRAMING)
         if complete and not response.streamed:
             recorded += (("Content-Length", str(sum(len(c.data) for c in response.chunks))),)
-    # A cassette is untrusted: a line break in a header must not start another.
+    # A cassette is untrusted: a line break in a header must not start another header.
     headers = [
         (name.encode(), _CONTROL.sub(" ", value).strip().encode())
         for name, value in recorded

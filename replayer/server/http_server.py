@@ -1,6 +1,6 @@
-"""The replay server: an HTTP proxy with no code to dial out. What may leave goes to `Passthrough`.
+"""The replay server: an HTTP proxy with no code to dial out. `Passthrough` forwards calls.
 
-It gives each connection a thread, and leaves parsing to h11. An asynchronous framework would
+Each connection gets a thread, and h11 does the parsing. An asynchronous framework would
 take longer to import than a short replay takes to run.
 """
 
@@ -30,7 +30,7 @@ _OPENING_BYTES = 16 * 1024
 _UNANSWERED = "a request got no answer"
 
 type Relay = Callable[[ClientConnection, Played, Request], bool]
-"""Carries out a call that a what-if sends live. Returns whether the connection lives on."""
+"""Carries out a call that a what-if sends live. Returns whether the connection stays open."""
 
 
 type ProtocolHandler = Callable[[ClientConnection, Request], bool | None]
@@ -70,21 +70,21 @@ class ReplayServer:
         self._lock = threading.Lock()
 
     def handle(self, connection: socket.socket) -> None:
-        """Serves one client's connection to its end. Any error of ours fails the run."""
+        """Serves one client's connection to its end. Any internal error fails the run."""
         # The error is reported before the connection closes, and so before the agent can end.
         with connection, self._diagnostics.failing_on_error(_UNANSWERED), until_disconnect():
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._converse(ClientConnection(connection), "")
+            self._serve(ClientConnection(connection), "")
 
-    def _converse(self, wire: ClientConnection, origin: str) -> None:
+    def _serve(self, client: ClientConnection, origin: str) -> None:
         try:
-            while (head := wire.head()) and self._respond(wire, head, origin):
+            while (head := client.head()) and self._respond(client, head, origin):
                 pass
-        except h11.RemoteProtocolError:  # Its text quotes the request, secrets included.
+        except h11.RemoteProtocolError:  # The error's text quotes the request, secrets included.
             self._diagnostics.warn("a request was cut off or is not HTTP/1.1, and got no answer.")
 
-    def _respond(self, wire: ClientConnection, head: h11.Request, origin: str) -> bool:
-        """Deals with one request. Returns whether the connection lives on, as do those below."""
+    def _respond(self, client: ClientConnection, head: h11.Request, origin: str) -> bool:
+        """Handles one request. Returns whether the connection stays open, as its helpers do."""
         method, target = head.method.decode(), head.target.decode(errors="replace")
         headers = tuple(
             (name.decode(), value.decode(errors="replace"))
@@ -95,70 +95,70 @@ class ReplayServer:
             if method == "CONNECT" and not origin:
                 if self._access:
                     self._access.connect(headers)
-                self._open_tunnel(wire.socket, target)
+                self._open_tunnel(client.socket, target)
                 return False
             if self._access:
                 url, headers, _ = self._access.admit(url, headers, "" if origin else None)
                 head = _readdressed(head, url, headers)
         except RefusedError as refusal:
-            return self._turn_away(wire, method, refusal)
+            return self._send_refusal(client, method, refusal)
         try:
             route = self._passthrough.routes.request(method, url, headers)
         except Exception as error:
-            return wire.play(self._player.fail(method, url, error), method, pace=False)
+            return client.play(self._player.fail(method, url, error), method, pace=False)
         if route in ("own", "passthrough"):
-            return self._passthrough.forward(route, wire, head, url)
+            return self._passthrough.forward(route, client, head, url)
         if route == "ignore":
-            for _ in wire.parts():
+            for _ in client.parts():
                 pass
-            return wire.play(self._passthrough.receipt(method, url, headers), method, pace=False)
+            return client.play(self._passthrough.stub(method, url, headers), method, pace=False)
         try:
-            body = wire.body(head)
+            body = client.body(head)
         except LimitError as error:
-            return wire.play(self._player.refuse(method, url, f"{error}."), method, pace=False)
-        return self._answer(wire, head, Request(method, url, headers, body), body)
+            return client.play(self._player.refuse(method, url, f"{error}."), method, pace=False)
+        return self._answer(client, head, Request(method, url, headers, body), body)
 
     def _answer(
-        self, wire: ClientConnection, head: h11.Request, request: Request, body: bytes
+        self, client: ClientConnection, head: h11.Request, request: Request, body: bytes
     ) -> bool:
         parts = request.method, request.url, request.headers, body
         for handler in self._handlers:
-            if (alive := handler(wire, request)) is not None:
-                return alive
-        if self._passthrough.hold(address(request.url), partial(self._player.answer, *parts)):
+            if (keep_open := handler(client, request)) is not None:
+                return keep_open
+        if self._passthrough.defer_miss(address(request.url), partial(self._player.answer, *parts)):
             return False
         may_dial = bool(self._relay) and not header(request.headers, "upgrade")
         answer = self._player.decide(*parts, may_dial)
         if isinstance(answer, Played):
             assert self._relay
-            return self._relay(wire, answer, request)
+            return self._relay(client, answer, request)
         if answer.response and answer.response.status == 101:
-            startup.websocket.converse(wire, head, answer, self._player, self._pace)
+            startup.websocket.serve(client, head, answer, self._player, self._pace)
             return False
-        return wire.play(answer, request.method, self._pace)
+        return client.play(answer, request.method, self._pace)
 
-    def _turn_away(self, wire: ClientConnection, method: str, refusal: RefusedError) -> bool:
-        for _ in wire.parts():
+    def _send_refusal(self, client: ClientConnection, method: str, refusal: RefusedError) -> bool:
+        for _ in client.parts():
             pass
         self._diagnostics.warn(str(refusal))
         if refusal.miss:
             self._player.refuse(method, f"http://unknown.invalid{refusal.miss}", str(refusal))
-        return wire.play(Exchange(Request(method, ""), refusal.response), method, pace=False)
+        return client.play(Exchange(Request(method, ""), refusal.response), method, pace=False)
 
     def _open_tunnel(self, connection: socket.socket, target: str) -> None:
-        place = address(f"//{target}")
-        route = self._passthrough.routes.tunnel(place)
+        destination = address(f"//{target}")
+        route = self._passthrough.routes.tunnel(destination)
         if route in ("own", "passthrough"):
-            self._passthrough.carry(route, connection, place)
+            self._passthrough.carry(route, connection, destination)
             return
         connection.sendall(ESTABLISHED)
         opening = connection.recv(_OPENING_BYTES, socket.MSG_PEEK)
-        if self._refuses(opening, place):
+        if self._refuse_unsupported(opening, destination):
             return
         if not opening.startswith(protocols.TLS_HANDSHAKE):
-            self._converse(ClientConnection(connection), f"http://{target.removesuffix(':80')}")
+            self._serve(ClientConnection(connection), f"http://{target.removesuffix(':80')}")
             return
-        host = place.host
+        host = destination.host
         context = self._tls_context(host)
         try:
             secure = context.wrap_socket(connection, server_side=True)
@@ -170,41 +170,40 @@ class ReplayServer:
         with secure, self._diagnostics.failing_on_error(_UNANSWERED), until_disconnect():
             quick_ack(secure)  # The request waits for an ack of the handshake's last message.
             opening = secure.recv(_OPENING_BYTES)
-            if not self._refuses(opening, place):
-                self._converse(
+            if not self._refuse_unsupported(opening, destination):
+                self._serve(
                     ClientConnection(secure, opening), f"https://{target.removesuffix(':443')}"
                 )
 
     def _tls_context(self, host: str) -> ssl.SSLContext:
         for renew in (False, True):
             with suppress(ssl.SSLError):
-                return _context(self._authority.leaf(host, renew))
+                return _load_tls_context(self._authority.leaf(host, renew))
         raise RetapeError(
             f"the certificate for {host} cannot be loaded. Remove {self._authority.folder}."
         )
 
-    def _refuses(self, opening: bytes, place: Address) -> bool:
-        """Whether a tunnel carries what no cassette can hold. That is one miss for each host."""
+    def _refuse_unsupported(self, opening: bytes, destination: Address) -> bool:
+        """Whether a tunnel carries an unsupported protocol. Counts one miss for each host."""
         if not (protocol := protocols.foreign(opening)):
             return False
-        text = protocols.warning(place, protocol, replaying=True)
+        text = protocols.warning(destination, protocol, replaying=True)
 
         def miss() -> None:
             with self._lock:
                 if text not in self._refused_tunnels:
                     self._refused_tunnels.add(text)
                     self._diagnostics.warn(text)
-                    self._player.refuse("CONNECT", f"tcp://{place}", text)
+                    self._player.refuse("CONNECT", f"tcp://{destination}", text)
 
-        if self._passthrough.routes.tunnel(place) != "ignore" and not self._passthrough.hold(
-            place, miss
-        ):
+        ignored = self._passthrough.routes.tunnel(destination) == "ignore"
+        if not ignored and not self._passthrough.defer_miss(destination, miss):
             miss()
         return True
 
 
 @lru_cache(256)
-def _context(leaf: Path) -> ssl.SSLContext:
+def _load_tls_context(leaf: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(leaf)
     context.set_alpn_protocols(["http/1.1"])

@@ -1,4 +1,4 @@
-"""The part of a replay's traffic that the cassette does not answer, and the account of it."""
+"""Forwards or stubs the replay traffic that the cassette does not answer, and reports it."""
 
 import socket
 import threading
@@ -18,15 +18,15 @@ from retape.replayer.net.routes import Address, Holder, Route, Routes, address
 from retape.replayer.report import Report
 from retape.replayer.server.connection import ClientConnection
 
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 
 
 class Carrier(Protocol):
-    """What can dial out. Each method raises OSError if the far end cannot be reached."""
+    """Makes outbound connections. Each method raises OSError if the far end cannot be reached."""
 
     def carry(self, client: socket.socket, target: Address, own: bool) -> None: ...
 
-    def forward(self, wire: ClientConnection, head: h11.Request, url: str, own: bool) -> bool: ...
+    def forward(self, client: ClientConnection, head: h11.Request, url: str, own: bool) -> bool: ...
 
 
 class Passthrough:
@@ -39,32 +39,33 @@ class Passthrough:
         diagnostics: Diagnostics,
         isolated: bool = False,
     ) -> None:
-        """`carrier` is called when it is first needed. If `isolated`, nothing passes through."""
+        """`carrier` is called on first use. If `isolated`, nothing passes through."""
         self.routes = Routes(network, self._holder)
         self._diagnostics = diagnostics
-        self._ask = holder
-        self._load = carrier
+        self._find_holder = holder
+        self._load_carrier = carrier
         self._isolated = isolated
         self._lock = threading.Lock()
         self._sent: Counter[tuple[str, str]] = Counter()
-        self._held: list[tuple[Address, Callable[[], object]]] = []
+        self._deferred: list[tuple[Address, Callable[[], object]]] = []
         self._answered: dict[int, bool] = {}
-        self._receipts: dict[tuple[str, str], Exchange] = {}
+        """For each loopback port in the recording, whether any call to it got a response."""
+        self._recorded: dict[tuple[str, str], Exchange] = {}
         for exchange in recorded:
             if exchange.response and not exchange.error:
-                self._receipts.setdefault((exchange.request.method, exchange.request.url), exchange)
+                self._recorded.setdefault((exchange.request.method, exchange.request.url), exchange)
             if (target := address(exchange.request.url)).loopback:
                 answered = exchange.response is not None
                 self._answered[target.port] = answered or self._answered.get(target.port, False)
 
     def _holder(self, port: int) -> Holder:
-        """A port that answered in the recording is the cassette's, whoever has it now."""
-        holder = "other" if self._answered.get(port) else self._ask(port)
+        """A port that answered in the recording is replayed, whoever listens on it now."""
+        holder = "other" if self._answered.get(port) else self._find_holder(port)
         return "other" if holder == "nobody" and port in self._answered else holder
 
     @cached_property
     def _carrier(self) -> Carrier:
-        return self._load()
+        return self._load_carrier()
 
     def carry(self, route: Route, client: socket.socket, target: Address) -> None:
         if self._admits(route, target, "CONNECT", str(target)):
@@ -72,30 +73,30 @@ class Passthrough:
         else:
             client.sendall(b"HTTP/1.1 403 Isolated by retape\r\nContent-Length: 0\r\n\r\n")
 
-    def forward(self, route: Route, wire: ClientConnection, head: h11.Request, url: str) -> bool:
-        """Returns whether the client's connection lives on."""
+    def forward(self, route: Route, client: ClientConnection, head: h11.Request, url: str) -> bool:
+        """Returns whether the client's connection stays open."""
         target, parts = address(url), urlsplit(url)
         shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         if not self._admits(route, target, head.method.decode(), shown):
             return False
-        return self._attempt(route, target, partial(self._carrier.forward, wire, head, url))
+        return self._attempt(route, target, partial(self._carrier.forward, client, head, url))
 
-    def receipt(self, method: str, url: str, headers: Headers) -> Exchange:
-        """The answer for an ignored call. An imported cassette may hold the real one."""
+    def stub(self, method: str, url: str, headers: Headers) -> Exchange:
+        """The answer for an ignored call. An imported cassette may have the real answer."""
         self._diagnostics.debug(f"{method} {url.partition('?')[0]}: ignore, not compared")
-        made_up = Exchange(Request(method, url), telemetry.receipt(url, headers))
-        return self._receipts.get((method, url), made_up)
+        stub = Exchange(Request(method, url), telemetry.stub_response(url, headers))
+        return self._recorded.get((method, url), stub)
 
-    def hold(self, target: Address, miss: Callable[[], object]) -> bool:
-        """Puts `miss` off if `target` may be a server that the agent is still starting."""
-        if holding := self.routes.may_come_to_own(target):
-            self._held.append((target, miss))
-        return holding
+    def defer_miss(self, target: Address, miss: Callable[[], object]) -> bool:
+        """Defers `miss` and returns True if the agent may still be starting `target`'s server."""
+        if deferring := self.routes.may_come_to_own(target):
+            self._deferred.append((target, miss))
+        return deferring
 
     def settle(self) -> None:
-        """Counts the calls held for ports that never became the agent's as the misses they are."""
-        held, self._held = self._held, []
-        for target, miss in held:
+        """Counts each deferred miss, unless the agent has since listened on its port."""
+        deferred, self._deferred = self._deferred, []
+        for target, miss in deferred:
             if not self.routes.has_owned(target):
                 miss()
 
@@ -106,10 +107,10 @@ class Passthrough:
             return
         rows: list[Json] = [{"method": m, "url": url, "count": n} for m, url, n in sent]
         report.extra["passthrough"] = rows
-        for method, url, n in sent[:_MOST_NOTES]:
+        for method, url, n in sent[:_MAX_NOTES]:
             report.notes.append(f"passed through, live: {method} {url}" + f" ({n} times)" * (n > 1))
-        if len(sent) > _MOST_NOTES:
-            report.notes.append(f"… and {len(sent) - _MOST_NOTES:,} more passed through")
+        if len(sent) > _MAX_NOTES:
+            report.notes.append(f"… and {len(sent) - _MAX_NOTES:,} more passed through")
 
     def _admits(self, route: Route, target: Address, method: str, url: str) -> bool:
         self._diagnostics.debug(f"{method} {url}: {route}, not from the cassette")

@@ -35,7 +35,9 @@ class Played:
     secrets_known: int = 0
     """How many secrets the redactor knew when it redacted the request."""
     refusal: str = ""
-    """Why it missed, when the cause is a limit or an error of ours and not a change."""
+    """Why the request missed, when the cause is a limit or an internal error and not a change."""
+    error_message: str = ""
+    """The message in the error response, for a miss or an injected status."""
 
     @property
     def as_recorded(self) -> bool:
@@ -44,7 +46,7 @@ class Played:
 
 
 class Player:
-    """Safe to call from many threads. Whatever else touches its parts holds `lock`."""
+    """Safe to call from many threads. Code that uses its attributes must hold `lock`."""
 
     def __init__(
         self,
@@ -62,13 +64,13 @@ class Player:
         self.redactor, self.strict = redactor, strict
         self.diagnostics = diagnostics
         self._baseline: Run | None = None
-        self._tracing = threading.Lock()
+        self._baseline_lock = threading.Lock()
         self.canon = Canonicalizer(settings.match)
         self.parser = Parser()
         self.lock = threading.Condition()
         self.played: list[Played] = []
         self.open = 0
-        """How many conversations and live calls have not ended."""
+        """How many WebSockets and live calls have not ended."""
         self._now = now
         self._served = Served()
         started, offset, recorded = now(), local_offset(), _span(cassette)
@@ -88,33 +90,33 @@ class Player:
 
     @property
     def has_late_secrets(self) -> bool:
-        """Whether a value has proved secret since a request that is not in the cassette came."""
+        """Whether a secret was learned after a request that is not in the cassette was redacted."""
         known = self.redactor.learned
-        return any(one.secrets_known < known and not one.as_recorded for one in self.played)
+        return any(p.secrets_known < known and not p.as_recorded for p in self.played)
 
     @property
     def baseline(self) -> Run:
         """The trace of the cassette. It is built once, by the first thread that asks."""
-        with self._tracing:
+        with self._baseline_lock:
             if self._baseline is None:
                 self._baseline = trace(self.cassette, self.canon, self.settings)
             return self._baseline
 
     @cached_property
-    def _steps(self) -> dict[int, int]:
+    def _step_numbers(self) -> dict[int, int]:
         return {index: number for number, index in self.baseline.exchanges.items()}
 
     def step_of(self, index: int) -> Step:
         """The baseline's step for the exchange at `index`."""
-        return self.baseline.numbered[self._steps[index]]
+        return self.baseline.numbered[self._step_numbers[index]]
 
     def _tools_of(self, index: int) -> set[str]:
-        if index not in self._steps:
+        if index not in self._step_numbers:
             return set()
         return set(noise_free_key.scope(self.baseline, self.step_of(index)).tools)
 
     def answer(self, method: str, url: str, headers: Headers, body: bytes) -> Exchange:
-        """What to send, and when. Any failure of ours is a miss."""
+        """The exchange to play for a request. Any internal error becomes a miss."""
         answer = self.decide(method, url, headers, body, may_dial=False)
         assert isinstance(answer, Exchange)
         return answer
@@ -122,7 +124,7 @@ class Player:
     def decide(
         self, method: str, url: str, headers: Headers, body: bytes, may_dial: bool = True
     ) -> Exchange | Played:
-        """Like `answer`, but gives a call that is to go live, for the caller to `complete`."""
+        """Like `answer`, but a live call returns a `Played`, which the caller must `complete`."""
         with self.lock:
             try:
                 request = intake.request(self.parser, method, url, headers, body)
@@ -133,12 +135,12 @@ class Player:
                 return self.fail(method, url, error)
 
     def fail(self, method: str, url: str, error: Exception) -> Exchange:
-        """Fails the run for an error of ours, and makes a miss of the request that met it."""
+        """Fails the run for an internal error, and counts the affected request as a miss."""
         self.diagnostics.fail("a request was refused", error)
         return self.refuse(method, url, describe(error))
 
     def refuse(self, method: str, url: str, reason: str) -> Exchange:
-        """Makes a miss of a request that cannot be matched at all."""
+        """Counts a request that cannot be matched at all as a miss."""
         with self.lock:
             try:
                 url, reason = self.redactor.text(url), self.redactor.text(reason)
@@ -151,7 +153,7 @@ class Player:
         with self.lock:
             self.open += 1
             unanswered = Failure("abandoned", "still open when the run ended")
-            self._keep(Exchange(request, error=unanswered), "live", hit)
+            self._add_to_run(Exchange(request, error=unanswered), "live", hit)
             return self.played[-1]
 
     def complete(
@@ -168,10 +170,10 @@ class Player:
                 self.open -= 1
                 self.lock.notify_all()
 
-    def fitted(self, response: Response, noted: Noted) -> Response:
+    def fitted(self, response: Response, noise: Noted) -> Response:
         """`response` with this run's generated values, given the noise in its request."""
         own = {}
-        for swap in (swap for swaps in noted.values() for swap in swaps):
+        for swap in (swap for swaps in noise.values() for swap in swaps):
             if swap.kind == "credential":
                 self.redactor.learn(swap.new)
             elif swap.kind == "clock":
@@ -182,8 +184,8 @@ class Player:
     def _answer(self, request: Request, may_dial: bool) -> Exchange | Played:
         call = self.canon.call(request)
         match = self.matcher.match(call)
-        if self.what_if and (departure := self._depart(request, call, match, may_dial)):
-            return departure
+        if self.what_if and (override := self._apply_what_if(request, call, match, may_dial)):
+            return override
         if isinstance(match, Miss):
             return self._miss(request, answers.explain(match, call.tool, self.name), match)
         recorded = match.recording.exchange
@@ -196,13 +198,13 @@ class Player:
             response = self.fitted(response, match.noise)
         # An exact match keeps the recorded request, whose canonical form is already known.
         sent = recorded.request if match.exact else request
-        kept = self._keep(
+        kept = self._add_to_run(
             attrs.evolve(recorded, request=sent, response=response), "cassette", match
         )
         response = response and answers.fitted(response, recorded.request, request)
         return attrs.evolve(kept, response=response)
 
-    def _depart(
+    def _apply_what_if(
         self, request: Request, call: Call, match: Hit | Miss, may_dial: bool
     ) -> Exchange | Played | None:
         assert self.what_if
@@ -210,14 +212,17 @@ class Player:
         live = may_dial and self.what_if.goes_live(request, call, match)
         if injection := self.what_if.injection(match, call, live):
             if hit and injection.fault:
-                self.matcher.release(hit.recording)  # A retry gets it.
+                self.matcher.release(hit.recording)  # The agent's retry gets the recording.
             exchange = injection.exchange(request)
-            self._keep(self.redactor.exchange(attrs.evolve(exchange, latency_ms=0)), "injected")
+            self._add_to_run(
+                self.redactor.exchange(attrs.evolve(exchange, latency_ms=0)), "injected"
+            )
+            self.played[-1].error_message = injection.error_message
             return exchange
         return self.begin(request, hit) if live else None
 
     def _bind_header_ids(self, old: Request, new: Request, response: Response) -> None:
-        """Such a header does not count in matching, but a response may echo it."""
+        """Binds the ids in request headers: matching ignores them, but a response may echo them."""
         sent = {name.lower(): value for name, value in new.headers}
         for name, value in old.headers:
             fresh = sent.get(name.lower(), value)
@@ -233,22 +238,26 @@ class Player:
         return exchange
 
     def _miss(self, request: Request, message: str, miss: Miss | None = None) -> Exchange:
-        return self._keep(Exchange(request, answers.refusal(request, message)), "miss", miss=miss)
+        kept = self._add_to_run(
+            Exchange(request, answers.refusal(request, message)), "miss", miss=miss
+        )
+        self.played[-1].error_message = message
+        return kept
 
-    def _keep(
+    def _add_to_run(
         self, exchange: Exchange, source: Source, hit: Hit | None = None, miss: Miss | None = None
     ) -> Exchange:
         exchange = attrs.evolve(exchange, order=len(self.played) + 1, started=self._now())
         self.played.append(Played(exchange, source, hit, self.redactor.learned))
         if self.diagnostics.debugging:
             request = exchange.request
-            why = _reason(source, hit or miss)
+            why = _debug_reason(source, hit or miss)
             self.diagnostics.debug(f"{request.method} {request.url.partition('?')[0]}: {why}")
         return exchange
 
 
-def _reason(source: Source, match: Hit | Miss | None) -> str:
-    """For a debug line: where an answer came from, and why. It names paths, and no values."""
+def _debug_reason(source: Source, match: Hit | Miss | None) -> str:
+    """For a debug line: where an answer came from, and why. Names paths, never values."""
     if match is None:
         return source
     paths = ", ".join(change.where for change in match.changes[:10])

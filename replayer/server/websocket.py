@@ -19,21 +19,21 @@ _NO_CLOSE_FRAME = 1006
 _POLICY_VIOLATION = 1008
 
 
-def converse(
-    wire: ClientConnection, head: h11.Request, exchange: Exchange, player: Player, pace: bool
+def serve(
+    client: ClientConnection, head: h11.Request, exchange: Exchange, player: Player, pace: bool
 ) -> None:
-    conversation = WebSocketPlayer(player, exchange)
+    playback = WebSocketPlayer(player, exchange)
     try:
-        _accept(wire, head, exchange)
-        frames = Connection(ConnectionType.SERVER, trailing_data=wire.http.trailing_data[0])
-        _talk(wire, frames, conversation, pace)
+        _accept(client, head, exchange)
+        frames = Connection(ConnectionType.SERVER, trailing_data=client.http.trailing_data[0])
+        _play_messages(client, frames, playback, pace)
     except ProtocolError:
         pass
     finally:
-        conversation.end()
+        playback.end()
 
 
-def _accept(wire: ClientConnection, head: h11.Request, exchange: Exchange) -> None:
+def _accept(client: ClientConnection, head: h11.Request, exchange: Exchange) -> None:
     token = generate_accept_token(dict(head.headers).get(b"sec-websocket-key", b""))
     headers = [
         (b"Upgrade", b"websocket"),
@@ -47,23 +47,23 @@ def _accept(wire: ClientConnection, head: h11.Request, exchange: Exchange) -> No
     accepted = h11.InformationalResponse(
         status_code=101, headers=headers, reason=b"Switching Protocols"
     )
-    wire.socket.sendall(wire.http.send(accepted) or b"")
+    client.socket.sendall(client.http.send(accepted) or b"")
 
 
-def _talk(
-    wire: ClientConnection, frames: Connection, conversation: WebSocketPlayer, pace: bool
+def _play_messages(
+    client: ClientConnection, frames: Connection, playback: WebSocketPlayer, pace: bool
 ) -> None:
-    heard = _messages(wire, frames)
+    incoming = _messages(client, frames)
     last_ms = None
     while True:
-        while message := conversation.due():
+        while message := playback.next_server_message():
             if pace and last_ms is not None:
                 time.sleep(max(0, min(message.at_ms - last_ms, 10**9)) / 1000)
             last_ms = message.at_ms
             if message.kind == "close":
                 code, _, reason = message.data.decode(errors="replace").partition(" ")
                 if code.isdecimal() and int(code) != _NO_CLOSE_FRAME:
-                    _close(wire, frames, heard, int(code), reason)
+                    _close(client, frames, incoming, int(code), reason)
                 return
             text = message.kind == "text"
             frame = (
@@ -71,36 +71,36 @@ def _talk(
                 if text
                 else events.BytesMessage(message.data)
             )
-            wire.socket.sendall(frames.send(frame))
+            client.socket.sendall(frames.send(frame))
         last_ms = None
-        if (said := next(heard, None)) is None:
+        if (received := next(incoming, None)) is None:
             return
-        if miss := conversation.hear(said):
+        if miss := playback.receive(received):
             # A close frame holds 123 bytes, so the reason leaves out what the client knows.
             reason = f"retape: miss {answers.short_difference(miss)}"
-            _close(wire, frames, heard, _POLICY_VIOLATION, reason)
+            _close(client, frames, incoming, _POLICY_VIOLATION, reason)
             return
 
 
 def _close(
-    wire: ClientConnection, frames: Connection, heard: Iterator[Message], code: int, reason: str
+    client: ClientConnection, frames: Connection, unread: Iterator[Message], code: int, reason: str
 ) -> None:
-    wire.socket.sendall(frames.send(events.CloseConnection(code % 65536, reason)))
-    wire.socket.settimeout(1)
-    for _ in heard:  # Closing with the client's reply unread would reset the connection.
+    client.socket.sendall(frames.send(events.CloseConnection(code % 65536, reason)))
+    client.socket.settimeout(1)
+    for _ in unread:  # Closing with the client's reply unread would reset the connection.
         pass
 
 
-def _messages(wire: ClientConnection, frames: Connection) -> Iterator[Message]:
-    """What the client says, until it closes."""
+def _messages(client: ClientConnection, frames: Connection) -> Iterator[Message]:
+    """Yields the client's messages until the client closes the connection."""
     data = bytearray()
     while len(data) <= BODY_BYTES:
         for event in frames.events():
             if isinstance(event, events.Ping) and frames.state is ConnectionState.OPEN:
-                wire.socket.sendall(frames.send(event.response()))
+                client.socket.sendall(frames.send(event.response()))
             elif isinstance(event, events.CloseConnection):
                 if frames.state is ConnectionState.REMOTE_CLOSING:
-                    wire.socket.sendall(frames.send(event.response()))
+                    client.socket.sendall(frames.send(event.response()))
                 return
             elif isinstance(event, events.Message):
                 text = isinstance(event.data, str)
@@ -108,4 +108,4 @@ def _messages(wire: ClientConnection, frames: Connection) -> Iterator[Message]:
                 if event.message_finished:
                     yield Message("client", bytes(data), "text" if text else "binary")
                     data.clear()
-        frames.receive_data(wire.socket.recv(256 * 1024) or None)
+        frames.receive_data(client.socket.recv(256 * 1024) or None)

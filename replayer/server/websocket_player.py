@@ -1,4 +1,4 @@
-"""Plays one WebSocket conversation: each server message after the client messages before it."""
+"""Replays one WebSocket. Each server message waits for the client messages recorded before it."""
 
 import attrs
 
@@ -17,47 +17,47 @@ class WebSocketPlayer:
         self._player = player
         self._messages: list[Message] = []
         self._calls: list[tuple[Request, Request]] = []
-        self._noted: Noted = {}
+        self._noise: Noted = {}
         with player.lock:
             self._played = player.played[int(handshake.order) - 1]
             assert self._played.hit
             self._hit: Hit = self._played.hit
             player.open += 1
-        # Connections to one URL differ only by what is said on them, so until the client has
-        # spoken or left, any of their recordings may be the one.
+        # Connections to one URL differ only in their messages, so the recording is not chosen
+        # until the client sends a message or disconnects.
         self._undecided = self._hit.recording.awaits_client and not self._hit.changes
 
-    def due(self) -> Message | None:
+    def next_server_message(self) -> Message | None:
         """The server's next message, or None when it is the client's turn."""
-        script = self._hit.recording.exchange.messages
-        if len(self._messages) >= len(script) or script[len(self._messages)].sender == "client":
+        expected, at = self._hit.recording.exchange.messages, len(self._messages)
+        if at >= len(expected) or expected[at].sender == "client":
             return None
-        message = script[len(self._messages)]
+        message = expected[at]
         with self._player.lock:
             recorded = Response(200, chunks=intake.whole(message.data))
-            response = self._player.fitted(recorded, self._noted)
+            response = self._player.fitted(recorded, self._noise)
             self._messages.append(attrs.evolve(message, data=response.body))
         for old, new in self._calls:
             response = answers.fitted(response, old, new)
         return attrs.evolve(message, data=response.body)
 
-    def hear(self, message: Message) -> Miss | None:
+    def receive(self, message: Message) -> Miss | None:
         """Takes the client's next message. Returns a miss if the recording lacks that message."""
         player = self._player
         with player.lock:
             message = attrs.evolve(message, data=player.redactor.data(message.data))
-            options = self._options(speaking=True) or [self._hit.recording]
+            options = self._candidates(client_sends=True) or [self._hit.recording]
             compared = [(option, *self._compare(option, message)) for option in options]
-            recording, real, noted = min(compared, key=lambda option: len(option[1]))
+            recording, real, noise = min(compared, key=lambda option: len(option[1]))
             used_up = self._undecided and recording.claimed
             self._messages.append(message)
             self._choose(recording, claim=not real)
             if real or used_up:
                 self._played.source = "miss"
                 return Miss(recording, real, int(used_up))
-            player.matcher.noise.accept([swap for swaps in noted.values() for swap in swaps])
-            self._noted = noted
-            self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noted)
+            player.matcher.noise.accept([swap for swaps in noise.values() for swap in swaps])
+            self._noise = noise
+            self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noise)
             expected = recording.exchange.messages[len(self._messages) - 1]
             pair = self._request(expected), self._request(message)
             if answers.renumbered(*pair):
@@ -66,7 +66,7 @@ class WebSocketPlayer:
 
     def end(self) -> None:
         with self._player.lock:
-            if silent := self._options(speaking=False):
+            if silent := self._candidates(client_sends=False):
                 self._choose(silent[0], claim=True)
             rest = self._hit.recording.exchange.messages[len(self._messages) :]
             if self._undecided or any(message.is_said for message in rest):
@@ -80,19 +80,19 @@ class WebSocketPlayer:
             self._player.open -= 1
             self._player.lock.notify_all()
 
-    def _options(self, speaking: bool) -> list[Recording]:
+    def _candidates(self, client_sends: bool) -> list[Recording]:
         free = self._player.matcher.unclaimed(self._hit.recording.call) if self._undecided else []
-        return [option for option in free if option.exchange.messages[0].is_said == speaking]
+        return [option for option in free if option.exchange.messages[0].is_said == client_sends]
 
     def _choose(self, recording: Recording, claim: bool) -> None:
         recording.claimed |= claim and self._undecided
         self._hit, self._undecided = attrs.evolve(self._hit, recording=recording), False
 
     def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], Noted]:
-        script, at = recording.exchange.messages, len(self._messages)
-        if at >= len(script) or not script[at].is_said or script[at].kind != message.kind:
+        expected, at = recording.exchange.messages, len(self._messages)
+        if at >= len(expected) or not expected[at].is_said or expected[at].kind != message.kind:
             return [Change("message", None, message.data[:200].decode(errors="replace"))], {}
-        old, new = (self._player.canon.call(self._request(m)) for m in (script[at], message))
+        old, new = (self._player.canon.call(self._request(m)) for m in (expected[at], message))
         return self._player.matcher.compare(recording, old, new)
 
     def _request(self, message: Message) -> Request:

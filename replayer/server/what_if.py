@@ -1,4 +1,4 @@
-"""Departures from a pure replay: which calls go live, and which get an injected answer."""
+"""What-if replays: decides which calls go live, and which get an injected answer."""
 
 from contextlib import suppress
 from difflib import get_close_matches
@@ -32,6 +32,13 @@ class Injection:
     """A status, "timeout" or "disconnect"."""
     answer: bytes = b""
 
+    @property
+    def error_message(self) -> str:
+        """The message of an injected status; empty for any other injection."""
+        if self.fault is None or self.fault in ("timeout", "disconnect"):
+            return ""
+        return f"retape: injected {int(self.fault)} {_phrase(int(self.fault))}".strip()
+
     def exchange(self, request: Request) -> Exchange:
         return _injected(self, request)
 
@@ -57,7 +64,7 @@ class WhatIfPolicy:
     def __init__(self, plan: Plan, baseline: Run, settings: Settings) -> None:
         self.plan = plan
         self.held_back: list[str] = []
-        """The writes that would have gone live."""
+        """The names of the writes that were not sent live, because the plan allows no writes."""
         self._run, self._tools = baseline, Tools(settings.tools)
         self._steps = {index: baseline.numbered[n] for n, index in baseline.exchanges.items()}
         self._by_name: dict[str, list[Step]] = {}
@@ -76,7 +83,7 @@ class WhatIfPolicy:
         return f"the recording has steps 1 to {len(self._run.steps)}. `retape show` lists them."
 
     def _targets(self, injection: Injection) -> set[int]:
-        """The exchanges that an injection may stand in for."""
+        """The positions of the exchanges that an injection may replace."""
         target = injection.target
         flag = f"--{'fault' if injection.fault else 'answer'} {target}"
         named = [s for s in self._run.steps if target == str(s.step) or names(target, s.tool)]
@@ -104,9 +111,9 @@ class WhatIfPolicy:
             recording = match.nearest
         else:
             return None
-        for place, (injection, targets) in enumerate(self.waiting):
+        for position, (injection, targets) in enumerate(self.waiting):
             if recording.index in targets:
-                del self.waiting[place]
+                del self.waiting[position]
                 if injection.fault:
                     # The agent's retry of an early step is still answered from the cassette.
                     self._early_unplayed |= self._early & {recording.index}
@@ -223,13 +230,16 @@ def _injected(injection: Injection, request: Request) -> Exchange:
     if injection.fault is None:
         return Exchange(request, _answer(injection.answer, request))
     status = int(injection.fault)
-    phrase = HTTPStatus(status).phrase if status in HTTPStatus else ""
-    message = f"retape: injected {status} {phrase}".strip()
+    phrase, message = _phrase(status), injection.error_message
     if not kind_of(request).is_http:
         return Exchange(request, answers.refusal(request, message))
     body = {"type": "error", "message": message, "error": {"type": "injected", "message": message}}
     headers = (("Content-Type", "application/json"),)
     return Exchange(request, Response(status, phrase, headers, intake.whole(jsons.dumps(body))))
+
+
+def _phrase(status: int) -> str:
+    return HTTPStatus(status).phrase if status in HTTPStatus else ""
 
 
 def _is_sse(data: bytes) -> bool:

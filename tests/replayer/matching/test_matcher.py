@@ -34,12 +34,12 @@ def test_a_supplied_credential_matches_by_its_place_and_an_issued_one_does_not()
 def test_a_websocket_gets_the_recording_of_its_first_message():
     handshake = request(method="GET")
     recorded = cassette([(handshake, response(status=101))] * 2)
-    talks = [
+    exchanges = [
         attrs.evolve(exchange, messages=(Message("client", word),))
         for exchange, word in zip(recorded.exchanges, (b"one", b"two"), strict=True)
     ]
-    player = playing(attrs.evolve(recorded, exchanges=tuple(talks)))
+    player = playing(attrs.evolve(recorded, exchanges=tuple(exchanges)))
     first, second = (player.answer("GET", handshake.url, (), b"") for _ in range(2))
-    # The first client speaks before the server has taken up the second.
-    assert WebSocketPlayer(player, first).hear(Message("client", b"two")) is None
-    assert WebSocketPlayer(player, second).hear(Message("client", b"one")) is None
+    # The first client sends its message before the second has a WebSocketPlayer.
+    assert WebSocketPlayer(player, first).receive(Message("client", b"two")) is None
+    assert WebSocketPlayer(player, second).receive(Message("client", b"one")) is None

@@ -1,4 +1,4 @@
-"""Orders of events that real runs meet rarely, each brought about on purpose."""
+"""Race conditions that are rare in real runs. Each test forces one order of events."""
 
 import json
 import socket
@@ -28,67 +28,69 @@ from tests.support.builders import (
     stream,
 )
 
-SILENT = Message("client", b"1000 ", "close")
+CLOSE_ONLY = Message("client", b"1000 ", "close")
 
 
-def said(word):
+def client_message(word):
     return Message("client", word.encode())
 
 
-def sockets(*openings):
-    """A player with one handshake for each opening message. None stands for a refused one."""
+def websocket_player(*openings):
+    """A player with one handshake for each opening message. None is a refused handshake."""
     pairs = [(request(method="GET"), response(status=101 if m else 429)) for m in openings]
     recorded = cassette(pairs)
-    talks = (
+    exchanges = (
         attrs.evolve(exchange, messages=(message,) if message else ())
         for exchange, message in zip(recorded.exchanges, openings, strict=True)
     )
-    return playing(attrs.evolve(recorded, exchanges=tuple(talks)))
+    return playing(attrs.evolve(recorded, exchanges=tuple(exchanges)))
 
 
 def connect(player):
     return WebSocketPlayer(player, player.answer("GET", URL, (), b""))
 
 
-@pytest.mark.parametrize("speaker", [0, 1])
-@pytest.mark.parametrize("openings", [(said("a"), SILENT), (SILENT, said("a"))])
-def test_either_websocket_of_a_pool_may_be_the_unused_one(openings, speaker):
-    player = sockets(*openings)
+@pytest.mark.parametrize("sender", [0, 1])
+@pytest.mark.parametrize(
+    "openings", [(client_message("a"), CLOSE_ONLY), (CLOSE_ONLY, client_message("a"))]
+)
+def test_either_websocket_of_a_pool_may_be_the_unused_one(openings, sender):
+    player = websocket_player(*openings)
     pool = [connect(player), connect(player)]
-    assert pool[speaker].hear(said("a")) is None
-    for conversation in pool:
-        conversation.end()
-    assert [one.source for one in player.played] == ["cassette"] * 2
+    assert pool[sender].receive(client_message("a")) is None
+    for websocket in pool:
+        websocket.end()
+    assert [played.source for played in player.played] == ["cassette"] * 2
 
 
-def test_a_websocket_that_should_have_spoken_is_a_miss():
-    player = sockets(SILENT, said("a"))
-    for conversation in connect(player), connect(player):
-        conversation.end()
-    assert [one.source for one in player.played] == ["cassette", "miss"]
+def test_a_websocket_that_omits_its_recorded_message_is_a_miss():
+    player = websocket_player(CLOSE_ONLY, client_message("a"))
+    for websocket in connect(player), connect(player):
+        websocket.end()
+    assert [played.source for played in player.played] == ["cassette", "miss"]
 
 
-def test_a_refused_handshake_keeps_its_turn_while_an_earlier_client_is_yet_to_speak():
-    player = sockets(said("a"), None, said("b"))
+def test_a_refused_handshake_replays_in_order_before_an_earlier_client_sends():
+    player = websocket_player(client_message("a"), None, client_message("b"))
     statuses = [player.answer("GET", URL, (), b"").response.status for _ in range(4)]
     assert statuses == [101, 429, 101, 400]
 
 
 def test_a_changed_message_takes_no_recording_from_a_slower_client():
-    player = sockets(said("a"), said("b"))
+    player = websocket_player(client_message("a"), client_message("b"))
     changed, same = connect(player), connect(player)
-    assert changed.hear(said("c"))
-    assert same.hear(said("a")) is None
+    assert changed.receive(client_message("c"))
+    assert same.receive(client_message("a")) is None
 
 
 def test_a_stream_that_its_client_has_left_takes_no_message_from_the_next(home):
     url = "http://tools.test/mcp"
     headers = {"Mcp-Session-Id": "s", "Accept": "text/event-stream"}
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "t"}}
-    news = b'data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
+    notification = b'data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
     recorded = cassette(
         [
-            (request(b"", url, "GET", headers), stream(news)),
+            (request(b"", url, "GET", headers), stream(notification)),
             (request(call, url, "POST", headers), response({"jsonrpc": "2.0", "id": 1})),
         ]
     )
@@ -108,7 +110,7 @@ def test_a_stream_that_its_client_has_left_takes_no_message_from_the_next(home):
             send("GET")[0].close()
         caller, _ = send("POST", json.dumps(call))
         client, events = send("GET")
-        assert events.read(len(news)) == news
+        assert events.read(len(notification)) == notification
         client.close()
         caller.close()
 
@@ -119,10 +121,10 @@ def test_a_call_that_is_still_in_the_backlog_when_a_replay_ends_does_not_go_live
     monkeypatch.setenv("RETAPE_HOME", str(home))
     resume, accept = threading.Event(), InProcessProxy._accept
     monkeypatch.setattr(InProcessProxy, "_accept", lambda self: resume.wait() and accept(self))
-    board = InProcessProxy()
-    client = HTTPConnection(*board.listener.getsockname(), timeout=5)
-    with board.reserved({}):
-        board.serve(socket.socket.close)
+    proxy = InProcessProxy()
+    client = HTTPConnection(*proxy.listener.getsockname(), timeout=5)
+    with proxy.reserved({}):
+        proxy.serve(socket.socket.close)
         client.request("POST", f"{plain_origin.url}/late")
     resume.set()
     with pytest.raises(ConnectionError):
