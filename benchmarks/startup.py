@@ -1,4 +1,4 @@
-"""startup.py: what each trick in retape/startup.py saves, as a run without it against one with it."""
+"""startup.py: what each trick in retape/startup.py saves, as a ratio of runs without and with it."""
 
 import os
 import sys

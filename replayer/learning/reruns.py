@@ -79,8 +79,8 @@ def _sent_calls(player: Player) -> Iterator[tuple[tuple[int, int], tuple[Call, C
         if played.hit:
             recording = played.hit.recording
             sides = [
-                list(map(player.canon.call, kind_of(e).agent_requests(e, player.parser)))
-                for e in (recording.exchange, played.exchange)
+                map(player.canon.call, kind_of(exchange).agent_requests(exchange, player.parser))
+                for exchange in (recording.exchange, played.exchange)
             ]
             for number, pair in enumerate(zip(sides[0], sides[1], strict=False)):
                 yield (recording.index, number), pair
