@@ -1,4 +1,4 @@
-"""startup.py: what each trick in retape/startup.py saves, as a ratio of runs without and with it."""
+"""startup.py: what each trick in retape/startup.py saves, as a ratio of runs."""
 
 import os
 import sys
@@ -18,7 +18,6 @@ WITHOUT = {
         "collecting garbage rarely": (
             "startup.collect_garbage_rarely = startup.skip_last_collection = lambda: None"
         ),
-        "compiling two patterns on first use": "import re; startup.lazy_pattern = re.compile",
     },
     "record": {"skipping mitmproxy's unused addons": "import mitmproxy.addons"},
 }

@@ -71,7 +71,7 @@ class Message:
     at_ms: int = 0
 
     @property
-    def is_said(self) -> bool:
+    def is_client_data(self) -> bool:
         """Whether the client sent the message, and the message is not a close."""
         return self.sender == "client" and self.kind != "close"
 

@@ -149,7 +149,7 @@ class Settings:
     on_max_age: Literal["warn", "fail"] = "warn"
 
 
-def names(pattern: str, name: str) -> bool:
+def matches_glob(pattern: str, name: str) -> bool:
     """Whether `name` matches `pattern`. The only wildcard is `*`, for any text."""
     return (
         fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern))

@@ -7,7 +7,7 @@ import attrs
 import msgspec
 
 from retape.cassettes.model import Json
-from retape.cassettes.settings import Pattern, Severity, SeverityRule, names
+from retape.cassettes.settings import Pattern, Severity, SeverityRule, matches_glob
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import ABSENT, Change
 
@@ -151,7 +151,9 @@ def report(
     """Applies the severity `rules`, and sorts `findings` worst first. Ties keep their order."""
     for rule in rules:
         for finding in findings:
-            if rule.pattern in (None, finding.pattern) and names(rule.tool, finding.tool or ""):
+            if rule.pattern in (None, finding.pattern) and matches_glob(
+                rule.tool, finding.tool or ""
+            ):
                 finding.severity = rule.level
 
     def precedence(group: list[Finding]) -> tuple[int, int]:

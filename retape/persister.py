@@ -41,7 +41,7 @@ class Persister:
         extra_paths = getattr(recorder.persister, "extra_paths", ())
         options = {"_extra_paths": extra_paths, "_rewrite": mode == "rewrite"}
         recorder.register_persister(type(cls.__name__, (cls,), options))
-        for name in vcr_matchers.PARTS.keys() & recorder.matchers.keys():
+        for name in vcr_matchers.COMPARED_PARTS.keys() & recorder.matchers.keys():
             recorder.register_matcher(name, vcr_matchers.lenient(name, recorder.matchers[name]))
 
     @classmethod

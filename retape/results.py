@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from retape.cassettes.errors import RetapeError
-from retape.cassettes.settings import names
+from retape.cassettes.settings import matches_glob
 from retape.cassettes.traces.steps import Run
 from retape.replayer import report
 from retape.reports import terminal, tree
@@ -66,7 +66,7 @@ class Trace:
 
     def calls(self, tool: str) -> list[Step]:
         """The steps of one tool, model or endpoint. `*` stands for any text."""
-        return [step for step in self._own() if names(tool, step.tool)]
+        return [step for step in self._own() if matches_glob(tool, step.tool)]
 
     def _own(self) -> Iterator[Step]:
         """A tool and its own MCP call are one call."""

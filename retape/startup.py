@@ -5,9 +5,8 @@ import stands at the top of its file. tests/e2e/test_startup.py checks what each
 """
 
 import gc
-import re
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 # Each of these modules loads on first use, as `startup.NAME`.
 _DEFERRED = {
@@ -90,17 +89,3 @@ def collect_garbage_often() -> None:
 def skip_last_collection() -> None:
     """Keeps Python from walking every object once more on its way out."""
     gc.freeze()
-
-
-class _LazyPattern:
-    def __init__(self, pattern: str) -> None:
-        self.pattern = pattern
-
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, getattr(re.compile(self.pattern), name))
-        return getattr(self, name)
-
-
-def lazy_pattern(text: str) -> re.Pattern[str]:
-    """A regular expression that compiles on first use. Only for one that takes milliseconds."""
-    return cast("re.Pattern[str]", _LazyPattern(text))

@@ -71,7 +71,7 @@ class Dialect(Protocol):
         """The tool results in one item of the conversation."""
 
     def answer(self, content: Json) -> Answer:
-        """Parses a successful response's body or list of events, as `outputs.content` gives it."""
+        """Parses a successful response's body or list of events, as `bodies.content` gives it."""
 
     def in_result(self, item: Json, path: Path) -> bool:
         """Whether `path`, within one item of the conversation, leads into a tool's result."""

@@ -30,7 +30,7 @@ def create(target: Path, run_id: str) -> tuple[Path, int]:
     return path, descriptor
 
 
-def tidy(parent: Path) -> None:
+def remove_if_empty(parent: Path) -> None:
     """Removes the folder of unfinished recordings if it holds none."""
     folder = parent / FOLDER
     with suppress(OSError), _FolderLock(parent):
@@ -62,7 +62,7 @@ def recover(parent: Path) -> Iterator[tuple[Path, int]]:
             file.flush()
             yield path, len(sizes) - 1
     if (parent / FOLDER).is_dir():
-        tidy(parent)
+        remove_if_empty(parent)
 
 
 class _FolderLock:

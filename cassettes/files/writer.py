@@ -207,7 +207,7 @@ class _UnfinishedFile:
 
     def close(self) -> None:
         os.close(self._descriptor)
-        unfinished.tidy(self.path.parent.parent)
+        unfinished.remove_if_empty(self.path.parent.parent)
 
 
 def _fitted_to_line_limit(exchange: Exchange) -> Exchange:

@@ -12,10 +12,10 @@ def exchanges(path: Path) -> list[Exchange]:
     """The file's exchanges in order. Only a retape cassette's are redacted. Raises RetapeError."""
     if path.suffix.lower() == ".jsonl" or (path.is_file() and outline.is_cassette(path)):
         return list(reader.read(path).exchanges)
-    return foreign(path)[0]
+    return read_foreign(path)[0]
 
 
-def foreign(path: Path) -> tuple[list[Exchange], list[str]]:
+def read_foreign(path: Path) -> tuple[list[Exchange], list[str]]:
     """The unredacted exchanges of a vcrpy cassette or HAR file, and warnings about lost data.
 
     The format is detected from the content, or from a .har suffix. Raises RetapeError.

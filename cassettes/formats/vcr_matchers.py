@@ -48,7 +48,7 @@ def _url(sent: Any) -> Json:
     return [path.split("/"), query]
 
 
-PARTS: dict[str, Callable[[Any], Json]] = {
+COMPARED_PARTS: dict[str, Callable[[Any], Json]] = {
     "uri": _url,
     "url": _url,
     "path": lambda sent: sent.path.split("/"),
@@ -65,7 +65,7 @@ def lenient(name: str, strict: Matcher) -> Matcher:
 
     def matches(live: Any, recorded: Any) -> bool:
         with suppress(ValueError, LimitError):
-            return _matches(PARTS[name](live), PARTS[name](recorded))
+            return _matches(COMPARED_PARTS[name](live), COMPARED_PARTS[name](recorded))
         return False
 
     @functools.wraps(strict)

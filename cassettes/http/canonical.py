@@ -50,7 +50,7 @@ class Canonicalizer:
         self._hash_states: dict[tuple[bytes, int], tuple[list[Json], hashlib._Hash]] = {}
         self._calls = Memo(self.call)
 
-    def kept(self, request: Request) -> Call:
+    def cached_call(self, request: Request) -> Call:
         """The same as `call`, remembered for as long as this object lives."""
         return self._calls(request)
 

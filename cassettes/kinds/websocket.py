@@ -32,7 +32,7 @@ class WebSocket(ExchangeKind):
 
     def agent_requests(self, exchange: Exchange, parser: Parser) -> list[Request]:
         handshake = exchange.request
-        sent = (message for message in exchange.messages if message.is_said)
+        sent = (message for message in exchange.messages if message.is_client_data)
         return [handshake, *(as_request(handshake, message, parser) for message in sent)]
 
     def step(self, exchange: Exchange, call: Call, missed: bool) -> StepFields:

@@ -92,7 +92,7 @@ class Finder:
 
     def find(self, data: bytes) -> Iterator[SecretSpan]:
         yield from self._after_names(data)
-        yield from self.beside_names(data)
+        yield from self.find_labelled(data)
         for name, shape in self._shapes:
             for match in shape.finditer(data):
                 start, end = match.span(match.lastindex or 0)
@@ -108,7 +108,7 @@ class Finder:
                 if end > start:
                     yield SecretSpan(start, end, "secret")
 
-    def beside_names(self, data: bytes) -> Iterator[SecretSpan]:
+    def find_labelled(self, data: bytes) -> Iterator[SecretSpan]:
         """Generated values in `{"name": …, "value": …}`, after a flag, or in a named list."""
         places = [
             (match[1].decode(), *match.span(2))

@@ -21,7 +21,7 @@ from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Exchange, Headers, Json, Request, Response
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.names import Names, looks_random, scheme_length
-from retape.cassettes.redaction.vault import SHORTEST, Secret, Vault
+from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Secret, Vault
 from retape.cassettes.settings import Redact
 
 _COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
@@ -172,7 +172,7 @@ class Redactor:
 
         A parsed body is redacted string by string, which would not see the neighbouring field.
         """
-        for found in self._finder.beside_names(text):
+        for found in self._finder.find_labelled(text):
             self.learn(text[found.start : found.end].decode(), found.name)
 
     def _secret_numbers_as_text(self, key: str, piece: Json) -> Json:
@@ -255,7 +255,7 @@ class Redactor:
             return secret.placeholder
         # A short word, such as the password "postgres", is hidden only in its place: replacing
         # it everywhere would wreck the text around it.
-        distinct = len(value) >= 12 or looks_random(value, SHORTEST)
+        distinct = len(value) >= 12 or looks_random(value, MIN_SECRET_LENGTH)
         if recurs and distinct and placeholders.MARK not in value:
             return self._vault.add(value, name, issued).placeholder
         variable = next((key for key, held in self.variables.items() if held == value), None)

@@ -10,7 +10,7 @@ import attrs
 
 from retape.cassettes import placeholders
 
-SHORTEST = 8
+MIN_SECRET_LENGTH = 8
 _MAX_LINEAR_SEARCH = 100
 _BEFORE_JSON_STRING = re.compile(rb"[{\[:,]\s*\\*\Z")
 _AFTER_JSON_STRING = re.compile(rb"\s*[}\]:,]")
@@ -35,13 +35,13 @@ class Vault:
         return self._spellings.get(value.encode(errors="surrogateescape"))
 
     def add(self, value: str, name: str, issued: bool) -> Secret:
-        """Remembers `value`, which has at least SHORTEST characters."""
+        """Remembers `value`, which has at least MIN_SECRET_LENGTH characters."""
         secret = Secret(value, name, self.placeholder(name, issued))
         self.secrets.append(secret)
         for spelling in _spellings(value):
-            if len(spelling) >= SHORTEST and spelling not in self._spellings:
+            if len(spelling) >= MIN_SECRET_LENGTH and spelling not in self._spellings:
                 self._spellings[spelling] = secret
-                for offset in range(-SHORTEST, -4):
+                for offset in range(-MIN_SECRET_LENGTH, -4):
                     self._by_ngram.setdefault(spelling[offset:][:5], []).append(spelling)
         return secret
 
@@ -60,7 +60,7 @@ class Vault:
             while start >= 0:
                 end = start + len(spelling)
                 left, right = _within_string(data, start, end)
-                if right - left >= SHORTEST:
+                if right - left >= MIN_SECRET_LENGTH:
                     yield left, right, self._spellings[spelling]
                 start = data.find(spelling, end)
 

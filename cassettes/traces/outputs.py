@@ -3,7 +3,6 @@
 import msgspec
 
 from retape.cassettes import jsons
-from retape.cassettes.http.bodies import content as content
 from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Json, Response
 
@@ -44,7 +43,7 @@ def schema(value: Json, response: Response | None = None) -> str:
     return jsons.sha(shape(value))[:12] + (f"@{version}" if version else "")
 
 
-def kind_of(value: Json) -> str:
+def json_type(value: Json) -> str:
     """The name of the value's JSON type."""
     return _JSON_TYPES.get(type(value), "null")
 
@@ -64,4 +63,4 @@ def shape(value: Json) -> Json:
         return {key: shape(child) for key, child in value.items()}
     if isinstance(value, list):
         return sorted({jsons.sha(shape(item)) for item in value[:20]})
-    return kind_of(value)
+    return json_type(value)

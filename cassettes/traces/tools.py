@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from retape.cassettes.http.canonical import Call
 from retape.cassettes.model import Effect, Json
-from retape.cassettes.settings import Tool, names
+from retape.cassettes.settings import Tool, matches_glob
 
 _BY_METHOD: Mapping[str, Effect] = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),
@@ -40,7 +40,9 @@ class Tools:
     def stated_effect(self, tool: str) -> Effect | None:
         if not self._settings:
             return None
-        stated = (t.effect for name, t in self._settings.items() if t.effect and names(name, tool))
+        stated = (
+            t.effect for name, t in self._settings.items() if t.effect and matches_glob(name, tool)
+        )
         exact = self._settings.get(tool)
         return (exact and exact.effect) or next(stated, None)
 

@@ -78,7 +78,7 @@ def _exchange_nodes(
         kind, source = kind_of(exchange), sources[index] if sources else "live"
         if kind.is_plumbing(exchange.request):
             continue
-        call = canonicalizer.kept(exchange.request)
+        call = canonicalizer.cached_call(exchange.request)
         fields = kind.step(exchange, call, missed=source == "miss")
         node = _node(fields, call, exchange, index, source)
         effects |= {(fields.server, name): e for name, e in fields.declared_effects.items()}

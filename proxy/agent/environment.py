@@ -64,7 +64,7 @@ def _is_public_roots(file: str) -> bool:
     return os.path.isfile(file) and os.path.getsize(file) > 100_000
 
 
-def seeded(environ: Mapping[str, str]) -> dict[str, str]:
+def hash_seed(environ: Mapping[str, str]) -> dict[str, str]:
     """PYTHONHASHSEED for a recording: the user's value, or else a random seed."""
     if (seed := environ.get("PYTHONHASHSEED", "")) not in ("random", ""):
         return {"PYTHONHASHSEED": seed}
@@ -84,7 +84,7 @@ def _shim_loaders(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def applied(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+def with_changes(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in {**environ, **changes}.items() if value is not None}
 
 
@@ -94,7 +94,7 @@ def trusted_bundles(environ: Mapping[str, str]) -> list[str]:
     return [_default_bundle(environ), *(environ.get(name, "") for name in names)]
 
 
-def as_recorded(
+def replay_variables(
     environ: Mapping[str, str], cassette: Outline, listed: Collection[str] = ()
 ) -> dict[str, str]:
     """The recorded hash seed, and a placeholder for each secret that is unset or was sent.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from retape.proxy.agent.process import parent_pid
 
 if TYPE_CHECKING:
-    from retape.replayer.net.routes import Holder
+    from retape.replayer.net.routes import PortOwner
 
 _LISTENING = "0A"
 _CACHE_S = 0.5
@@ -30,7 +30,7 @@ class Ports:
         self._own: dict[int, set[str]] = {}
         self._foreign_until: dict[int, float] = {}
 
-    def holder(self, port: int) -> "Holder":
+    def holder(self, port: int) -> "PortOwner":
         """Returns "agent" only if every socket on `port`, at any address, is the agent's."""
         # Only "other" is cached: a stale "agent" could send a replayed call to another program.
         if self.root is None or time.monotonic() < self._foreign_until.get(port, 0):

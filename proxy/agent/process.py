@@ -131,7 +131,7 @@ def parent_pid(pid: int) -> int:
     return 0
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     """How the agent ended, in words."""
     with suppress(ValueError):
         return f"was killed by {signal.Signals(-status).name}"

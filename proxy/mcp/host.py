@@ -20,7 +20,7 @@ from retape.proxy.mcp import server_names
 from retape.proxy.mcp.link import CLIENT, CLOSE, EXEC, EXIT, SERVER, START, Link, WrapperSocket
 from retape.proxy.mcp.live import LiveExchangeWriter
 from retape.proxy.mcp.recorder import HEADERS, StdioRecorder, messages
-from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
+from retape.replayer.mcp.mcp_player import McpPlayer, McpSession, ResponseQueue
 from retape.replayer.net.sockets import accept_connections
 
 _LIST_VARS = ("PYTHONPATH", "NODE_OPTIONS")
@@ -152,14 +152,14 @@ class McpHost:
 
 
 def _replay(wrapper: Wrapper, player: McpPlayer) -> None:
-    outlet: Outlet = SimpleQueue()
-    client, link = Client(outlet), wrapper.link
+    outlet: ResponseQueue = SimpleQueue()
+    client, link = McpSession(outlet), wrapper.link
     link.send(CLIENT)  # The wrapper reads its stdin only after a first line from the run.
     for kind, line in wrapper.lines:
         if kind == CLOSE:
             link.send(EXIT, b"0")
         for message, data in messages(line):
-            player.hear(client, Request("POST", wrapper.url, HEADERS, message), data, outlet)
+            player.receive(client, Request("POST", wrapper.url, HEADERS, message), data, outlet)
         while not outlet.empty():
             content = outlet.get()
             if isinstance(content, Chunk):

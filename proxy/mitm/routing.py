@@ -48,7 +48,7 @@ class RoutingRecorder(Recorder):
 
         def forward() -> None:
             with client, suppress(OSError):  # The client sees a 502 or a closed socket.
-                self._tunnel.carry(client, target, route == "own")
+                self._tunnel.forward_tunnel(client, target, route == "own")
 
         self._diagnostics.debug(f"CONNECT {target}: {route}, not recorded")
         self._diagnostics.start_thread(f"the tunnel to {target} was cut off", forward)
@@ -56,7 +56,7 @@ class RoutingRecorder(Recorder):
     def next_layer(self, choice: layer.NextLayer) -> None:
         """Forwards unrecordable protocols as raw TCP. mitmproxy would break or not report them."""
         context = choice.context
-        protocol = protocols.foreign(choice.data_client())  # type: ignore[no-untyped-call]
+        protocol = protocols.unsupported(choice.data_client())  # type: ignore[no-untyped-call]
         if not (protocol and context.server.address):
             return
         target = Address(*context.server.address[:2])
@@ -82,7 +82,7 @@ class RoutingRecorder(Recorder):
         if call and flow.error and not flow.response and flow.client_conn.connected:
             target, reason = address(call.head.url), flow.error.msg
             with self._guard(flow):
-                if self._routes.may_come_to_own(target):
+                if self._routes.may_be_starting(target):
                     exchange = self._exchange(call, Failure("disconnect", reason))
                     self._defer(target, exchange, f"{call.head.method} {target.host}: {reason}")
                     self._drop(call)
@@ -93,7 +93,7 @@ class RoutingRecorder(Recorder):
 
     def _defer(self, target: Address, exchange: Exchange | None, warning: str) -> None:
         """Defers a failure until `close`, which drops it if `target` became the agent's server."""
-        if exchange or self._routes.may_come_to_own(target):
+        if exchange or self._routes.may_be_starting(target):
             self._deferred.append((target, exchange, warning))
         elif not self._routes.has_owned(target):
             self._diagnostics.warn(warning)

@@ -19,7 +19,7 @@ from retape.proxy.outbound import policy
 from retape.proxy.outbound.policy import OutboundPolicy
 
 
-class OutgoingError(RetapeError):
+class OutboundError(RetapeError):
     """No complete response arrived. The message is only the reason; callers add the context."""
 
 
@@ -36,7 +36,7 @@ class Client:
     ) -> Iterator[tuple[Response, Iterator[Chunk]]]:
         """The response without its body, and its chunks as they arrive, still encoded.
 
-        `timeout_s` bounds each read. Any failure of the exchange is an OutgoingError.
+        `timeout_s` bounds each read. Any failure of the exchange is an OutboundError.
         """
         started = time.monotonic()
         with _as_outgoing_error():
@@ -74,15 +74,15 @@ class Client:
         body: bytes,
         *,
         timeout_s: float,
-        most_bytes: int = BODY_BYTES,
+        max_bytes: int = BODY_BYTES,
     ) -> Response:
         """The whole response, its chunks still encoded.
 
-        Raises OutgoingError on a failure or after `timeout_s` in all, and LimitError for a body of
-        more than `most_bytes`.
+        Raises OutboundError on a failure or after `timeout_s` in all, and LimitError for a body of
+        more than `max_bytes`.
         """
         timeout_s = min(timeout_s, 86_400)  # Sockets and locks refuse an infinite wait.
-        timed_out = OutgoingError(f"no whole answer within {timeout_s:g} s")
+        timed_out = OutboundError(f"no whole answer within {timeout_s:g} s")
         answer: Future[Response] = Future()
 
         def work() -> None:
@@ -94,8 +94,8 @@ class Client:
                         size += len(chunk.data)
                         if chunk.at_ms > timeout_s * 1000:
                             raise timed_out
-                        if size > most_bytes:
-                            raise LimitError(f"the answer is longer than {most_bytes:,} bytes")
+                        if size > max_bytes:
+                            raise LimitError(f"the answer is longer than {max_bytes:,} bytes")
                         chunks.append(chunk)
                 answer.set_result(attrs.evolve(head, chunks=tuple(chunks)))
             except Exception as error:
@@ -114,11 +114,11 @@ def _as_outgoing_error() -> Iterator[None]:
     try:
         yield
     except (urllib3.exceptions.HTTPError, HTTPException, OSError) as error:
-        raise OutgoingError(_reason(error)) from None
+        raise OutboundError(_reason(error)) from None
     except RetapeError as error:  # The outbound policy cannot be followed.
-        raise OutgoingError(str(error).rstrip(".")) from None
+        raise OutboundError(str(error).rstrip(".")) from None
     except ValueError:  # The error's text may quote an API key.
-        raise OutgoingError("the URL or a header holds a character that HTTP forbids") from None
+        raise OutboundError("the URL or a header holds a character that HTTP forbids") from None
 
 
 def _manager(
@@ -142,7 +142,7 @@ def _destination(url: str) -> tuple[str, str, int]:
     except ValueError:
         parsed = Url()
     if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise OutgoingError("the URL should be http:// or https:// and a host")
+        raise OutboundError("the URL should be http:// or https:// and a host")
     return parsed.scheme, parsed.host, parsed.port or (443 if parsed.scheme == "https" else 80)
 
 

@@ -8,7 +8,7 @@ import attrs
 from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, without
-from retape.proxy.outbound.client import Client, OutgoingError
+from retape.proxy.outbound.client import Client, OutboundError
 from retape.proxy.outbound.policy import PROXY_HEADERS, OutboundPolicy
 from retape.proxy.outbound.responses import assemble
 from retape.replayer.server.connection import ClientConnection
@@ -34,7 +34,7 @@ class Relay:
                     call.end()
                 exchange = Exchange(request, attrs.evolve(head, streamed=True))
                 return client.play(exchange, method, False, call.collect(chunks))
-        except OutgoingError as error:
+        except OutboundError as error:
             self._player.diagnostics.warn(f"{method} {request.url.partition('?')[0]}: {error}")
             call.end(Failure("disconnect", str(error)))
             return False

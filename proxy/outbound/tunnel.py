@@ -33,7 +33,7 @@ class Tunnel:
         self._outbound = outbound
         self._new_socket = new_socket
 
-    def carry(self, client: socket.socket, target: Address, own: bool) -> None:
+    def forward_tunnel(self, client: socket.socket, target: Address, own: bool) -> None:
         """Serves a CONNECT request until the tunnel closes."""
         try:
             server = self._dial(
@@ -122,7 +122,7 @@ def _connect(target: tuple[str, int]) -> socket.socket:
 def _relay(client: ClientConnection, request: h11.Request, server: socket.socket) -> bool:
     http = h11.Connection(h11.CLIENT, max_incomplete_event_size=HEAD_BYTES)
     server.sendall(http.send(request))
-    for part in client.parts():
+    for part in client.iter_body():
         server.sendall(http.send(h11.Data(part)))
     server.sendall(http.send(h11.EndOfMessage()))
     while True:

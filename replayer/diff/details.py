@@ -1,10 +1,10 @@
 """The facts and wording of each kind of difference, except drift, which is in `drift`."""
 
-from retape.replayer.noise.shapes import LEARN
+from retape.replayer.noise.shapes import LEARN_HINT
 from retape.replayer.report import Detail
 
 _UNDO = "Undo the change, or record again if it is intended."
-_LEARN_OR_UNDO = f"{LEARN} If not, undo the change or record again."
+_LEARN_OR_UNDO = f"{LEARN_HINT} If not, undo the change or record again."
 
 
 class AboutStep(Detail, frozen=True, kw_only=True):

@@ -11,12 +11,12 @@ from retape.cassettes import jsons
 from retape.cassettes.convert import moment
 from retape.cassettes.model import Json
 from retape.cassettes.traces.mcp_steps import lists_tools
-from retape.cassettes.traces.outputs import kind_of
+from retape.cassettes.traces.outputs import json_type
 from retape.cassettes.traces.steps import Step
 from retape.replayer.diff.details import Echo
 from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.noise.clocks import Span, parse
-from retape.replayer.noise.shapes import LEARN, looks_like_noise
+from retape.replayer.noise.shapes import LEARN_HINT, looks_like_noise
 from retape.replayer.report import Detail, Finding
 
 _RESPONSE_ID = re.compile(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
@@ -77,7 +77,7 @@ class Drift(Detail, frozen=True):
         end, fix = _WORDING[self.reason]
         if self.fields:
             end = f"; {', '.join(map(str, self.fields[:_MOST_FIELDS]))}"
-        return f"{start}{end}.", LEARN if self.like_noise else fix
+        return f"{start}{end}.", LEARN_HINT if self.like_noise else fix
 
 
 def same_hash(old: str, new: str) -> bool:
@@ -118,7 +118,7 @@ def step_changes(old: Step, new: Step) -> list[Change]:
 
 def _is_incidental(change: Change) -> bool:
     old, new = change.old, change.new
-    if kind_of(old) != kind_of(new) or ABSENT in (old, new) or not change.path:
+    if json_type(old) != json_type(new) or ABSENT in (old, new) or not change.path:
         return False
     key = str(change.path[-1])
     if key == "id":
@@ -151,7 +151,7 @@ def drift(
     """
     reason, fields = _classify(old, new, found)
     if reason in ("version", "shape"):
-        found.sort(key=lambda c: kind_of(c.old) == kind_of(c.new))
+        found.sort(key=lambda c: json_type(c.old) == json_type(c.new))
     like_noise = in_replay and looks_like_noise(found)
     detail = Drift(new.tool, reason, fields, distinct_outputs, like_noise, cassette)
     finding = Finding("drift", "suspicious", new.tool, [new, old], detail, found, cause="tool")
@@ -184,7 +184,7 @@ def _classify(old: Step, new: Step, found: list[Change]) -> tuple[Reason, tuple[
 
 def _field_changes(olds: Sequence[Json], news: Sequence[Json], path: str) -> Iterator[FieldChange]:
     """Compares all the values at one path, so that the items of a list count together."""
-    kinds = [{kind_of(value) for value in values} - {"null"} for values in (olds, news)]
+    kinds = [{json_type(value) for value in values} - {"null"} for values in (olds, news)]
     if all(kinds) and not kinds[0] & kinds[1]:
         yield FieldChange(path, "retyped", (min(kinds[0]), min(kinds[1])))
         return

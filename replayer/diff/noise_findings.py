@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import Change
-from retape.replayer.noise.classifier import Noted
+from retape.replayer.noise.classifier import NoiseChanges
 from retape.replayer.report import Detail, Finding
 
 _REASONS = {
@@ -28,7 +28,7 @@ class NoiseFindings:
     def __init__(self) -> None:
         self._found: dict[Hashable, Finding] = {}
 
-    def add(self, run: Run, step: Step, noted: Noted) -> None:
+    def add(self, run: Run, step: Step, noted: NoiseChanges) -> None:
         tool = step.tool if step.kind == "model" else run.owner(step).tool
         for change, swaps in noted.items():
             kinds = tuple(sorted({swap.kind for swap in swaps}))

@@ -195,7 +195,7 @@ class StepComparison:
         if in_agent or step.kind == "model":
             found = self._without_noise(step, found)
         else:  # In a service's answer, only values copied from a request count as noise.
-            found = [c for c in found if not self._noise.only_echoes(c)]
+            found = [c for c in found if not self._noise.repeats_accepted_noise(c)]
         # The cassette has no answer for a model call that carries a different tool result.
         breaks_replay = in_agent and self._new.replayed and before.output_sha != step.output_sha
         if (

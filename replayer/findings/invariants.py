@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from msgspec.structs import asdict
 
-from retape.cassettes.settings import Invariants, names
+from retape.cassettes.settings import Invariants, matches_glob
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.findings.patterns import Calls, Occurrence, tools_per_turn
 from retape.replayer.report import Detail, Finding
@@ -75,7 +75,7 @@ def _budgets(
     yield from over("max_steps", rules.max_steps, len(run.counted), None, [])
     for pattern, limit in rules.max_calls.items():
         for tool, steps in by_tool.items():
-            if names(pattern, tool):
+            if matches_glob(pattern, tool):
                 yield from over("max_calls", limit, len(steps), tool, steps[limit:])
     for key, steps in groups.items() if rules.max_repeats is not None else ():
         yield from over("max_repeats", rules.max_repeats, len(steps) - 1, key, steps)
@@ -86,7 +86,12 @@ def _budgets(
 
 def _rules(run: Run, by_tool: dict[str, list[Step]], rules: Invariants) -> Iterator[Occurrence]:
     def matching(pattern: str) -> list[Step]:
-        steps = (step for tool in by_tool if names(pattern.strip(), tool) for step in by_tool[tool])
+        steps = (
+            step
+            for tool in by_tool
+            if matches_glob(pattern.strip(), tool)
+            for step in by_tool[tool]
+        )
         return sorted(steps, key=lambda step: step.step)
 
     for pattern in rules.forbidden:
@@ -111,4 +116,4 @@ def _is_forbidden_write(run: Run, step: Step, allowed: tuple[str, ...] | None) -
     """A call made by a tool that writes is not checked, because the tool itself is."""
     owner = run.numbered.get(step.within) if step.within is not None else None
     covered = owner is not None and owner.effect == "write"
-    return not covered and not any(names(pattern, step.tool) for pattern in allowed or ())
+    return not covered and not any(matches_glob(pattern, step.tool) for pattern in allowed or ())

@@ -45,7 +45,7 @@ def judge(
     player: Player, header: Header, outcome: Outcome, before_cleanup: bool = False
 ) -> Judgement:
     with player.lock:
-        player.lock.wait_for(lambda: not player.open, _CLOSING_S)
+        player.lock.wait_for(lambda: not player.open_count, _CLOSING_S)
         cassette, run = so_far(player, header, outcome)
         played, actual, compared = player.played, cassette.exchanges, run
         sources = [one.source for one in played]
@@ -88,7 +88,7 @@ def _redacted_again(player: Player, one: Played) -> Exchange:
     if one.source == "miss" and not one.refusal and exchange.request != one.exchange.request:
         # The miss's message quotes the request cut short, and part of a secret is not recognised.
         message = f"retape: this request is not in {player.name}."
-        return attrs.evolve(exchange, response=answers.refusal(exchange.request, message))
+        return attrs.evolve(exchange, response=answers.error_response(exchange.request, message))
     return exchange
 
 

@@ -7,22 +7,22 @@ from retape.cassettes import jsons
 from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matching.matcher import Miss
-from retape.replayer.noise.shapes import LEARN, looks_like_noise
+from retape.replayer.noise.shapes import LEARN_HINT, looks_like_noise
 
 _MAX_SHOWN_CHANGES = 3
 # The consecutive `data:` lines of one server-sent event.
 _DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
 
 
-def renumbered(recorded: Request, request: Request) -> dict[str, Json]:
+def changed_ids(recorded: Request, request: Request) -> dict[str, Json]:
     """Maps each recorded JSON-RPC id that has changed, as JSON text, to the new id."""
     ids = zip(jsonrpc.ids(recorded.body), jsonrpc.ids(request.body), strict=False)
     return {jsons.spell(old): new for old, new in ids if not jsons.same(old, new)}
 
 
-def fitted(response: Response, recorded: Request, request: Request) -> Response:
+def with_request_ids(response: Response, recorded: Request, request: Request) -> Response:
     """`response` with the JSON-RPC ids of `request`, since a client ignores other ids."""
-    new_ids = renumbered(recorded, request)
+    new_ids = changed_ids(recorded, request)
     old_token, token = jsonrpc.progress_token(recorded.body), jsonrpc.progress_token(request.body)
     if not new_ids and jsons.same(old_token, token):
         return response
@@ -79,11 +79,11 @@ def explain(miss: Miss, tool: str, cassette: str) -> str:
     if miss.nearest and miss.changes:
         nearest = miss.nearest.call.tool
         text += f" The nearest recording, {nearest}, differs {short_difference(miss)}."
-    text += f" {LEARN}" * looks_like_noise(miss.changes)
+    text += f" {LEARN_HINT}" * looks_like_noise(miss.changes)
     return f"retape: {text} If that is intended, record again."
 
 
-def refusal(request: Request, message: str, status: int = 400) -> Response:
+def error_response(request: Request, message: str, status: int = 400) -> Response:
     """An error in the protocol's own shape, which SDKs print and do not retry."""
     body: Json = {
         "type": "error",

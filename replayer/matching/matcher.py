@@ -16,7 +16,7 @@ from retape.cassettes.model import Exchange
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.matching.nearest import nearest
-from retape.replayer.noise.classifier import NoiseClassifier, Noted
+from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable, Scope, host_of
 
 _MAX_CANDIDATES = 300
@@ -43,7 +43,7 @@ class Recording:
 @attrs.frozen
 class Hit:
     recording: Recording
-    noise: Noted = attrs.Factory(dict)
+    noise: NoiseChanges = attrs.Factory(dict)
     """The request's noise, except noise that an earlier request of the conversation had."""
     exact: bool = False
     changes: list[Change] = attrs.Factory(list)
@@ -71,7 +71,9 @@ class Matcher:
         """`tools_of` gives the names that a trace has for the exchange at an index."""
         self.noise = noise
         self._rules, self._tools_of, self._loose = rules, tools_of, loose
-        self._recordings = [Recording(n, e, canon.kept(e.request)) for n, e in enumerate(exchanges)]
+        self._recordings = [
+            Recording(n, e, canon.cached_call(e.request)) for n, e in enumerate(exchanges)
+        ]
         self._by_key: dict[tuple[str, str], deque[Recording]] = {}
         self._by_url_shape: dict[tuple[str, int], deque[Recording]] = {}
         self._by_tool: dict[str, list[Recording]] = {}
@@ -123,7 +125,7 @@ class Matcher:
 
     def compare(
         self, recording: Recording, old: Call, new: Call, stop_early: bool = False
-    ) -> tuple[list[Change], Noted]:
+    ) -> tuple[list[Change], NoiseChanges]:
         """The real differences and the noise. `stop_early` stops at the first real difference."""
         if (
             stop_early
@@ -154,7 +156,7 @@ class Matcher:
             elif before is not after:
                 yield (key,), before, after
 
-    def _hit(self, recording: Recording, call: Call, noise: Noted) -> Hit:
+    def _hit(self, recording: Recording, call: Call, noise: NoiseChanges) -> Hit:
         recording.played = True
         self.noise.accept(list(chain.from_iterable(noise.values())))
         for path, before, after in self._differing_pieces(recording.call, call):

@@ -16,14 +16,14 @@ from retape.replayer.matching import answers
 from retape.replayer.mcp.timeline import SLACK_S, TimedExchange, Timeline, listing_key
 from retape.replayer.server.player import Player
 
-type Outlet = SimpleQueue[Chunk | Exchange]
+type ResponseQueue = SimpleQueue[Chunk | Exchange]
 """A queue of a response's chunks that are ready to send, then its exchange to mark the end."""
 
 
 @attrs.frozen
 class _Outgoing:
     at: float
-    queue: Outlet | None
+    queue: ResponseQueue | None
     """None means the queue of the call's own response."""
     content: Chunk | Exchange
 
@@ -34,7 +34,7 @@ class _OpenCall:
 
     request: Request
     timed: TimedExchange
-    queue: Outlet
+    queue: ResponseQueue
     unsent: deque[_Outgoing]
 
 
@@ -53,11 +53,11 @@ class _PendingReply:
         return may_have_asked and self.replied_at <= item.at + SLACK_S
 
 
-class Client:
+class McpSession:
     """The state of one MCP session. Over stdio, all its streams use `shared`."""
 
-    def __init__(self, shared: Outlet | None = None) -> None:
-        self.streams: dict[TimedExchange | None, Outlet] = defaultdict(
+    def __init__(self, shared: ResponseQueue | None = None) -> None:
+        self.streams: dict[TimedExchange | None, ResponseQueue] = defaultdict(
             lambda: shared or SimpleQueue()
         )
         """The queue of each subscription. The key None stands for the GET stream."""
@@ -76,14 +76,14 @@ class McpPlayer:
         self._last_listings: dict[str, TimedExchange] = {}
         self._lock = player.lock
 
-    def get_stream_queue(self, client: Client) -> Outlet:
+    def get_stream_queue(self, client: McpSession) -> ResponseQueue:
         """The queue of the GET stream. Messages wait there until the client opens the stream."""
         with self._lock:
             return client.streams[None]
 
-    def hear(
-        self, client: Client, request: Request, body: bytes, queue: Outlet
-    ) -> tuple[Exchange, Outlet]:
+    def receive(
+        self, client: McpSession, request: Request, body: bytes, queue: ResponseQueue
+    ) -> tuple[Exchange, ResponseQueue]:
         """Handles one client message. Returns the answer and the queue that gets its chunks."""
         message: Json = request.body
         with self._lock:
@@ -129,7 +129,7 @@ class McpPlayer:
         skipped = _listings_to_skip(last) if last else 0
         if last and skipped is None:
             recorded = last.exchange
-            again = recorded.response and answers.fitted(
+            again = recorded.response and answers.with_request_ids(
                 recorded.response, recorded.request, request
             )
             return attrs.evolve(recorded, response=again), last
@@ -141,7 +141,7 @@ class McpPlayer:
             self._last_listings[key] = timed
         return exchange, timed
 
-    def _queue_ready(self, client: Client, call: _OpenCall) -> bool:
+    def _queue_ready(self, client: McpSession, call: _OpenCall) -> bool:
         """Queues messages until one must wait for a reply. Returns whether any remain."""
         while call.unsent:
             item = call.unsent[0]
@@ -176,14 +176,14 @@ def _was_refused(exchange: Exchange) -> bool:
 
 
 def _outgoing(
-    client: Client, request: Request, exchange: Exchange, timed: TimedExchange
+    client: McpSession, request: Request, exchange: Exchange, timed: TimedExchange
 ) -> deque[_Outgoing]:
     response = exchange.response or Response(0)
     end = timed.time(exchange.latency_ms)
     unsent = []
     for stream, chunk in timed.stream_messages:
         wrapped = Response(200, "", mcp.EVENTS, (chunk,), streamed=True)
-        (chunk,) = answers.fitted(wrapped, timed.exchange.request, request).chunks
+        (chunk,) = answers.with_request_ids(wrapped, timed.exchange.request, request).chunks
         channel = stream if stream.method == mcp.LISTEN else None
         content = _with_live_id(attrs.evolve(chunk, at_ms=0), client.subscriptions.get(stream))
         unsent.append(_Outgoing(stream.time(chunk.at_ms), client.streams[channel], content))
@@ -217,4 +217,4 @@ def _end_with_error(call: _OpenCall, error_message: str) -> None:
     ending = [item for item in call.unsent if isinstance(item.content, Exchange)]
     call.unsent = deque(ending)
     if ending and error_message and jsonrpc.ids(call.request.body):
-        call.queue.put(mcp.event(answers.refusal(call.request, error_message).body))
+        call.queue.put(mcp.event(answers.error_response(call.request, error_message).body))

@@ -11,7 +11,7 @@ import attrs
 from retape.cassettes.http import intake, mcp
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Chunk, Exchange, Request, Response
-from retape.replayer.mcp.mcp_player import Client, McpPlayer, Outlet
+from retape.replayer.mcp.mcp_player import McpPlayer, McpSession, ResponseQueue
 from retape.replayer.net.routes import address
 from retape.replayer.server.connection import ClientConnection
 
@@ -22,7 +22,7 @@ _POLL_S = 0.2
 class _GetStream:
     """A session's GET stream, which outlives the connections that carry it."""
 
-    def __init__(self, queue: Outlet) -> None:
+    def __init__(self, queue: ResponseQueue) -> None:
         self._queue = queue
         self._lock = threading.Lock()
         self._unsent: Chunk | Exchange | None = None
@@ -43,11 +43,11 @@ class _GetStream:
         raise ConnectionResetError
 
 
-class Sessions:
+class StreamableHttpHandler:
     def __init__(self, player: McpPlayer, pace: bool) -> None:
         self._player = player
         self._pace = pace
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str, McpSession] = {}
         self._get_streams: dict[str, _GetStream] = {}
         self._addresses = {address(url) for url in player.timeline.urls if url.startswith("http")}
 
@@ -62,7 +62,7 @@ class Sessions:
     def _play(self, connection: ClientConnection, request: Request, body: bytes) -> bool:
         """Answers one request. Returns whether the connection stays open."""
         method, session = request.method, mcp.session(request)
-        client = self._clients.setdefault(session, Client())
+        client = self._clients.setdefault(session, McpSession())
         if refused := self._player.timeline.refused.get((session, method)):
             return connection.play(refused, method, self._pace)
         if method == "DELETE":
@@ -72,7 +72,7 @@ class Sessions:
             queue = self._player.get_stream_queue(client)
             stream = self._get_streams.setdefault(session, _GetStream(queue))
             return connection.play(exchange, method, self._pace, stream.chunks(connection))
-        exchange, queue = self._player.hear(client, request, body, SimpleQueue())
+        exchange, queue = self._player.receive(client, request, body, SimpleQueue())
         chunks, response = _queued_chunks(queue, connection), exchange.response
         if response and not response.streamed:
             # An unstreamed body is the last message, which is an error if a client reply missed.
@@ -83,7 +83,7 @@ class Sessions:
         return connection.play(exchange, method, self._pace, chunks)
 
 
-def _queued_chunks(queue: Outlet, connection: ClientConnection) -> Iterator[Chunk]:
+def _queued_chunks(queue: ResponseQueue, connection: ClientConnection) -> Iterator[Chunk]:
     poll = select.poll()
     poll.register(connection.socket, select.POLLIN)
     while True:

@@ -14,7 +14,7 @@ _REQUEST_LINE = re.compile(
 _ALPN = b"\x00\x10"
 
 
-def foreign(opening: bytes) -> str | None:
+def unsupported(opening: bytes) -> str | None:
     """The unsupported protocol's name; None if `opening` may be HTTP/1, with or without TLS."""
     if opening.startswith(TLS_HANDSHAKE):
         offered = _alpn_protocols(opening)

@@ -11,11 +11,11 @@ import attrs
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Cassette, Headers
-from retape.cassettes.settings import Network, names
+from retape.cassettes.settings import Network, matches_glob
 from retape.replayer.net import telemetry
 
 type Route = Literal["cassette", "own", "passthrough", "ignore"]
-type Holder = Literal["agent", "other", "nobody"]
+type PortOwner = Literal["agent", "other", "nobody"]
 """Who listens on a loopback port."""
 
 _ENTRY = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.*-]+)(?::([0-9*]+))?(/[^\s?#]*)?")
@@ -61,16 +61,16 @@ class _Entry(NamedTuple):
 
     def covers(self, target: Address, path: str | None) -> bool:
         """Whether the entry matches `path` at `target`; with no `path`, every request there."""
-        if not (target.host and names(self.host, target.host)):
+        if not (target.host and matches_glob(self.host, target.host)):
             return False
-        if not names(self.port, str(target.port)):
+        if not matches_glob(self.port, str(target.port)):
             return False
         if not self.path:
             return True
         # The server would resolve "..", and so leave the folder that the entry names.
         if path is None or ".." in unquote(path).split("/"):
             return False
-        return names(self.path, path) or names(f"{self.path}/*", path)
+        return matches_glob(self.path, path) or matches_glob(f"{self.path}/*", path)
 
 
 def _entries(key: str, texts: tuple[str, ...]) -> list[_Entry]:
@@ -88,7 +88,7 @@ def _entries(key: str, texts: tuple[str, ...]) -> list[_Entry]:
 
 class Routes:
     def __init__(
-        self, network: Network, holder: Callable[[int], Holder] = lambda _: "other"
+        self, network: Network, holder: Callable[[int], PortOwner] = lambda _: "other"
     ) -> None:
         self._passthrough = _entries("passthrough", network.passthrough)
         self._ignore = _entries("ignore", network.ignore)
@@ -130,7 +130,7 @@ class Routes:
         self._own_ports.add(target.port)
         return True
 
-    def may_come_to_own(self, target: Address) -> bool:
+    def may_be_starting(self, target: Address) -> bool:
         """Whether a call may be the agent's poll of a server that it is still starting."""
         return target.loopback and self._holder(target.port) != "other"
 

@@ -38,7 +38,7 @@ class Substitution(NamedTuple):
     """Whether it holds for the rest of the run, and not only for this request's response."""
 
 
-type Noted = dict[Change, list[Substitution]]
+type NoiseChanges = dict[Change, list[Substitution]]
 """Changes that are noise, each with the substitutions that explain it."""
 
 type _Bindings = dict[str, str]
@@ -57,9 +57,9 @@ class NoiseClassifier:
 
     def split(
         self, changes: Sequence[Change], applicable: rules.Applicable, stop_early: bool = False
-    ) -> tuple[list[Change], Noted]:
+    ) -> tuple[list[Change], NoiseChanges]:
         """Separates real changes from noise. No substitution is bound until `accept` is called."""
-        explained: Noted = {}
+        explained: NoiseChanges = {}
         pending: _Bindings = {}  # Found in these changes, and not accepted yet.
         real = []
         # Id fields first, since the same request may quote an id elsewhere too.
@@ -84,7 +84,7 @@ class NoiseClassifier:
     def explains(self, old: str, new: str) -> bool:
         return (old, new) in self._accepted or bool(not self._strict and self._clock(old, new, {}))
 
-    def only_echoes(self, change: Change) -> bool:
+    def repeats_accepted_noise(self, change: Change) -> bool:
         """Whether a change to an output consists only of substitutions already accepted."""
         found = self._explain(change, [], {}) if self._accepted else None
         return found is not None and all((s.old, s.new) in self._accepted for s in found)
@@ -96,7 +96,7 @@ class NoiseClassifier:
                 self.bound[substitution.old] = substitution.new
                 self._bound_values.add(substitution.new)
 
-    def made_up_id(self, old: str, new: str, pending: _Bindings) -> Substitution | None:
+    def generated_id(self, old: str, new: str, pending: _Bindings) -> Substitution | None:
         empty = old.lower() in _EMPTY_VALUES or new.lower() in _EMPTY_VALUES
         if self._strict or empty or not self._may_bind(old, new, pending):
             return None
@@ -121,7 +121,7 @@ class NoiseClassifier:
         kinds = {type(change.old), type(change.new)}
         if kinds != {str} and not kinds <= {int, float}:
             return None
-        if _is_id_field(change) and (substitution := self.made_up_id(old, new, pending)):
+        if _is_id_field(change) and (substitution := self.generated_id(old, new, pending)):
             pending[old] = new
             return [substitution]
 
@@ -198,7 +198,7 @@ class NoiseClassifier:
                 yield start, end, stop, clock
         ids = near(ID_IN_TEXT, old, at, 1), near(ID_IN_TEXT, new, at + shift, 1)
         for start, end, stop, a, b in aligned(*ids):
-            if generated := self.made_up_id(a, b, pending):
+            if generated := self.generated_id(a, b, pending):
                 yield start, end, stop, generated
 
     def _clock(self, old: str, new: str, pending: _Bindings) -> Substitution | None:

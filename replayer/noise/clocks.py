@@ -4,8 +4,6 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from retape import startup
-
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
@@ -27,7 +25,7 @@ _SPELLINGS = {
     "time": rf"(?<![\d:][:.])(?<!\.){_TIME}(?!:)",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
 }
-READING = startup.lazy_pattern(
+READING = re.compile(
     # A reading starts at a word boundary, or after an escape such as \n or %20.
     r"(?=[0-9A-Wa-f])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())

@@ -10,7 +10,7 @@ import attrs
 from retape import startup
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.cassettes.settings import Rule, names
+from retape.cassettes.settings import Rule, matches_glob
 
 if TYPE_CHECKING:
     from jsonpath_rfc9535 import JSONPathQuery
@@ -27,9 +27,9 @@ class Scope:
     def admits(self, rule: Rule) -> bool:
         if rule.host and self.host is not None:
             hosts = self.host, self.host.rpartition(":")[0]
-            if not any(names(rule.host.lower(), host) for host in hosts):
+            if not any(matches_glob(rule.host.lower(), host) for host in hosts):
                 return False
-        return rule.tool is None or any(names(rule.tool, tool) for tool in self.tools)
+        return rule.tool is None or any(matches_glob(rule.tool, tool) for tool in self.tools)
 
 
 def host_of(endpoint: str) -> str | None:

@@ -4,20 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from retape import startup
 from retape.cassettes.identifiers import UUID, ends_with_id_label
 from retape.replayer.json_changes import Change
 from retape.replayer.noise import clocks
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
 _UNIT = r"[nuµm]?s(?:ecs?|econds?)?\b|milliseconds?\b"
-_TOKEN = startup.lazy_pattern(
+_TOKEN = re.compile(
     rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?=(?:{_UNIT})|(?![\w-]))|[\w-]+|\s+|(?s:.)"
 )
 _DURATION_NAME = re.compile(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
 _PID_OR_PORT_NAME = re.compile(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
 _TEMP_FOLDER = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
-LEARN = "If this value varies by itself, `retape learn` writes a rule for it."
+LEARN_HINT = "If this value varies by itself, `retape learn` writes a rule for it."
 _MAX_CHARS = 200_000
 
 

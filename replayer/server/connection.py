@@ -46,7 +46,7 @@ class ClientConnection:
         stated = 0 if b"transfer-encoding" in fields else int(fields.get(b"content-length", 0))
         parts: list[bytes] = []
         size = 0
-        incoming = self.parts(read_ahead=stated)
+        incoming = self.iter_body(read_ahead=stated)
         while max(size, stated) <= BODY_BYTES:
             if (part := next(incoming, None)) is None:
                 return b"".join(parts)
@@ -54,7 +54,7 @@ class ClientConnection:
             size += len(part)
         raise LimitError(f"the request's body is past the limit of {BODY_BYTES // MIB} MiB")
 
-    def parts(self, read_ahead: int = 0) -> Iterator[bytes]:
+    def iter_body(self, read_ahead: int = 0) -> Iterator[bytes]:
         """Yields the request's body, with no size limit. Reads `read_ahead` bytes first."""
         if self.http.they_are_waiting_for_100_continue:
             self.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))

@@ -109,7 +109,7 @@ class ReplayServer:
         if route in ("own", "passthrough"):
             return self._passthrough.forward(route, client, head, url)
         if route == "ignore":
-            for _ in client.parts():
+            for _ in client.iter_body():
                 pass
             return client.play(self._passthrough.stub(method, url, headers), method, pace=False)
         try:
@@ -138,7 +138,7 @@ class ReplayServer:
         return client.play(answer, request.method, self._pace)
 
     def _send_refusal(self, client: ClientConnection, method: str, refusal: RefusedError) -> bool:
-        for _ in client.parts():
+        for _ in client.iter_body():
             pass
         self._diagnostics.warn(str(refusal))
         if refusal.miss:
@@ -149,7 +149,7 @@ class ReplayServer:
         destination = address(f"//{target}")
         route = self._passthrough.routes.tunnel(destination)
         if route in ("own", "passthrough"):
-            self._passthrough.carry(route, connection, destination)
+            self._passthrough.forward_tunnel(route, connection, destination)
             return
         connection.sendall(ESTABLISHED)
         opening = connection.recv(_OPENING_BYTES, socket.MSG_PEEK)
@@ -185,7 +185,7 @@ class ReplayServer:
 
     def _refuse_unsupported(self, opening: bytes, destination: Address) -> bool:
         """Whether a tunnel carries an unsupported protocol. Counts one miss for each host."""
-        if not (protocol := protocols.foreign(opening)):
+        if not (protocol := protocols.unsupported(opening)):
             return False
         text = protocols.warning(destination, protocol, replaying=True)
 

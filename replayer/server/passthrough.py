@@ -14,17 +14,17 @@ from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.model import Exchange, Headers, Json, Request
 from retape.cassettes.settings import Network
 from retape.replayer.net import telemetry
-from retape.replayer.net.routes import Address, Holder, Route, Routes, address
+from retape.replayer.net.routes import Address, PortOwner, Route, Routes, address
 from retape.replayer.report import Report
 from retape.replayer.server.connection import ClientConnection
 
 _MAX_NOTES = 10
 
 
-class Carrier(Protocol):
+class Forwarder(Protocol):
     """Makes outbound connections. Each method raises OSError if the far end cannot be reached."""
 
-    def carry(self, client: socket.socket, target: Address, own: bool) -> None: ...
+    def forward_tunnel(self, client: socket.socket, target: Address, own: bool) -> None: ...
 
     def forward(self, client: ClientConnection, head: h11.Request, url: str, own: bool) -> bool: ...
 
@@ -34,16 +34,16 @@ class Passthrough:
         self,
         network: Network,
         recorded: Iterable[Exchange],
-        holder: Callable[[int], Holder],
-        carrier: Callable[[], Carrier],
+        holder: Callable[[int], PortOwner],
+        forwarder: Callable[[], Forwarder],
         diagnostics: Diagnostics,
         isolated: bool = False,
     ) -> None:
-        """`carrier` is called on first use. If `isolated`, nothing passes through."""
+        """`forwarder` is called on first use. If `isolated`, nothing passes through."""
         self.routes = Routes(network, self._holder)
         self._diagnostics = diagnostics
         self._find_holder = holder
-        self._load_carrier = carrier
+        self._load_forwarder = forwarder
         self._isolated = isolated
         self._lock = threading.Lock()
         self._sent: Counter[tuple[str, str]] = Counter()
@@ -58,18 +58,18 @@ class Passthrough:
                 answered = exchange.response is not None
                 self._answered[target.port] = answered or self._answered.get(target.port, False)
 
-    def _holder(self, port: int) -> Holder:
+    def _holder(self, port: int) -> PortOwner:
         """A port that answered in the recording is replayed, whoever listens on it now."""
         holder = "other" if self._answered.get(port) else self._find_holder(port)
         return "other" if holder == "nobody" and port in self._answered else holder
 
     @cached_property
-    def _carrier(self) -> Carrier:
-        return self._load_carrier()
+    def _forwarder(self) -> Forwarder:
+        return self._load_forwarder()
 
-    def carry(self, route: Route, client: socket.socket, target: Address) -> None:
+    def forward_tunnel(self, route: Route, client: socket.socket, target: Address) -> None:
         if self._admits(route, target, "CONNECT", str(target)):
-            self._attempt(route, target, partial(self._carrier.carry, client, target))
+            self._attempt(route, target, partial(self._forwarder.forward_tunnel, client, target))
         else:
             client.sendall(b"HTTP/1.1 403 Isolated by retape\r\nContent-Length: 0\r\n\r\n")
 
@@ -79,7 +79,7 @@ class Passthrough:
         shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         if not self._admits(route, target, head.method.decode(), shown):
             return False
-        return self._attempt(route, target, partial(self._carrier.forward, client, head, url))
+        return self._attempt(route, target, partial(self._forwarder.forward, client, head, url))
 
     def stub(self, method: str, url: str, headers: Headers) -> Exchange:
         """The answer for an ignored call. An imported cassette may have the real answer."""
@@ -89,18 +89,18 @@ class Passthrough:
 
     def defer_miss(self, target: Address, miss: Callable[[], object]) -> bool:
         """Defers `miss` and returns True if the agent may still be starting `target`'s server."""
-        if deferring := self.routes.may_come_to_own(target):
+        if deferring := self.routes.may_be_starting(target):
             self._deferred.append((target, miss))
         return deferring
 
-    def settle(self) -> None:
+    def count_deferred_misses(self) -> None:
         """Counts each deferred miss, unless the agent has since listened on its port."""
         deferred, self._deferred = self._deferred, []
         for target, miss in deferred:
             if not self.routes.has_owned(target):
                 miss()
 
-    def account(self, report: Report, redact: Callable[[str], str]) -> None:
+    def add_to_report(self, report: Report, redact: Callable[[str], str]) -> None:
         with self._lock:
             sent = [(method, redact(url), n) for (method, url), n in sorted(self._sent.items())]
         if not sent:

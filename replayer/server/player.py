@@ -20,7 +20,7 @@ from retape.cassettes.traces.trace import trace
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
 from retape.replayer.noise import noise_free_key
-from retape.replayer.noise.classifier import ID_FIELD, NoiseClassifier, Noted
+from retape.replayer.noise.classifier import ID_FIELD, NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
 from retape.replayer.server.what_if import Plan, WhatIfPolicy
@@ -69,7 +69,7 @@ class Player:
         self.parser = Parser()
         self.lock = threading.Condition()
         self.played: list[Played] = []
-        self.open = 0
+        self.open_count = 0
         """How many WebSockets and live calls have not ended."""
         self._now = now
         self._served = Served()
@@ -151,7 +151,7 @@ class Player:
 
     def begin(self, request: Request, hit: Hit | None = None) -> Played:
         with self.lock:
-            self.open += 1
+            self.open_count += 1
             unanswered = Failure("abandoned", "still open when the run ended")
             self._add_to_run(Exchange(request, error=unanswered), "live", hit)
             return self.played[-1]
@@ -167,10 +167,10 @@ class Player:
                 played.exchange = self.redactor.exchange(ended)
                 self._served.add(played.exchange.response)
             finally:
-                self.open -= 1
+                self.open_count -= 1
                 self.lock.notify_all()
 
-    def fitted(self, response: Response, noise: Noted) -> Response:
+    def fitted(self, response: Response, noise: NoiseChanges) -> Response:
         """`response` with this run's generated values, given the noise in its request."""
         own = {}
         for swap in (swap for swaps in noise.values() for swap in swaps):
@@ -201,7 +201,7 @@ class Player:
         kept = self._add_to_run(
             attrs.evolve(recorded, request=sent, response=response), "cassette", match
         )
-        response = response and answers.fitted(response, recorded.request, request)
+        response = response and answers.with_request_ids(response, recorded.request, request)
         return attrs.evolve(kept, response=response)
 
     def _apply_what_if(
@@ -228,7 +228,7 @@ class Player:
             fresh = sent.get(name.lower(), value)
             if fresh != value and ID_FIELD.fullmatch(name):
                 echoed = any(value in text for _, text in response.headers)
-                swap = self.matcher.noise.made_up_id(value, fresh, {})
+                swap = self.matcher.noise.generated_id(value, fresh, {})
                 if swap and (echoed or value.encode() in response.body):
                     self.matcher.noise.accept([swap])
 
@@ -239,7 +239,7 @@ class Player:
 
     def _miss(self, request: Request, message: str, miss: Miss | None = None) -> Exchange:
         kept = self._add_to_run(
-            Exchange(request, answers.refusal(request, message)), "miss", miss=miss
+            Exchange(request, answers.error_response(request, message)), "miss", miss=miss
         )
         self.played[-1].error_message = message
         return kept

@@ -8,7 +8,7 @@ from retape.cassettes.model import Exchange, Message, Request, Response
 from retape.replayer.json_changes import Change
 from retape.replayer.matching import answers
 from retape.replayer.matching.matcher import Hit, Miss, Recording
-from retape.replayer.noise.classifier import Noted
+from retape.replayer.noise.classifier import NoiseChanges
 from retape.replayer.server.player import Player
 
 
@@ -17,12 +17,12 @@ class WebSocketPlayer:
         self._player = player
         self._messages: list[Message] = []
         self._calls: list[tuple[Request, Request]] = []
-        self._noise: Noted = {}
+        self._noise: NoiseChanges = {}
         with player.lock:
             self._played = player.played[int(handshake.order) - 1]
             assert self._played.hit
             self._hit: Hit = self._played.hit
-            player.open += 1
+            player.open_count += 1
         # Connections to one URL differ only in their messages, so the recording is not chosen
         # until the client sends a message or disconnects.
         self._undecided = self._hit.recording.awaits_client and not self._hit.changes
@@ -38,7 +38,7 @@ class WebSocketPlayer:
             response = self._player.fitted(recorded, self._noise)
             self._messages.append(attrs.evolve(message, data=response.body))
         for old, new in self._calls:
-            response = answers.fitted(response, old, new)
+            response = answers.with_request_ids(response, old, new)
         return attrs.evolve(message, data=response.body)
 
     def receive(self, message: Message) -> Miss | None:
@@ -60,7 +60,7 @@ class WebSocketPlayer:
             self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noise)
             expected = recording.exchange.messages[len(self._messages) - 1]
             pair = self._request(expected), self._request(message)
-            if answers.renumbered(*pair):
+            if answers.changed_ids(*pair):
                 self._calls.append(pair)
         return None
 
@@ -69,7 +69,7 @@ class WebSocketPlayer:
             if silent := self._candidates(client_sends=False):
                 self._choose(silent[0], claim=True)
             rest = self._hit.recording.exchange.messages[len(self._messages) :]
-            if self._undecided or any(message.is_said for message in rest):
+            if self._undecided or any(message.is_client_data for message in rest):
                 self._played.source = "miss"
             elif self._played.source != "miss":
                 self._messages += rest
@@ -77,20 +77,26 @@ class WebSocketPlayer:
             self._played.exchange = attrs.evolve(
                 self._played.exchange, messages=tuple(self._messages)
             )
-            self._player.open -= 1
+            self._player.open_count -= 1
             self._player.lock.notify_all()
 
     def _candidates(self, client_sends: bool) -> list[Recording]:
         free = self._player.matcher.unclaimed(self._hit.recording.call) if self._undecided else []
-        return [option for option in free if option.exchange.messages[0].is_said == client_sends]
+        return [
+            option for option in free if option.exchange.messages[0].is_client_data == client_sends
+        ]
 
     def _choose(self, recording: Recording, claim: bool) -> None:
         recording.claimed |= claim and self._undecided
         self._hit, self._undecided = attrs.evolve(self._hit, recording=recording), False
 
-    def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], Noted]:
+    def _compare(self, recording: Recording, message: Message) -> tuple[list[Change], NoiseChanges]:
         expected, at = recording.exchange.messages, len(self._messages)
-        if at >= len(expected) or not expected[at].is_said or expected[at].kind != message.kind:
+        if (
+            at >= len(expected)
+            or not expected[at].is_client_data
+            or expected[at].kind != message.kind
+        ):
             return [Change("message", None, message.data[:200].decode(errors="replace"))], {}
         old, new = (self._player.canon.call(self._request(m)) for m in (expected[at], message))
         return self._player.matcher.compare(recording, old, new)

@@ -14,7 +14,7 @@ from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.http.canonical import Call
 from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
-from retape.cassettes.settings import Settings, names
+from retape.cassettes.settings import Settings, matches_glob
 from retape.cassettes.traces.steps import Run, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 from retape.replayer.matching import answers
@@ -86,7 +86,9 @@ class WhatIfPolicy:
         """The positions of the exchanges that an injection may replace."""
         target = injection.target
         flag = f"--{'fault' if injection.fault else 'answer'} {target}"
-        named = [s for s in self._run.steps if target == str(s.step) or names(target, s.tool)]
+        named = [
+            s for s in self._run.steps if target == str(s.step) or matches_glob(target, s.tool)
+        ]
         if not named:
             close = get_close_matches(target, {step.tool for step in self._run.steps}, n=1)
             hint = f"Did you mean {close[0]}?" if close else "`retape show` lists them."
@@ -139,7 +141,7 @@ class WhatIfPolicy:
         if _is_model(call):
             wanted = "model" in self.plan.live
         else:
-            chosen = any(names(only, tool) for only in self.plan.only for tool in tool_names)
+            chosen = any(matches_glob(only, tool) for only in self.plan.only for tool in tool_names)
             wanted = "tools" in self.plan.live and (chosen or not self.plan.only)
         wanted |= "misses" in self.plan.live and not (isinstance(match, Hit) and not match.changes)
         if self.plan.live_from is not None:
@@ -158,7 +160,7 @@ class WhatIfPolicy:
             return False
         return wanted
 
-    def account(self, report: Report) -> None:
+    def add_to_report(self, report: Report) -> None:
         """Adds to the report the tokens spent and saved, and notes on live and injected calls."""
         steps = report.runs[-1].steps
         spent, saved = (sum(s.tokens for s in steps if s.source == w) for w in ("live", "cassette"))
@@ -232,7 +234,7 @@ def _injected(injection: Injection, request: Request) -> Exchange:
     status = int(injection.fault)
     phrase, message = _phrase(status), injection.error_message
     if not kind_of(request).is_http:
-        return Exchange(request, answers.refusal(request, message))
+        return Exchange(request, answers.error_response(request, message))
     body = {"type": "error", "message": message, "error": {"type": "injected", "message": message}}
     headers = (("Content-Type", "application/json"),)
     return Exchange(request, Response(status, phrase, headers, intake.whole(jsons.dumps(body))))

@@ -61,7 +61,7 @@ def _import_file(file: Path, target: Path, force: bool, settings: Settings) -> i
     output.recover(target.parent)
     if os.path.exists(target) and not force:
         raise RetapeError(f"{target} exists. Give another NAME, or --force to replace it.")
-    exchanges, warnings = readers.foreign(file)
+    exchanges, warnings = readers.read_foreign(file)
     started = min((e.started for e in exchanges if e.started), default=datetime.now(UTC))
     header = Header(store.new_id(), started, secrets=keys.variables(exchanges))
     writer = Writer(target, header, Redactor(settings.redact, os.environ))

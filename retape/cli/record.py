@@ -50,7 +50,7 @@ def record(
     output.say(plain(f"recorded {totals(run)} -> {saved}"))
     if saved != path:
         reason = "lost a call" if recording.writer.lost else "made no call"
-        reason = process.ending(status) if status else reason
+        reason = process.describe_exit(status) if status else reason
         output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
     with shipping(collector, collector_token) as ship:
         ship(run.id)

@@ -87,7 +87,7 @@ class Collector:
         headers = (*self._headers, *more)
         try:
             answer = self._client.send(method, self.url + path, headers, body, timeout_s=_TIMEOUT_S)
-        except client.OutgoingError as error:
+        except client.OutboundError as error:
             raise UnavailableError(
                 f"cannot reach {self.url}: {error}. Check that it is up."
             ) from None

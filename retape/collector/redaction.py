@@ -12,7 +12,7 @@ from retape.cassettes import jsons
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.names import Names
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.redaction.vault import SHORTEST, Vault
+from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Vault
 from retape.cassettes.settings import Redact
 from retape.cassettes.traces.steps import Step
 
@@ -28,7 +28,7 @@ class StepRedactor:
         self._has_user_rules = bool(settings.fields or settings.patterns)
         self._finder, self._known = Finder(settings, names), Vault()
         for name, value in self._variables.items():
-            if len(value) >= SHORTEST:
+            if len(value) >= MIN_SECRET_LENGTH:
                 self._known.add(value, name, issued=False)
 
     def step(self, step: Step) -> Step:

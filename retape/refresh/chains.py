@@ -29,7 +29,7 @@ class Link:
     def secret(self) -> bool:
         return bool(placeholders.ANY.fullmatch(self.text))
 
-    def follow(self, new: Places) -> Json:
+    def new_value(self, new: Places) -> Json:
         """The value that replaces this link's value in the `new` response, or None."""
         if self.secret:
             return self.text if any(self.text in str(value) for value in new.values()) else None
@@ -42,9 +42,9 @@ class Link:
 class Chains:
     def __init__(self, exchanges: Iterable[Exchange], models: Collection[int]) -> None:
         """`models` are the indexes of the model calls, which are ignored."""
-        self.needs: dict[int, list[Link]] = defaultdict(list)
+        self.links_sent: dict[int, list[Link]] = defaultdict(list)
         """For each request's index, the links that the request sends."""
-        self.gives: dict[int, dict[Link, list[int]]] = defaultdict(dict)
+        self.links_given: dict[int, dict[Link, list[int]]] = defaultdict(dict)
         """For each response's index, its links and the indexes of the requests that send them."""
         self._offered: dict[str, Link] = {}
         # Values that the agent sent before any response gave them. A response only echoes these.
@@ -54,7 +54,7 @@ class Chains:
                 continue
             sent = self._add_request(index, exchange.request)
             agent_values |= sent - self._offered.keys()
-            for path, value in reversed(values.places(exchange.response).items()):
+            for path, value in reversed(values.by_path(exchange.response).items()):
                 text = values.as_text(value)
                 for offer in {*placeholders.ANY.findall(text), *[text] * _is_reference(path, text)}:
                     if offer not in agent_values and offer not in sent:
@@ -78,18 +78,18 @@ class Chains:
         values.swapped(request, visit)
         values.with_text(request, visit_placeholders)
         for link in links:
-            self.needs[index].append(link)
-            self.gives[link.producer].setdefault(link, []).append(index)
+            self.links_sent[index].append(link)
+            self.links_given[link.producer].setdefault(link, []).append(index)
         return sent
 
-    def doubt(self, index: int, old: Places, new: Places) -> str | None:
+    def rerun_reason(self, index: int, old: Places, new: Places) -> str | None:
         """Why the later requests cannot be derived from the `new` response, or None if they can."""
-        links = self.gives[index]
+        links = self.links_given[index]
         used = {link.text for link in links}
         columns = cache(lambda path: (_column(old, path), _column(new, path)))
         for link in links:
             before, after = columns(tuple(0 if type(part) is int else part for part in link.path))
-            if link.follow(new) is None:
+            if link.new_value(new) is None:
                 return "it no longer gives a value that a later request sends"
             moved = link.text in after and values.as_text(new.get(link.path)) != link.text
             # The agent iterated over the list if later requests use every item.
@@ -104,7 +104,7 @@ class Chains:
         return None
 
 
-def carried(request: Request, new_values: Mapping[Link, Json]) -> Request:
+def with_new_values(request: Request, new_values: Mapping[Link, Json]) -> Request:
     """`request` with each link's new value."""
     by_text = {link.text: link for link in new_values}
 

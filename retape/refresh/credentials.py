@@ -103,7 +103,7 @@ class Credentials:
         secrets = {}
         for placeholder in sorted(wanted & issued.keys()):
             secrets[placeholder], issuer = issued[placeholder]
-            self.allow(issuer, host, label(placeholder))
+            self.allow(issuer, host, secret_name(placeholder))
         variables = self._assign(wanted - issued.keys(), host, recorded)
         secrets |= {placeholder: self._environ[name] for placeholder, name in variables.items()}
 
@@ -123,7 +123,7 @@ class Credentials:
         """The environment variable that fills each placeholder. Raises Skipped."""
         paired = sorted({name for key in self._paired_keys(host) for name in self._paired[key]})
         known = {placeholders.supplied(name): name for name in (*recorded, *paired)}
-        named = {p: known.get(placeholders.supplied(label(p))) for p in sorted(wanted)}
+        named = {p: known.get(placeholders.supplied(secret_name(p))) for p in sorted(wanted)}
         unused = [n for n in paired if self._environ.get(n) and n not in named.values()]
         unnamed = [placeholder for placeholder, name in named.items() if name is None]
         # If one placeholder and one paired variable are left over, they belong together.
@@ -132,7 +132,7 @@ class Credentials:
         chosen = {}
         for placeholder, name in named.items():
             if name is None:
-                name = label(placeholder)
+                name = secret_name(placeholder)
                 if not placeholders.SUPPLIED.fullmatch(placeholder):
                     raise Skipped(
                         f"it needs the {name} of a call that was not renewed; renew that too, or "
@@ -147,7 +147,7 @@ class Credentials:
         return chosen
 
 
-def label(placeholder: str) -> str:
+def secret_name(placeholder: str) -> str:
     """The name of the variable or field that a placeholder stands for."""
     return re.sub(rf"^{placeholders.MARK}(_\d+)?", "", placeholder).strip("_") or "SECRET"
 

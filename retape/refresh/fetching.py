@@ -14,7 +14,7 @@ from retape.cassettes.model import Exchange, Json, Request, Response, without
 from retape.cassettes.settings import Settings
 from retape.refresh import chains, values
 from retape.refresh.credentials import Credentials, Host, encoded
-from retape.refresh.issued import Reissuer
+from retape.refresh.issued import RenewalRedactor
 from retape.refresh.plan import Failed, Plan, Planned, Skipped, is_passing_trouble
 from retape.refresh.sources import SESSION, McpSessions, Services, Traffic
 
@@ -55,7 +55,7 @@ class Fetcher:
         for call in reversed(plan.calls):
             if call.wanted or call.index in needed:
                 # A call that `--only` leaves out is still made for the token that it gives.
-                links = self.chains.needs[call.index]
+                links = self.chains.links_sent[call.index]
                 needed |= {call.index, *(link.producer for link in links if link.secret)}
         self.calls = [call for call in plan.calls if call.index in needed]
         self._results: dict[int, Future[Result]] = {call.index: Future() for call in self.calls}
@@ -92,7 +92,7 @@ class Fetcher:
 
     def _must_wait_for(self, call: Planned) -> list[int]:
         """The calls that must end before `call` starts. Only reads may change their order."""
-        producers = [link.producer for link in self.chains.needs[call.index]]
+        producers = [link.producer for link in self.chains.links_sent[call.index]]
         predecessors = self._results if call.index in self._writes else [*producers, *self._writes]
         return [index for index in predecessors if index < call.index and index in self._results]
 
@@ -102,7 +102,7 @@ class Fetcher:
         if obstacle := call.obstacle or (live and self._unsendable(call)):
             raise Skipped(obstacle)
         new_values, issued, stale = self._chained_values(call)
-        request = chains.carried(old.request, new_values)
+        request = chains.with_new_values(old.request, new_values)
         if isinstance(source, Traffic):
             repeats = self._calls_by_args[call.step.args_sha]
             turn = repeats.index(call) if source.times(request) == len(repeats) else None
@@ -127,7 +127,7 @@ class Fetcher:
             response, secrets = self.redactor.renewed(old.response, _in_old_session(old, response))
         new = attrs.evolve(old, request=request, response=response, error=None)
         return Fetched(
-            attrs.evolve(new, started=datetime.now(UTC)), values.places(response), secrets
+            attrs.evolve(new, started=datetime.now(UTC)), values.by_path(response), secrets
         )
 
     def _unsendable(self, call: Planned) -> str | None:
@@ -141,7 +141,7 @@ class Fetcher:
 
     def _refuse_if_superseded(self, call: Planned) -> None:
         # Given today's answer at its first try, the agent would not retry or poll as recorded.
-        if call.later and not self.chains.gives[call.index]:
+        if call.later and not self.chains.links_given[call.index]:
             raise Skipped(f"step {call.later.step.step} asks again and gets another answer")
 
     def _chained_values(
@@ -149,10 +149,10 @@ class Fetcher:
     ) -> tuple[dict[chains.Link, Json], dict[str, tuple[str, Host]], bool]:
         """The values that changed, the secrets that were issued, and whether any value is old."""
         new_values, issued, stale = {}, {}, False
-        for link in self.chains.needs[call.index]:
+        for link in self.chains.links_sent[call.index]:
             future = self._results.get(link.producer)
             source = future.result() if future else None
-            if not isinstance(source, Fetched) or (value := link.follow(source.places)) is None:
+            if not isinstance(source, Fetched) or (value := link.new_value(source.places)) is None:
                 stale = True
             elif link.text in source.secrets:
                 with suppress(Skipped):
@@ -175,11 +175,11 @@ class Fetcher:
         return self._job.source.send(filled, repeatable)
 
 
-def _redactor(plan: Plan, job: Job) -> Reissuer:
+def _redactor(plan: Plan, job: Job) -> RenewalRedactor:
     """A redactor that treats every credential variable as a secret, whatever its name."""
     paired = job.credentials.variables
     settings = attrs.evolve(job.settings.redact, env=(*job.settings.redact.env, *paired))
-    redactor = Reissuer(settings, job.environ, plan.cassette)
+    redactor = RenewalRedactor(settings, job.environ, plan.cassette)
     for name, value in paired.items():
         # Basic auth has its key as the password or, when that is a dummy, as the user name.
         user, _, password = value.partition(":")

@@ -10,14 +10,14 @@ from retape.cassettes import jsons, placeholders
 from retape.cassettes.http import intake
 from retape.cassettes.model import Cassette, Response
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cassettes.redaction.vault import SHORTEST
+from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH
 from retape.cassettes.settings import Redact
 from retape.refresh import values
 
 _ISSUED = re.compile(r"__REDACTED_(\d{1,5})((?:_[A-Z0-9]+)*)__")
 
 
-class Reissuer(Redactor):
+class RenewalRedactor(Redactor):
     """Gives a renewed secret the old secret's placeholder, and any other an unused number."""
 
     def __init__(self, settings: Redact, environ: Mapping[str, str], cassette: Cassette) -> None:
@@ -46,7 +46,7 @@ class Reissuer(Redactor):
             # A service that echoes the user's credential has not issued it.
             elif not any(secret.from_environment for _, _, secret in inside):
                 found[placeholder] = value
-                if len(value) >= SHORTEST:
+                if len(value) >= MIN_SECRET_LENGTH:
                     (known or self._vault.add(value, "", issued=True)).placeholder = placeholder
         self._heads.clear()
         return self.response(self._renumbered(new)), found
@@ -67,8 +67,8 @@ class Reissuer(Redactor):
 
 def _counterparts(old: Response | None, new: Response) -> Iterator[tuple[str, str]]:
     """Each placeholder in `old`, with the value at the same place in `new`."""
-    new_places = values.places(new)
-    for path, value in values.places(old).items():
+    new_places = values.by_path(new)
+    for path, value in values.by_path(old).items():
         before, after = values.as_text(value), values.as_text(new_places.get(path))
         for match in placeholders.ANY.finditer(before):
             if match[0] == before:

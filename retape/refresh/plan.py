@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Cassette, Effect, Exchange, Response, header
-from retape.cassettes.settings import Settings, names
+from retape.cassettes.settings import Settings, matches_glob
 from retape.cassettes.traces.steps import Step
 from retape.cassettes.traces.tools import Tools
 from retape.cassettes.traces.trace import trace
@@ -59,7 +59,9 @@ class Plan:
         self.calls = list(self._calls(only))
         last: dict[tuple[str, str], Planned] = {}
         for call in reversed(self.calls):
-            final = last.setdefault(self._canonicalizer.kept(call.exchange.request).key, call)
+            final = last.setdefault(
+                self._canonicalizer.cached_call(call.exchange.request).key, call
+            )
             if final is not call and step_changes(call.step, final.step):
                 call.later = final
 
@@ -94,7 +96,9 @@ class Plan:
             overridden = any("method-override" in name.lower() for name, _ in request.headers)
             evident: Effect = "unknown" if overridden else step.effect
             effect = next(filter(None, map(stated_effect, tools)), evident)
-            wanted = not only or any(names(pattern, tool) for pattern in only for tool in tools)
+            wanted = not only or any(
+                matches_glob(pattern, tool) for pattern in only for tool in tools
+            )
             yield Planned(index, exchange, step, owners, effect, wanted)
 
     def _owners(self, step: Step) -> Iterator[Step]:

@@ -20,7 +20,9 @@ class Quotes:
     def __init__(self, run: Run) -> None:
         self._prompts = [(step, _prompt(step.args)) for step in run.steps if step.kind == "model"]
 
-    def quoting(self, call: Planned, output: Json, changes: Sequence[Change]) -> Step | None:
+    def first_quoting_call(
+        self, call: Planned, output: Json, changes: Sequence[Change]
+    ) -> Step | None:
         """The first model call that quotes `output`, which is the recorded answer of `call`."""
         # A tool may transform an answer, so a model call that gets the tool's result is assumed to
         # quote every answer that the tool received.

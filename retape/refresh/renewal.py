@@ -87,7 +87,7 @@ class Renewal:
         changes = drift.step_changes(before, after)
         if changes and call.wanted:
             self.findings.append(drift.drift(before, after, changes, cassette=str(self.path)))
-        doubt = chains.doubt(call.index, values.places(old.response), fetched.places)
+        doubt = chains.rerun_reason(call.index, values.by_path(old.response), fetched.places)
         if not (changes or doubt or any(self._dependants(call.index, fetched))):
             if new.request != old.request:
                 self._renewed[call.index] = attrs.evolve(old, request=new.request)
@@ -96,17 +96,17 @@ class Renewal:
         redirects = response.status in (301, 302, 303, 307, 308)
         if not call.wanted:
             self._kept[call.index] = "--only leaves it out"
-        elif model := quotes.quoting(call, before.output, changes):
+        elif model := quotes.first_quoting_call(call, before.output, changes):
             self._kept[call.index] = f"the model request of step {model.step} quotes it"
         elif doubt:
             self._kept[call.index] = doubt
-        elif redirects and changes and not chains.gives[call.index]:
+        elif redirects and changes and not chains.links_given[call.index]:
             self._kept[call.index] = "it now redirects to a request that is not recorded"
 
     def _dependants(self, index: int, fetched: Fetched) -> Iterator[int]:
         """The requests that send a value which this answer has replaced."""
-        for link, consumers in self._fetcher.chains.gives[index].items():
-            if values.as_text(link.follow(fetched.places)) not in ("", link.text):
+        for link, consumers in self._fetcher.chains.links_given[index].items():
+            if values.as_text(link.new_value(fetched.places)) not in ("", link.text):
                 yield from consumers
 
     def _keep_broken_chains(self) -> None:

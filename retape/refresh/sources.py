@@ -20,7 +20,7 @@ from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Exchange, Request, Response, header, without
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.proxy.outbound.client import Client, OutgoingError
+from retape.proxy.outbound.client import Client, OutboundError
 from retape.proxy.outbound.policy import OutboundPolicy
 from retape.refresh import values
 from retape.refresh.credentials import Host
@@ -83,8 +83,8 @@ class Services:
             )
             self._failures_in_a_row[host] = 0
             return intake.response(request.method, raw.status, raw.reason, raw.headers, raw.chunks)
-        except (OutgoingError, LimitError) as error:
-            self._failures_in_a_row[host] += isinstance(error, OutgoingError)
+        except (OutboundError, LimitError) as error:
+            self._failures_in_a_row[host] += isinstance(error, OutboundError)
             raise Failed(str(error)) from None
 
 

@@ -7,10 +7,9 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 import attrs
 
 from retape.cassettes import jsons
-from retape.cassettes.http import jsonrpc
+from retape.cassettes.http import bodies, jsonrpc
 from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Body, Json, Request, Response, media_type
-from retape.cassettes.traces import outputs
 
 type Swap = Callable[[str, str], Json]
 """Takes a field's name and its value as text. Returns the new value, or None for no change."""
@@ -26,11 +25,11 @@ _WORD = re.compile(r"[\w+=-]{6,}")
 _SWAPPABLE_HEADER = re.compile(r"(?i)if-.*|x-.*|.*cursor.*")
 
 
-def places(response: Response | None) -> dict[jsons.Path, Json]:
+def by_path(response: Response | None) -> dict[jsons.Path, Json]:
     """Each header and each scalar of the body, by path. JSON inside strings is parsed too."""
     if response is None:
         return {}
-    found = dict(_leaves(outputs.content(response), ()))
+    found = dict(_leaves(bodies.content(response), ()))
     for name, value in response.headers:
         name = name.lower()
         if name == "link":

@@ -143,7 +143,7 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
         tuple(headers.items()),
         jsons.dumps({"model": options.model, "messages": messages}),
         timeout_s=options.timeout_s,
-        most_bytes=_MAX_ANSWER_BYTES,
+        max_bytes=_MAX_ANSWER_BYTES,
     )
     answer = None
     with suppress(ValueError):

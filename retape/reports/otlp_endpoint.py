@@ -12,7 +12,7 @@ from retape.cassettes.formats import otlp
 from retape.cassettes.limits import MIB
 from retape.cassettes.model import Headers, Response
 from retape.cassettes.redaction.redactor import Redactor
-from retape.proxy.outbound.client import Client, OutgoingError
+from retape.proxy.outbound.client import Client, OutboundError
 from retape.proxy.outbound.policy import OutboundPolicy
 
 _BATCH_SPANS = 512
@@ -52,7 +52,7 @@ def post(
         try:
             answer = client.send("POST", parts.geturl(), headers, body, timeout_s=30)
             problem, remedy = (_rejection(answer), _REMEDIES.get(answer.status, _REMEDY))
-        except OutgoingError as error:
+        except OutboundError as error:
             problem, remedy = str(error), _REMEDY
         if problem:
             problem = " ".join(redactor.text(problem).split())[:300].rstrip(".")

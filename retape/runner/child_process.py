@@ -71,7 +71,7 @@ def _attached(
         namespace = stack.enter_context(NetworkNamespace()) if setup.options.isolate else None
         listener = stack.enter_context(namespace.listen() if namespace else process.listen())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        environ = environment.applied(setup.environ, setup.variables(url))
+        environ = environment.with_changes(setup.environ, setup.variables(url))
         ports, wrappers = Ports(None, url), stack.enter_context(WrapperSocket())
 
         def start_agent() -> process.Agent:

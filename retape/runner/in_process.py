@@ -52,5 +52,5 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
         _retape_shim.install()
     variables = setup.variables(proxy.url)
     with proxy.reserved(variables), WrapperSocket() as wrappers:
-        environ = environment.applied(setup.environ, variables)
+        environ = environment.with_changes(setup.environ, variables)
         yield Endpoint(proxy.listener, proxy.url, environ, wrappers=wrappers, hand_over=proxy.serve)

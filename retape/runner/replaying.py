@@ -16,13 +16,13 @@ from retape.history import store
 from retape.replayer.findings import age
 from retape.replayer.findings.judgement import Judgement, judge, so_far
 from retape.replayer.mcp.mcp_player import McpPlayer
-from retape.replayer.mcp.streamable_http import Sessions
+from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.routes import Routes
 from retape.replayer.net.sockets import accept_connections
 from retape.replayer.report import Report, report
 from retape.replayer.server.http_server import ReplayServer
-from retape.replayer.server.passthrough import Carrier, Passthrough
+from retape.replayer.server.passthrough import Forwarder, Passthrough
 from retape.replayer.server.player import Player
 from retape.reports import scrubbing
 from retape.runner.session import Session, now, utc_offset_minutes
@@ -77,7 +77,7 @@ class Replay(Session):
             pace,
             startup.relay.Relay(player, setup.outbound) if plan and plan.dials else None,
             endpoint.access and AccessControl(endpoint.access, recorded),
-            [] if player.tools_are_live else [Sessions(mcp, pace).handle],
+            [] if player.tools_are_live else [StreamableHttpHandler(mcp, pace).handle],
         )
         if endpoint.hand_over:
             endpoint.hand_over(server.handle)
@@ -86,7 +86,7 @@ class Replay(Session):
         if self._mcp:
             self._mcp.replay(mcp)
 
-    def _tunnel(self) -> Carrier:
+    def _tunnel(self) -> Forwarder:
         namespace = self.endpoint.namespace
         new_socket = namespace.new_socket if namespace else socket.socket
         return startup.tunnel.Tunnel(self.setup.outbound, new_socket)
@@ -102,7 +102,7 @@ class Replay(Session):
     def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> Report:
         """`before_cleanup` excuses the calls that a test made only in its teardown."""
         player, settings, header = self.player, self.setup.settings, self._cassette.header
-        self._passthrough.settle()
+        self._passthrough.count_deferred_misses()
         judged = judge(player, self._header, Outcome(exit_code, now()), before_cleanup)
         self.judgement = judged
         findings = judged.findings + age.findings(header, now(), self.name, settings)
@@ -110,9 +110,9 @@ class Replay(Session):
         result.notes.append(f"{self.name}, {age.describe(header, now())}")
         with player.lock:
             if player.what_if:
-                player.what_if.account(result)
+                player.what_if.add_to_report(result)
                 result.notes[:] = map(self.redactor.text, result.notes)
-            self._passthrough.account(result, self.redactor.text)
+            self._passthrough.add_to_report(result, self.redactor.text)
             # The matcher noted its differences before later calls could show a value to be secret.
             for finding in findings if player.has_late_secrets else ():
                 finding.changes = [scrubbing.redacted(c, self.redactor) for c in finding.changes]

@@ -56,7 +56,7 @@ class Service:
         url, user = f"http://{address}", f"{access.NO_LABEL}:{token}@" if token else ""
         # The shims send no proxy password.
         self._variables = setup.variables(f"http://{user}{address}", shims=not token)
-        environ = environment.applied(setup.environ, self._variables)
+        environ = environment.with_changes(setup.environ, self._variables)
         rules = access.AccessRules(url, token, upstream)
         self._endpoint = Endpoint(listener, url, environ, access=rules)
 

@@ -113,7 +113,7 @@ class Setup:
             self.environ, url, self.authority, shims and self.shims, offline
         )
         if self.options.record:
-            return changes | environment.seeded(self.environ)
+            return changes | environment.hash_seed(self.environ)
         if self.outline is None:
             return changes
         # An agent whose calls may go live keeps the keys that it has.
@@ -121,4 +121,4 @@ class Setup:
         if plan and plan.dials:
             recorded = recorded._replace(placeholders=set())
         listed = stated.redact.env if stated else ()
-        return changes | environment.as_recorded(self.environ, recorded, listed)
+        return changes | environment.replay_variables(self.environ, recorded, listed)

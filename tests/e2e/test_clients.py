@@ -211,7 +211,7 @@ def test_the_shims_load_from_an_awkward_path_beside_the_users_options(project, h
     environ = project.env | {"NODE_OPTIONS": "--title=mine"}
     for _ in ("outer", "inner"):
         changes = environment.overrides(environ, "http://127.0.0.1:1", Authority(home / "unit"))
-        environ = environment.applied(environ, changes)
+        environ = environment.with_changes(environ, changes)
     assert environ["NODE_OPTIONS"].count("node.cjs") == environ["PYTHONPATH"].count("odd") == 1
 
     report = "process.title + ' ' + globalThis[Symbol.for('retape.shim')]"
@@ -225,7 +225,7 @@ def test_with_shims_off_even_those_of_an_enclosing_run_do_nothing(project, home,
         environ = project.env
         for shims in (True, False):
             changes = environment.overrides(environ, proxy.url, authority, shims)
-            environ = environment.applied(environ, changes)
+            environ = environment.with_changes(environ, changes)
         plain_origin.routes["*"] = lambda call: "direct"
         project.run(*python("standard.py", plain_origin.url), env=environ)
         assert (proxy.connections, len(plain_origin.calls)) == (0, 3)

@@ -154,7 +154,7 @@ def make_import(random):
 
 def use_import(data, folder):
     (path := folder / "input").write_bytes(data)
-    exchanges, _ = readers.foreign(path)
+    exchanges, _ = readers.read_foreign(path)
     try:
         cassette = builders.written(folder / "imported.jsonl", exchanges)
     except RetapeError as error:
@@ -168,7 +168,7 @@ class _Paired(socket.socket):
         """One of a pair has no TCP options, and the server gives up when it cannot set them."""
 
 
-def _no_carrier():
+def _no_forwarder():
     raise AssertionError("the server tried to dial out")
 
 
@@ -188,10 +188,10 @@ def make_connect(random):
 def use_connect(data, folder, gated=None):
     """Over a pair of sockets, to a server with no tunnel and no relay: nothing can dial out."""
     player = builders.playing(builders.cassette([(builders.request(), builders.response())]))
-    detours = Passthrough(Network(), (), lambda _: "other", _no_carrier, player.diagnostics)
+    passthrough = Passthrough(Network(), (), lambda _: "other", _no_forwarder, player.diagnostics)
     gated = len(data) % 2 if gated is None else gated
     gate = AccessControl(AccessRules("http://retape.test:1")) if gated else None
-    server = ReplayServer(player, Authority(folder), detours, access=gate)
+    server = ReplayServer(player, Authority(folder), passthrough, access=gate)
     client, served = socket.socketpair()
     heard = []
 
@@ -211,7 +211,7 @@ def use_connect(data, folder, gated=None):
     (thread := threading.Thread(target=talk, daemon=True)).start()
     server.handle(_Paired(fileno=served.detach()))
     thread.join()
-    detours.settle()
+    passthrough.count_deferred_misses()
     _judge(player)
     assert not player.diagnostics.first_error, heard
     return b"".join(heard)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.http import bodies
 from retape.cassettes.model import Chunk, Response
-from retape.cassettes.traces import outputs
 
 pytestmark = pytest.mark.slow
 
@@ -187,7 +187,7 @@ def sse(events):
 
 def answer(name, body, kind=SSE):
     response = Response(200, headers=(("content-type", kind),), chunks=(Chunk(body),))
-    return BY_NAME[name].answer(outputs.content(response))
+    return BY_NAME[name].answer(bodies.content(response))
 
 
 WORDS = "Voilà: 🌧 {rain}\nall day"

@@ -32,7 +32,7 @@ def read(tmp_path):
     def read(*entries):
         file = tmp_path / "saved.txt"
         file.write_text(json.dumps({"log": {"entries": entries}}), encoding="utf-8-sig")
-        return readers.foreign(file)
+        return readers.read_foreign(file)
 
     return read
 

@@ -13,7 +13,7 @@ from retape.cassettes.model import Message
 from retape.cassettes.redaction.vault import Vault
 from retape.cassettes.settings import Network
 from retape.replayer.mcp.mcp_player import McpPlayer
-from retape.replayer.mcp.streamable_http import Sessions
+from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.authority import Authority
 from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Passthrough
@@ -96,7 +96,7 @@ def test_a_stream_that_its_client_has_left_takes_no_message_from_the_next(home):
     )
     player = playing(recorded)
     passthrough = Passthrough(Network(), (), lambda _: "other", None, player.diagnostics)
-    handlers = [Sessions(McpPlayer(player), pace=False).handle]
+    handlers = [StreamableHttpHandler(McpPlayer(player), pace=False).handle]
     server = ReplayServer(player, Authority(home), passthrough, handlers=handlers)
 
     def send(method, body=None):
