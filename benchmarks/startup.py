@@ -9,11 +9,12 @@ from contenders import AGENT, program
 from instant import instant_server
 from timing import medians, process, row
 
-ENGINE = "config", "replaying", "terminal"
+ENGINE = "config", "replaying"
 RARE = "certifi", "certificates", "jsonpath_rfc9535", "pages", "relay", "tunnel", "websocket"
 WITHOUT = {
     "replay": {
         "loading the engine after the agent starts": f"[getattr(startup, n) for n in {ENGINE}]",
+        "yielding to the threads that answer": "import sys; sys.setswitchinterval = float",
         "deferring what few replays need": f"[getattr(startup, n) for n in {RARE}]",
         "collecting garbage rarely": (
             "startup.collect_garbage_rarely = startup.skip_last_collection = lambda: None"

@@ -1,6 +1,9 @@
 """Everything that retape does only to start quickly. docs/benchmarks.md has the measurements.
 
 A replay binds its port, starts the agent, and loads the engine while the agent starts. Every other
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 import stands at the top of its file. tests/e2e/test_startup.py checks what each stage loads.
 """
 
@@ -12,11 +15,14 @@ from typing import TYPE_CHECKING
 _DEFERRED = {
     # Not needed before a replay's agent starts.
     "config": "retape.config",
-    "recording": "retape.runner.recording",
     "replaying": "retape.runner.replaying",
     "routes": "retape.replayer.net.routes",
+    # Not needed for a replay's first answer, so they load while the agent works.
+    "age": "retape.replayer.findings.age",
+    "judgement": "retape.replayer.findings.judgement",
     "terminal": "retape.reports.terminal",
-    # Needed by few replays, and each takes over 10 ms to import.
+    "trace": "retape.cassettes.traces.trace",
+    # Needed by few replays.
     "certifi": "certifi",
     "certificates": "retape.replayer.net.certificates",
     "explain": "retape.reports.explain",
@@ -24,6 +30,7 @@ _DEFERRED = {
     "pages": "retape.pages.rendering",
     "policy": "retape.proxy.outbound.policy",
     "readers": "retape.cassettes.formats.readers",
+    "recording": "retape.runner.recording",
     "relay": "retape.proxy.outbound.relay",
     "report_files": "retape.reports.files",
     "shipping": "retape.collector.shipping",
@@ -46,6 +53,7 @@ if TYPE_CHECKING:
     from retape import config as config
     from retape.cassettes import placeholders as placeholders
     from retape.cassettes.formats import readers as readers
+    from retape.cassettes.traces import trace as trace
     from retape.collector import server as collector
     from retape.collector import shipping as shipping
     from retape.pages import rendering as pages
@@ -54,6 +62,8 @@ if TYPE_CHECKING:
     from retape.proxy.outbound import relay as relay
     from retape.proxy.outbound import tunnel as tunnel
     from retape.proxy.shims.python import _retape_shim as shim
+    from retape.replayer.findings import age as age
+    from retape.replayer.findings import judgement as judgement
     from retape.replayer.net import certificates as certificates
     from retape.replayer.net import routes as routes
     from retape.replayer.server import websocket as websocket
@@ -73,6 +83,20 @@ else:
         if name not in _DEFERRED:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return import_module(_DEFERRED[name])
+
+
+@contextmanager
+def in_the_background() -> Iterator[None]:
+    """Lets the threads that answer requests go first, while the block does work that can wait.
+
+    Such a thread releases the GIL at each system call, and by default waits 5 ms to get it back.
+    """
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def collect_garbage_rarely() -> None:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import attrs
 
+from retape import startup
 from retape.cassettes.diagnostics import Diagnostics, describe
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
@@ -16,14 +17,12 @@ from retape.cassettes.model import Cassette, Exchange, Failure, Headers, Request
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
-from retape.cassettes.traces.trace import trace
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
 from retape.replayer.noise import noise_free_key
 from retape.replayer.noise.classifier import ID_FIELD, NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
-from retape.replayer.server.what_if import Plan, WhatIfPolicy
 
 
 @attrs.define(eq=False)
@@ -58,7 +57,7 @@ class Player:
         diagnostics: Diagnostics,
         loose: bool = False,
         strict: bool = False,
-        plan: Plan | None = None,
+        plan: "startup.what_if.Plan | None" = None,
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
@@ -82,7 +81,7 @@ class Player:
         self.matcher = Matcher(
             cassette.exchanges, self.canon, noise, settings.rules, self._tools_of, loose
         )
-        self.what_if = WhatIfPolicy(plan, self.baseline, settings) if plan else None
+        self.what_if = startup.what_if.WhatIfPolicy(plan, self.baseline, settings) if plan else None
 
     @property
     def tools_are_live(self) -> bool:
@@ -99,7 +98,7 @@ class Player:
         """The trace of the cassette. It is built once, by the first thread that asks."""
         with self._baseline_lock:
             if self._baseline is None:
-                self._baseline = trace(self.cassette, self.canon, self.settings)
+                self._baseline = startup.trace.trace(self.cassette, self.canon, self.settings)
             return self._baseline
 
     @cached_property

@@ -50,7 +50,8 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
         session = startup.replaying.Replay(setup, endpoint) if setup.options.plan else None
         agent = start_agent()
         session = session or startup.replaying.Replay(setup, endpoint)
-        _ = session.player.baseline, startup.terminal  # Made ready while the agent works.
+        with startup.in_the_background():  # The verdict's parts get ready while the agent works.
+            _ = session.player.baseline, startup.judgement, startup.terminal
         status = agent.wait()
         session.stop()
         report = session.finish(status, fail_on)

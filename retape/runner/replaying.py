@@ -13,8 +13,6 @@ from retape.cassettes.files.writer import Writer
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.history import store
-from retape.replayer.findings import age
-from retape.replayer.findings.judgement import Judgement, judge, so_far
 from retape.replayer.mcp.mcp_player import McpPlayer
 from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.access import AccessControl
@@ -61,7 +59,7 @@ class Replay(Session):
             setup.diagnostics,
             isolated=endpoint.namespace is not None,
         )
-        self.judgement: Judgement | None = None
+        self.judgement: startup.judgement.Judgement | None = None
         """What `review` last found."""
         self._serve()
 
@@ -97,17 +95,19 @@ class Replay(Session):
 
     def trace(self) -> Run:
         """The trace of the run so far."""
-        return so_far(self.player, self._header, Outcome())[1]
+        return startup.judgement.so_far(self.player, self._header, Outcome())[1]
 
     def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> Report:
         """`before_cleanup` excuses the calls that a test made only in its teardown."""
         player, settings, header = self.player, self.setup.settings, self._cassette.header
         self._passthrough.count_deferred_misses()
-        judged = judge(player, self._header, Outcome(exit_code, now()), before_cleanup)
+        judged = startup.judgement.judge(
+            player, self._header, Outcome(exit_code, now()), before_cleanup
+        )
         self.judgement = judged
-        findings = judged.findings + age.findings(header, now(), self.name, settings)
+        findings = judged.findings + startup.age.findings(header, now(), self.name, settings)
         result = report(findings, [player.baseline, judged.run], fail_on, settings.severity)
-        result.notes.append(f"{self.name}, {age.describe(header, now())}")
+        result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
             if player.what_if:
                 player.what_if.add_to_report(result)
