@@ -1,13 +1,13 @@
 """Everything that retape does only to start quickly. docs/benchmarks.md has the measurements.
 
 A replay binds its port, starts the agent, and loads the engine while the agent starts. Every other
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 import stands at the top of its file. tests/e2e/test_startup.py checks what each stage loads.
 """
 
 import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
