@@ -1,7 +1,8 @@
 """The Model Context Protocol, as it looks in a cassette.
 
-Both transports are stored as Streamable HTTP is: each client message is a POST, what the server
-says about it is the response, and what the server says of its own accord answers a GET.
+Both MCP transports, stdio and Streamable HTTP, are stored as HTTP exchanges. Each client message is
+a POST, whose response holds the server's messages about it. Server messages that belong to no
+client message are stored as the response to a GET.
 """
 
 import re
@@ -13,10 +14,14 @@ from retape.cassettes.http import bodies, jsonrpc, sse
 from retape.cassettes.model import Chunk, Exchange, Headers, Json, Request, Response, header
 
 STDIO = "mcp+stdio://"
+"""The URL scheme under which a stdio server's exchanges are stored."""
 LISTEN = "subscriptions/listen"
+"""The method that opens a stream of notifications."""
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+"""The `_meta` key that ties a notification to its `LISTEN` request."""
 LISTINGS = frozenset({"tools/list", "prompts/list", "resources/list", "resources/templates/list"})
 EVENTS: Headers = (("Content-Type", sse.MEDIA_TYPE),)
+"""The headers of a response that is a stream of server-sent events."""
 ACCEPTED = Response(202, "Accepted")
 
 _MCP_ONLY_METHOD = re.compile(r"(tools|prompts|resources)/(list|call|get|read)|server/discover")
@@ -41,7 +46,8 @@ def is_mcp(request: Request) -> bool:
 
 
 def is_plumbing(request: Request) -> bool:
-    """Whether an MCP request only keeps the session going. Their number depends on timing."""
+    """Whether an MCP request only maintains the session: a notification, a ping or its reply, or a
+    GET or DELETE. How many of these a client sends depends on timing."""
     body: Json = request.body
     if request.method != "POST":
         return True
@@ -64,7 +70,7 @@ def event(message: bytes, at_ms: int = 0) -> Chunk:
 
 
 def carried(chunk: Chunk) -> Json:
-    """The message in one event of a stream."""
+    """The JSON-RPC message in one server-sent event."""
     return next(sse.payloads(chunk.data), None)
 
 
@@ -91,8 +97,8 @@ def owner(message: Json, calls: Sequence[Json]) -> int:
     def likelihood(index: int) -> tuple[bool, int, bool, int]:
         call = calls[index]
         values = islice(jsons.leaves(jsonrpc.params(call).get("arguments", {})), 100)
-        quoted = sum(len(str(value)) for _, value in values if str(value) in text)
-        named = token is not None and jsons.same(token, jsonrpc.progress_token(call))
-        return named, quoted, method(call) == "tools/call", index
+        quoted_length = sum(len(str(value)) for _, value in values if str(value) in text)
+        token_matches = token is not None and jsons.same(token, jsonrpc.progress_token(call))
+        return token_matches, quoted_length, method(call) == "tools/call", index
 
     return max(range(len(calls)), key=likelihood) if len(calls) > 1 else 0

@@ -12,6 +12,7 @@ from retape.cassettes import placeholders
 
 MIN_SECRET_LENGTH = 8
 _MAX_LINEAR_SEARCH = 100
+"""Up to this many spellings are searched for one by one. Beyond it, an index is used."""
 _BEFORE_JSON_STRING = re.compile(rb"[{\[:,]\s*\\*\Z")
 _AFTER_JSON_STRING = re.compile(rb"\s*[}\]:,]")
 
@@ -28,14 +29,18 @@ class Vault:
     def __init__(self) -> None:
         self.secrets: list[Secret] = []
         self._spellings: dict[bytes, Secret] = {}
+        """Each secret under every encoding in which it may appear: plain, URL-quoted, JSON."""
         self._by_ngram: dict[bytes, list[bytes]] = {}
-        self._counts: dict[str, int] = {}
+        self._placeholder_counts: dict[str, int] = {}
 
     def get(self, value: str) -> Secret | None:
         return self._spellings.get(value.encode(errors="surrogateescape"))
 
     def add(self, value: str, name: str, issued: bool) -> Secret:
-        """Remembers `value`, which has at least MIN_SECRET_LENGTH characters."""
+        """Remembers `value`, which has at least MIN_SECRET_LENGTH characters.
+
+        `issued` means that a service sent the secret in a response; otherwise the user supplied it.
+        """
         secret = Secret(value, name, self.placeholder(name, issued))
         self.secrets.append(secret)
         for spelling in _spellings(value):
@@ -49,12 +54,13 @@ class Vault:
         """A new placeholder, which no other secret has."""
         plain = placeholders.supplied(name)
         key = f"{issued}{plain}"
-        number = self._counts[key] = self._counts.get(key, 0) + 1
+        number = self._placeholder_counts[key] = self._placeholder_counts.get(key, 0) + 1
         if issued:
             return placeholders.issued(name, number)
         return plain if number == 1 else f"{plain[:-1]}{number}__"
 
     def occurrences(self, data: bytes) -> Iterator[tuple[int, int, Secret]]:
+        """The start, end and secret of each place in `data` that holds a known secret."""
         for spelling in self._candidates(data):
             start = data.find(spelling)
             while start >= 0:
@@ -75,7 +81,8 @@ class Vault:
 
 
 def _within_string(data: bytes, start: int, end: int) -> tuple[int, int]:
-    """The span without JSON's string delimiters, which a quoted secret (a cookie) also matches."""
+    """Narrows a span to leave out quotes that delimit a JSON string. A secret that has quotes of
+    its own, such as a cookie value, would otherwise match those delimiters too."""
     found = data[start:end]
     opened = found.lstrip(b"\\")
     if opened.startswith(b'"') and _BEFORE_JSON_STRING.search(data, max(0, start - 256), start):

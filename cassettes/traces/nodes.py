@@ -1,4 +1,5 @@
-"""A step while its trace is being built: linked to others by reference, and not yet numbered."""
+"""The mutable form of a trace step, used while a trace is built. Nodes refer to each other
+directly, because steps are numbered only at the end."""
 
 import attrs
 
@@ -13,21 +14,27 @@ class Node:
     tool: str
     args: Json
     whole_args: Json
+    """The complete arguments. `args` may omit the history that an earlier call already sent."""
     args_sha: str
     exchange: Exchange
-    """For a tool that ran inside the agent, the model call that asked for it."""
+    """The step's exchange. For a tool that ran inside the agent, the model call that asked for
+    it."""
     index: int
     """The exchange's position in the run."""
     source: Source
+    """Where the response came from, such as the cassette or a live service."""
     output: Json = None
     status: int | str | None = None
     effect: Effect = "unknown"
     usage: Usage | None = None
     api: str | None = None
+    """For a model call, the name of the provider API that it used."""
     parents: list["Node"] = attrs.Factory(list)
+    """The earlier steps that this step follows from."""
     within: "Node | None" = None
+    """The tool call during which this step was made. `children` is the reverse link."""
     children: list["Node"] = attrs.Factory(list)
     call_id: str | None = None
     """The model's id for a tool call, or "" if it gave none. None for any other step."""
     answered_by: "Node | None" = None
-    """The model call that carried this tool's result."""
+    """The model call whose request sent this tool's result to the model."""

@@ -1,4 +1,5 @@
-"""Checks runs with no baseline: each for bad patterns, and all together for drift."""
+"""Finds problems without a baseline run: bad patterns and broken invariants within each run, and
+drift, which is the same call getting different answers in different runs."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -16,6 +17,7 @@ from retape.replayer.report import Finding
 def check_run(
     run: Run, groups: Calls, settings: Settings, baseline: Run | None
 ) -> list[Occurrence]:
+    """The patterns and broken invariants in one run. `groups` holds its steps grouped by call."""
     return [
         *patterns.occurrences(run, groups, settings.thresholds, baseline),
         *invariants.occurrences(run, groups, settings.invariants),
@@ -36,12 +38,13 @@ def check(runs: list[Run], settings: Settings) -> list[Finding]:
 
 def _drift_between_runs(runs: list[Run], answers: dict[Hashable, list[Step]]) -> Iterator[Finding]:
     writes = {run.id: [step for step in run.steps if step.effect == "write"] for run in runs}
-    indexes = {run_id: Writes(steps) for run_id, steps in writes.items() if steps}
-    made = {run_id: set(map(call_key, writes[run_id])) for run_id in indexes}
+    write_indexes = {run_id: Writes(steps) for run_id, steps in writes.items() if steps}
+    write_keys = {run_id: set(map(call_key, writes[run_id])) for run_id in write_indexes}
     found: list[Finding] = []
     for steps in answers.values():
         if len(steps) < 2 or len({step.output_sha for step in steps}) < 2:
             continue
+        # Leaves out replay misses, and tool calls whose result was never seen.
         answered = [s for s in steps if s.source != "miss" and (s.call_id is None or s.status)]
         distinct: dict[str, Step] = {}
         for step in answered or steps[:1]:
@@ -54,10 +57,11 @@ def _drift_between_runs(runs: list[Run], answers: dict[Hashable, list[Step]]) ->
         writes_in_one_run = (
             write
             for read, other in ((step, first), (first, step))
-            if read.run_id in indexes and read.effect != "write"
-            for write in indexes[read.run_id].touching(read)
-            if write.step < read.step and call_key(write) not in made.get(other.run_id, ())
+            if read.run_id in write_indexes and read.effect != "write"
+            for write in write_indexes[read.run_id].touching(read)
+            if write.step < read.step and call_key(write) not in write_keys.get(other.run_id, ())
         )
+        # A write that only one run made before the read explains the different answer.
         if write := next(writes_in_one_run, None):
             found.append(drift.echo(first, step, changes, write))
         else:

@@ -1,7 +1,8 @@
 """Decides which recording answers a request.
 
 Matching is by content, never by position. Each recording is played once, and identical requests
-get their recordings in recorded order.
+get their recordings in recorded order. Noise is a difference that does not count, such as a
+generated id or a timestamp. A loose match (`--loose`) answers a request despite real differences.
 """
 
 from collections import deque
@@ -20,17 +21,20 @@ from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable, Scope, host_of
 
 _MAX_CANDIDATES = 300
-"""How many unplayed recordings are tried in order for a match up to noise, before the nearest."""
+"""How many unplayed recordings are checked, in order, for a match that differs only in noise. After
+that many, only the most similar recording is checked."""
 
 
 @attrs.define(eq=False)
 class Recording:
+    """A recorded exchange, its position in the cassette, and how this replay has used it."""
+
     index: int
     exchange: Exchange
     call: Call
     played: bool = False
     loosely_matched: bool = False
-    """Whether it answered a changed request. It can still answer the request as recorded."""
+    """Whether the recording answered a changed request. It can still answer the original one."""
     claimed: bool = False
     """For WebSockets. A handshake plays the next recording, but a client that sends the first
     message then claims the recording that starts with that message."""
@@ -46,6 +50,7 @@ class Hit:
     noise: NoiseChanges = attrs.Factory(dict)
     """The request's noise, except noise that an earlier request of the conversation had."""
     exact: bool = False
+    """Whether the canonical requests are equal, without even noise between them."""
     changes: list[Change] = attrs.Factory(list)
     """The real differences, when the match is loose."""
 
@@ -68,7 +73,8 @@ class Matcher:
         tools_of: Callable[[int], set[str]] = lambda _: set(),
         loose: bool = False,
     ) -> None:
-        """`tools_of` gives the names that a trace has for the exchange at an index."""
+        """`tools_of` maps an exchange's index to its tool names in the trace, which rules may
+        name."""
         self.noise = noise
         self._rules, self._tools_of, self._loose = rules, tools_of, loose
         self._recordings = [
@@ -78,8 +84,8 @@ class Matcher:
         self._by_url_shape: dict[tuple[str, int], deque[Recording]] = {}
         self._by_tool: dict[str, list[Recording]] = {}
         self._explained_pairs: dict[tuple[int, int], object] = {}
-        """History items that differ only in noise, by their ids, so that each pair is compared
-        once. The values keep the items alive, which keeps the ids valid."""
+        """Pairs of list items, such as chat messages, that differ only in noise and need no second
+        comparison. Keys are `id()`s; the values keep the items alive, so the ids stay valid."""
         for recording in self._recordings:
             self._by_key.setdefault(recording.call.key, deque()).append(recording)
             self._by_url_shape.setdefault(_url_shape(recording.call), deque()).append(recording)
@@ -97,9 +103,11 @@ class Matcher:
                 return self._hit(recording, call, noise)
 
         same_tool = self._by_tool.get(call.tool, [])
-        free = [r for r in same_tool if not (r.played or r.loosely_matched)]
-        others = same_tool or sorted(self._recordings, key=lambda r: r.played or r.loosely_matched)
-        closest = nearest((call.tool, call.args), free or others, _target)
+        unused = [r for r in same_tool if not (r.played or r.loosely_matched)]
+        fallback = same_tool or sorted(
+            self._recordings, key=lambda r: r.played or r.loosely_matched
+        )
+        closest = nearest((call.tool, call.args), unused or fallback, _tool_and_args)
         if closest is None:
             return Miss(None, [], 0)
         real, noise = self.compare(closest, closest.call, call)
@@ -160,6 +168,7 @@ class Matcher:
         recording.played = True
         self.noise.accept(list(chain.from_iterable(noise.values())))
         for path, before, after in self._differing_pieces(recording.call, call):
+            # A path of (key, index) is one item of a list, such as a chat message.
             if len(path) == 2:
                 self._explained_pairs[id(before), id(after)] = before, after
         return Hit(recording, noise)
@@ -180,7 +189,7 @@ def _list_lengths(call: Call) -> dict[str, int]:
     return {key: len(value) if type(value) is list else 0 for key, value in call.args.items()}
 
 
-def _target(recording: Recording) -> tuple[str, object]:
+def _tool_and_args(recording: Recording) -> tuple[str, object]:
     return recording.call.tool, recording.call.args
 
 

@@ -6,24 +6,26 @@ from retape.replayer.net.routes import Address
 
 TLS_HANDSHAKE = b"\x16"
 
+# The names of protocols, as `warning` prints them.
 _HTTP2 = "gRPC or HTTP/2 alone"
 _OTHER = "a protocol other than HTTP"
+# Matches an HTTP/1 request line, or the start of one whose end has not arrived yet.
 _REQUEST_LINE = re.compile(
     rb"[\r\n]*[\w-]*( [^\r\n]*)?|[\r\n]*[\w-]+ [^\r\n]+ HTTP/1\.\d\r?(\n.*)?", re.S
 )
-_ALPN = b"\x00\x10"
+_ALPN_EXTENSION_TYPE = b"\x00\x10"
 
 
-def unsupported(opening: bytes) -> str | None:
-    """The unsupported protocol's name; None if `opening` may be HTTP/1, with or without TLS."""
-    if opening.startswith(TLS_HANDSHAKE):
-        offered = _alpn_protocols(opening)
+def unsupported(first_bytes: bytes) -> str | None:
+    """The unsupported protocol's name; None if the bytes may be HTTP/1, with or without TLS."""
+    if first_bytes.startswith(TLS_HANDSHAKE):
+        offered = _alpn_protocols(first_bytes)
         if not offered or any(name.startswith(b"http/1") for name in offered):
             return None
         return _HTTP2 if b"h2" in offered else _OTHER
-    if opening.startswith(b"PRI * HTTP/2"):
+    if first_bytes.startswith(b"PRI * HTTP/2"):
         return _HTTP2
-    return None if _REQUEST_LINE.fullmatch(opening) else _OTHER
+    return None if _REQUEST_LINE.fullmatch(first_bytes) else _OTHER
 
 
 def warning(target: Address, protocol: str, replaying: bool) -> str:
@@ -39,22 +41,22 @@ def _alpn_protocols(hello: bytes) -> list[bytes]:
     """The protocols that a ClientHello lists (RFC 8446, 4.1.2; RFC 7301, 3.1)."""
     rest = hello[43:]  # Skips the record and message headers, the version and the random.
     for width in (1, 2, 1):  # The session id, the cipher suites, the compression methods.
-        _, rest = _vector(rest, width)
-    extensions, _ = _vector(rest, 2)
+        _, rest = _split_length_prefixed(rest, width)
+    extensions, _ = _split_length_prefixed(rest, 2)
     while extensions:
         kind = extensions[:2]
-        body, extensions = _vector(extensions[2:], 2)
-        if kind == _ALPN:
-            listed, _ = _vector(body, 2)
+        body, extensions = _split_length_prefixed(extensions[2:], 2)
+        if kind == _ALPN_EXTENSION_TYPE:
+            listed, _ = _split_length_prefixed(body, 2)
             names = []
             while listed:
-                name, listed = _vector(listed, 1)
+                name, listed = _split_length_prefixed(listed, 1)
                 names.append(name)
             return names
     return []
 
 
-def _vector(data: bytes, width: int) -> tuple[bytes, bytes]:
+def _split_length_prefixed(data: bytes, width: int) -> tuple[bytes, bytes]:
     """A length-prefixed value and the bytes after it. Both are empty if the value is truncated."""
     end = width + int.from_bytes(data[:width])
     return (data[width:end], data[end:]) if end <= len(data) else (b"", b"")

@@ -1,4 +1,7 @@
-"""What-if replays: decides which calls go live, and which get an injected answer."""
+"""Decides which calls of a replay go to the real service, and which get an injected answer.
+
+A replay that does either (--live, --live-from, --fault, --answer) is called a what-if.
+"""
 
 from contextlib import suppress
 from difflib import get_close_matches
@@ -26,6 +29,8 @@ _TIMEOUT_MS = 600_000
 
 @attrs.frozen
 class Injection:
+    """A failure (--fault) or a response body (--answer) that replaces one recorded response."""
+
     target: str
     """A step's number, or a tool's name."""
     fault: str | None = None
@@ -48,13 +53,16 @@ class Plan:
     live: frozenset[str] = frozenset()
     """Any of "model", "tools" and "misses"."""
     live_from: int | None = None
+    """The number of the first step that goes live."""
     writes: bool = False
+    """Whether calls that are known to change something may go live too."""
     only: tuple[str, ...] = ()
     """Limits "tools" in `live` to these tools. Empty means all tools."""
     injections: tuple[Injection, ...] = ()
 
     @property
     def dials(self) -> bool:
+        """Whether the plan may connect to real services."""
         return bool(self.live) or self.live_from is not None
 
 
@@ -72,12 +80,16 @@ class WhatIfPolicy:
             self._by_name.setdefault(step.tool, []).append(step)
         if plan.live_from is not None and plan.live_from > len(baseline.steps) + 1:
             raise RetapeError(f"--live-from {plan.live_from}: {self._step_range_hint()}")
-        self._early = {i for i, step in self._steps.items() if step.step < (plan.live_from or 0)}
+        self._before_live = {
+            i for i, step in self._steps.items() if step.step < (plan.live_from or 0)
+        }
         """The positions of the exchanges that come before the step of `--live-from`."""
-        self._early_unplayed = set(self._early)
+        self._unplayed_before_live = set(self._before_live)
         self._notes: list[str] = []
         self._reached_live_from = False
-        self.waiting = [(injection, self._targets(injection)) for injection in plan.injections]
+        self._pending_injections = [
+            (injection, self._targets(injection)) for injection in plan.injections
+        ]
 
     def _step_range_hint(self) -> str:
         return f"the recording has steps 1 to {len(self._run.steps)}. `retape show` lists them."
@@ -113,12 +125,12 @@ class WhatIfPolicy:
             recording = match.nearest
         else:
             return None
-        for position, (injection, targets) in enumerate(self.waiting):
+        for position, (injection, targets) in enumerate(self._pending_injections):
             if recording.index in targets:
-                del self.waiting[position]
+                del self._pending_injections[position]
                 if injection.fault:
-                    # The agent's retry of an early step is still answered from the cassette.
-                    self._early_unplayed |= self._early & {recording.index}
+                    # The agent's retry of a step before --live-from still uses the cassette.
+                    self._unplayed_before_live |= self._before_live & {recording.index}
                 elif _is_model(call) and _streams(recording.exchange) != _is_sse(injection.answer):
                     form = "events (data: …)" if _streams(recording.exchange) else "one JSON body"
                     self._notes.append(
@@ -145,12 +157,12 @@ class WhatIfPolicy:
             wanted = "tools" in self.plan.live and (chosen or not self.plan.only)
         wanted |= "misses" in self.plan.live and not (isinstance(match, Hit) and not match.changes)
         if self.plan.live_from is not None:
-            early = recording is not None and recording.index in self._early_unplayed
+            early = recording is not None and recording.index in self._unplayed_before_live
             if isinstance(match, Hit) and early:
-                self._early_unplayed.discard(match.recording.index)
+                self._unplayed_before_live.discard(match.recording.index)
             else:
                 self._reached_live_from |= isinstance(match, Hit) or not early
-                wanted |= self._reached_live_from or not self._early_unplayed
+                wanted |= self._reached_live_from or not self._unplayed_before_live
         if (
             wanted
             and not self.plan.writes
@@ -175,7 +187,7 @@ class WhatIfPolicy:
             report.notes.append(
                 f"{name} went live and may be a write; state its effect in the settings"
             )
-        for injection, _ in self.waiting:
+        for injection, _ in self._pending_injections:
             report.notes.append(f"nothing was injected at {injection.target}: it was not called")
         report.notes.extend(self._notes)
         if unanswered := sum(s.source == "live" and s.status == "disconnect" for s in steps):
@@ -195,7 +207,8 @@ class WhatIfPolicy:
             return False
         if stated := self._tools.stated_effect(name):
             return stated == "write"
-        # The settings may give the effect of the tool that makes this call, or a similar call.
+        # A call inherits the effect that the settings give to the tool that makes it. A call that
+        # was never recorded also inherits from the tools that called a similar endpoint.
         similar = [
             s
             for s in self._steps.values()
@@ -205,8 +218,12 @@ class WhatIfPolicy:
             map(self._tools.stated_effect, tool_names | {self._run.owner(s).tool for s in similar})
         )
         evident = evident_effect(call)
-        hinted = any(step.effect == "write" and step.kind == "tool" for step in recorded_steps)
-        return evident == "write" or hinted or ("write" in inherited and evident != "read")
+        recorded_as_write = any(
+            step.effect == "write" and step.kind == "tool" for step in recorded_steps
+        )
+        return (
+            evident == "write" or recorded_as_write or ("write" in inherited and evident != "read")
+        )
 
 
 def _is_similar_endpoint(old: str, new: str) -> bool:

@@ -19,16 +19,16 @@ def main() -> None:
     except BrokenPipeError:
         os._exit(141)
     except OSError as error:
-        _complain(error, " Check the folder, the output and the room on the disk.")
+        _print_error(error, " Check the folder, the output and the room on the disk.")
         os._exit(2)  # Python's own exit would try the failed output again.
     except Exception as error:
-        _complain(error)
+        _print_error(error)
         sys.exit(2)
     finally:
         startup.skip_last_collection()
 
 
-def _complain(error: Exception, advice: str = "") -> None:
+def _print_error(error: Exception, advice: str = "") -> None:
     if is_debugging(os.environ):
         # An unforeseen exception's text may quote a secret, and no redactor is at hand here.
         text = f": {plain(str(error))}" if isinstance(error, RetapeError) else ""

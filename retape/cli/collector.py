@@ -23,7 +23,7 @@ from retape.proxy.agent import process
 from retape.replayer.net.access import is_loopback
 from retape.reports.text import count, plain
 
-_EXTRA = ("alembic", "fastapi", "jinja2", "sqlalchemy", "uvicorn")
+_COLLECTOR_PACKAGES = ("alembic", "fastapi", "jinja2", "sqlalchemy", "uvicorn")
 
 
 @click.command()
@@ -53,7 +53,7 @@ def collector(port: int, host: str, db: str | None, token: str) -> None:
             f"--host {host!r} is beyond loopback, where anyone could read and delete runs. "
             f"Set {TOKEN_VARIABLE} or --token."
         )
-    if not all(map(find_spec, _EXTRA)):
+    if not all(map(find_spec, _COLLECTOR_PACKAGES)):
         raise RetapeError(
             "the collector needs more packages. Install them with: pip install 'retape[collector]'"
         )
@@ -79,6 +79,7 @@ def push(
     Example:
       retape push last --collector http://127.0.0.1:8410
     """
+    # Each job is a run (or a stored run's id), the name the user gave it, and a collector's URL.
     jobs: list[tuple[str | Run, str, str]] = []
     if not (names or everything):
         jobs = [(run_id, "", collector or url) for run_id, url in shipping.unsent().items()]
@@ -93,20 +94,20 @@ def push(
         output.say("Nothing is waiting to be sent. Name a run, or use --all.")
         return
 
-    reach = cache(lambda url: shipping.connect(checked_url(url) or url, collector_token))
-    sent, new, down = 0, 0, set()
+    client_for = cache(lambda url: shipping.connect(checked_url(url) or url, collector_token))
+    sent, new, unavailable_urls = 0, 0, set()
     for run, name, url in jobs:
-        if url in down:
+        if url in unavailable_urls:
             continue
         try:
             if isinstance(run, str):
-                new += shipping.send_stored(reach(url), run)
+                new += shipping.send_stored(client_for(url), run)
             else:
-                new += reach(url).send(run, name)
+                new += client_for(url).send(run, name)
             sent += 1
         except RetapeError as error:
             if isinstance(error, UnavailableError):
-                down.add(url)
+                unavailable_urls.add(url)
             run_id = run if isinstance(run, str) else run.id
             output.say(plain(f"retape: run {run_id} was not sent: {error}"))
     if sent or len(jobs) > 1:

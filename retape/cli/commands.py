@@ -8,7 +8,7 @@ import click
 from retape import __version__
 from retape.cli.completion import cassette_names
 
-# The module of each, and its line in the help.
+# Each command's module in retape.cli, and its summary in `retape --help`.
 COMMANDS = {
     "record": ("record", "Run an agent live, and record its calls in a cassette."),
     "replay": ("replay", "Rerun an agent offline, and diff it against the recording."),
@@ -34,7 +34,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # click suggests a spelling from among the commands that it holds.
+        # An unknown name loads every command, so that click can suggest the closest one.
         for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
             self.add_command(_load(name))
         return self.commands.get(cmd_name)

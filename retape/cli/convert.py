@@ -1,4 +1,4 @@
-"""The commands that convert to and from other tools' files."""
+"""`retape import` and `retape export`, which convert to and from vcrpy, HAR and OTLP files."""
 
 import os
 import sys
@@ -58,6 +58,8 @@ def _stem(file: Path) -> str:
 
 
 def _import_file(file: Path, target: Path, force: bool, settings: Settings) -> int:
+    """Returns the number of exchanges imported."""
+    # Saves any interrupted recording in the folder before the target is checked.
     output.recover(target.parent)
     if os.path.exists(target) and not force:
         raise RetapeError(f"{target} exists. Give another NAME, or --force to replace it.")
@@ -68,7 +70,8 @@ def _import_file(file: Path, target: Path, force: bool, settings: Settings) -> i
     for exchange in exchanges:
         writer.add(exchange)
     saved = writer.finish(Outcome(), force=True).cassette.exchanges
-    # Checked once redacted: a scrubbed key has become a placeholder, which does match.
+    # A scrubbed URL had a value removed by the tool that recorded it. URLs are checked after
+    # redaction, which turns a scrubbed API key into a placeholder that a replay can match.
     if scrubbed := [e.request.url for e in saved if vcr_messages.is_scrubbed(e.request.url)]:
         warnings.append(
             f"{count(len(scrubbed), 'request')} can never match, having a scrubbed URL such as "
@@ -171,7 +174,7 @@ def _export_spans(
 
 def _write(data: bytes, file: Path | None) -> None:
     if file is None:
-        # YAML escapes what a terminal could act on, and JSON does not.
+        # JSON may hold terminal control characters, which say_json escapes. YAML has none.
         if data.startswith(b"{"):
             output.say_json(data)
         else:

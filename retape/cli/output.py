@@ -1,4 +1,4 @@
-"""What the commands have in common: their options, and how they speak."""
+"""The options and the printing functions that the commands share."""
 
 import os
 import re
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from retape.replayer.report import Report
 
 REPORT_SUFFIXES = (".json", ".html", ".md", ".xml")
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 
 def say(text: str, err: bool = True) -> None:
@@ -43,13 +43,13 @@ def tell(notices: Iterable[Notice]) -> None:
     warned = 0
     for level, text in notices:
         warned += level == "warning"
-        if level != "warning" or warned <= _MOST_WARNINGS:
+        if level != "warning" or warned <= _MAX_WARNINGS:
             for line in notice_lines(level, text):
                 say(f"retape: {level}: {line}")
 
 
 def recover(*folders: Path) -> None:
-    """Names the recordings that a crash left behind."""
+    """Recovers the recordings that a crash left unfinished, and prints where they are."""
     for folder in dict.fromkeys((Path("cassettes"), *folders)):
         for path, calls in unfinished.recover(folder):
             say(
@@ -63,7 +63,7 @@ def writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path |
 
 
 def check_writable(path: Path | None) -> Path | None:
-    """Refuses an output file before the agent runs, not after."""
+    """Raises RetapeError if `path` is unwritable or is a cassette. Called before the agent runs."""
     if path:
         with file_errors("write", path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -97,7 +97,8 @@ def serve(
     with shipping(collector, collector_token) as ship:
 
         def ended(recorded: Recorded) -> None:
-            with suppress(OSError):  # A log reader that has left is no reason to lose the run.
+            # The run is still sent to the collector if the output pipe is closed.
+            with suppress(OSError):
                 output.say(plain(f"recorded {totals(recorded.run)} -> {recorded.path}"))
             ship(recorded.run.id)
 

@@ -1,4 +1,4 @@
-"""The options of `replay` that depart from the recording."""
+"""The options of `retape replay` that send calls live or inject faults and answers."""
 
 import re
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def plan(
     faults: tuple[str, ...],
     answers: tuple[str, ...],
 ) -> "Plan | None":
-    """None for a pure replay."""
+    """The plan that the options describe; None if nothing goes live or is injected."""
     if writes and not (live or live_from):
         raise RetapeError("--writes needs --live or --live-from: nothing else goes live.")
     if not (live or live_from or faults or answers):

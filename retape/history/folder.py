@@ -1,4 +1,4 @@
-"""The folder of stored runs. A replay prepares it before its agent starts, so little is loaded."""
+"""Creates the folder of stored runs. It has few imports, as a replay's agent waits for them."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,7 @@ def prepare(project: Path = Path()) -> None:
     with file_errors("write", FOLDER):
         runs.mkdir(parents=True, exist_ok=True)
         ignore = runs.parent / ".gitignore"
+        # If the folder is read-only, writing in it raises the error that stops the run.
         if not ignore.exists() or not os.access(runs, os.W_OK):
             ignore.write_text("*\n")
             (runs / ".gitignore").write_text("*\n")

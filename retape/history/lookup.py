@@ -1,4 +1,4 @@
-"""Turns what a user calls a run into the run."""
+"""Loads the runs that a command-line argument names."""
 
 import os
 from functools import cache
@@ -51,7 +51,8 @@ def _in_file(path: Path, settings: Settings) -> list[Run]:
 
 
 def with_stated_effects(run: Run, settings: Settings) -> Run:
-    """The settings outrank what a stored trace says of a tool's effect."""
+    """The run with each tool's effect (read or write) taken from the settings, where they state
+    it."""
     if not settings.tools:
         return run
     effect = cache(Tools(settings.tools).stated_effect)

@@ -1,4 +1,4 @@
-"""The runs kept in .retape/runs: a trace for each, and beside it what a trace has no field for."""
+"""The runs stored in .retape/runs. Each has a trace, ID.jsonl, and metadata, ID.json."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def save(
 ) -> None:
     """Stores the run under `project`, and also writes its trace to `copy`."""
     trace = trace_file.encode(run.steps)
-    about = {
+    metadata = {
         "version": 1,
         "run_id": run.id,
         "mode": mode,
@@ -38,7 +38,7 @@ def save(
     prepare(project)
     for path, data in (
         (project / FOLDER / f"{run.id}.jsonl", trace),
-        (project / FOLDER / f"{run.id}.json", json.dumps(about).encode()),
+        (project / FOLDER / f"{run.id}.json", json.dumps(metadata).encode()),
         (copy, trace),
     ):
         if path:
@@ -47,18 +47,18 @@ def save(
 
 
 def listing() -> list[dict[str, Any]]:
-    """What is known of each run, newest first."""
-    found = [about for path in FOLDER.glob("*.json") if (about := _about(path))]
-    return sorted(found, key=lambda about: -about["saved_at"])
+    """The metadata of each run, newest first."""
+    found = [metadata for path in FOLDER.glob("*.json") if (metadata := _read_metadata(path))]
+    return sorted(found, key=lambda metadata: -metadata["saved_at"])
 
 
 def load(run_id: str) -> Run:
     runs = trace_file.read(FOLDER / f"{run_id}.jsonl") or [Run(run_id, [])]
-    about = _about(FOLDER / f"{run_id}.json")
-    if not about:
+    metadata = _read_metadata(FOLDER / f"{run_id}.json")
+    if not metadata:
         return runs[0]
-    replayed = runs[0].replayed or about["mode"] == "replay"
-    return attrs.evolve(runs[0], outcome=Outcome(about["exit_code"]), replayed=replayed)
+    replayed = runs[0].replayed or metadata["mode"] == "replay"
+    return attrs.evolve(runs[0], outcome=Outcome(metadata["exit_code"]), replayed=replayed)
 
 
 def has(run_id: str) -> bool:
@@ -66,9 +66,9 @@ def has(run_id: str) -> bool:
 
 
 def label(run_id: str) -> str:
-    """How the run was made, in a few words."""
-    about = _about(FOLDER / f"{run_id}.json")
-    return f"{about['mode']} {about['cassette']}" if about else ""
+    """The run's mode and cassette, such as `replay cassettes/triage.jsonl`."""
+    metadata = _read_metadata(FOLDER / f"{run_id}.json")
+    return f"{metadata['mode']} {metadata['cassette']}" if metadata else ""
 
 
 def find(prefix: str) -> str | None:
@@ -80,12 +80,12 @@ def find(prefix: str) -> str | None:
     return min(matches, key=len, default=None)
 
 
-def _about(path: Path) -> dict[str, Any] | None:
-    """None for a file that a crash or a full disk left unfinished."""
+def _read_metadata(path: Path) -> dict[str, Any] | None:
+    """A run's metadata, or None if a crash or a full disk left the file incomplete."""
     kinds = {"run_id": str, "mode": str, "cassette": str, "saved_at": float, "steps": int}
     try:
-        about: dict[str, Any] = json.loads(path.read_bytes())
-        whole = all(isinstance(about[key], kind) for key, kind in kinds.items())
-        return about if whole and {"tokens", "exit_code"} <= about.keys() else None
+        metadata: dict[str, Any] = json.loads(path.read_bytes())
+        complete = all(isinstance(metadata[key], kind) for key, kind in kinds.items())
+        return metadata if complete and {"tokens", "exit_code"} <= metadata.keys() else None
     except (OSError, ValueError, LookupError, TypeError):
         return None

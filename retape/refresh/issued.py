@@ -1,4 +1,7 @@
-"""Redacts new answers with the placeholders that the cassette already uses."""
+"""Redacts the responses that `retape refresh` fetches, reusing the cassette's placeholders.
+
+An issued secret is one that a service sent, such as a session token. Its placeholder is numbered.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,11 +17,12 @@ from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH
 from retape.cassettes.settings import Redact
 from retape.refresh import values
 
-_ISSUED = re.compile(r"__REDACTED_(\d{1,5})((?:_[A-Z0-9]+)*)__")
+_ISSUED_PLACEHOLDER = re.compile(r"__REDACTED_(\d{1,5})((?:_[A-Z0-9]+)*)__")
 
 
 class RenewalRedactor(Redactor):
-    """Gives a renewed secret the old secret's placeholder, and any other an unused number."""
+    """Gives a secret that replaces a recorded one the same placeholder. Any other secret gets a
+    placeholder with an unused number."""
 
     def __init__(self, settings: Redact, environ: Mapping[str, str], cassette: Cassette) -> None:
         super().__init__(settings, environ)
@@ -28,7 +32,7 @@ class RenewalRedactor(Redactor):
             if response := exchange.response:
                 recorded = [jsons.dumps(response.headers), response.body]
                 text = b" ".join([*recorded, *(m.data for m in exchange.messages)])
-                for number, name in _ISSUED.findall(text.decode(errors="replace")):
+                for number, name in _ISSUED_PLACEHOLDER.findall(text.decode(errors="replace")):
                     highest[name] = max(int(number), highest.get(name, 0))
         # Reserve the numbers that the cassette already uses.
         for name, last in highest.items():
@@ -36,7 +40,7 @@ class RenewalRedactor(Redactor):
                 self._vault.placeholder(name, issued=True)
 
     def renewed(self, old: Response | None, new: Response) -> tuple[Response, dict[str, str]]:
-        """`new` redacted, and the value in `new` for each placeholder of `old`."""
+        """Returns `new` redacted, and the value that `new` has for each placeholder in `old`."""
         found = {}
         for placeholder, value in _counterparts(old, new):
             known = self._vault.get(value)
@@ -48,6 +52,7 @@ class RenewalRedactor(Redactor):
                 found[placeholder] = value
                 if len(value) >= MIN_SECRET_LENGTH:
                     (known or self._vault.add(value, "", issued=True)).placeholder = placeholder
+        # The cache of redacted headers may hold placeholders that were just reassigned.
         self._heads.clear()
         return self.response(self._renumbered(new)), found
 
@@ -59,8 +64,12 @@ class RenewalRedactor(Redactor):
                 self._renumbering[match[0]] = self._vault.placeholder(match[2], issued=True)
             return self._renumbering[match[0]]
 
-        headers = tuple((name, _ISSUED.sub(renumber, value)) for name, value in response.headers)
-        parts = [_ISSUED.sub(renumber, c.data.decode("latin-1")) for c in response.chunks]
+        headers = tuple(
+            (name, _ISSUED_PLACEHOLDER.sub(renumber, value)) for name, value in response.headers
+        )
+        parts = [
+            _ISSUED_PLACEHOLDER.sub(renumber, c.data.decode("latin-1")) for c in response.chunks
+        ]
         renamed = attrs.evolve(response, headers=headers)
         return intake.rewritten(renamed, [part.encode("latin-1") for part in parts])
 
@@ -75,8 +84,10 @@ def _counterparts(old: Response | None, new: Response) -> Iterator[tuple[str, st
                 found = after
             else:
                 # Inside longer text, the value is located by the word before it, such as `&sig=`.
-                lead = re.search(r"[\w-]*\W*\Z", before[max(0, match.start() - 40) : match.start()])
-                start = re.escape(lead[0]) if lead and lead[0] else "^"
+                preceding = re.search(
+                    r"[\w-]*\W*\Z", before[max(0, match.start() - 40) : match.start()]
+                )
+                start = re.escape(preceding[0]) if preceding and preceding[0] else "^"
                 stop = re.escape(before[match.end() : match.end() + 1])
                 located = re.search(rf"{start}([^\s\"'&;<{stop}]+)", after)
                 found = located[1] if located else ""

@@ -29,7 +29,8 @@ def record(
 ) -> tuple["Recording", "Recorded", int]:
     """Runs `command` live to its end. Gives the session, what it saved, and the exit status."""
     with _attached(setup, command) as (endpoint, start_agent):
-        # Started before the agent, unlike a replay: waiting for it could time a real call out.
+        # The recording proxy starts before the agent, because a real call could time out while it
+        # waited for the proxy to load.
         recording = startup.recording.Recording.start(setup, endpoint)
         startup.collect_garbage_often()
         try:
@@ -43,14 +44,15 @@ def record(
 
 
 def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Replayed:
-    """Runs `command` to its end, offline unless the set-up has a plan that says otherwise."""
+    """Runs `command` to its end. Calls stay offline unless a what-if plan sends them live."""
     with _attached(setup, command) as (endpoint, start_agent):
-        # A plan is checked against the cassette before the agent can act. Otherwise the engine
-        # loads while the agent starts, and early connections wait in the listener's backlog.
+        # A what-if plan is checked against the cassette before the agent starts. With no plan, the
+        # replayer loads while the agent starts; early connections wait in the listener's backlog.
         session = startup.replaying.Replay(setup, endpoint) if setup.options.plan else None
         agent = start_agent()
         session = session or startup.replaying.Replay(setup, endpoint)
-        with startup.in_the_background():  # The verdict's parts get ready while the agent works.
+        # Builds the baseline trace and imports the reporting modules while the agent runs.
+        with startup.in_the_background():
             _ = session.player.baseline, startup.judgement, startup.terminal
         status = agent.wait()
         session.stop()

@@ -1,4 +1,4 @@
-"""Records or replays the calls of this very process, and of those that it starts."""
+"""Records or replays the calls of the current process and its child processes."""
 
 import os
 import sys

@@ -39,7 +39,8 @@ class InProcessProxy:
 
     @contextmanager
     def reserved(self, variables: Mapping[str, str | None]) -> Iterator[None]:
-        """Sets `variables`, and leaves the listener to one run, which accepts or calls `serve`."""
+        """Sets the environment `variables`, and reserves the listener for one run. The run either
+        accepts connections itself or passes a handler to `serve`."""
         if not self._reserved.acquire(blocking=False):
             raise RetapeError(
                 "a recording or replay is already open in this process. End it first."
@@ -73,7 +74,7 @@ class InProcessProxy:
                     os.environ.pop(name, None)
                 else:
                     os.environ[name] = value
-            # A pooled connection would go on leading where it led before.
+            # Closes pooled connections, which would otherwise keep using the previous handler.
             _retape_shim.disconnect()
             for connection in list(self._connections):
                 with suppress(OSError):
@@ -104,16 +105,18 @@ class InProcessProxy:
 
     @cached_property
     def _forwarder(self) -> ConnectionHandler:
+        """The handler used between runs: a replay with no cassette that passes every host
+        through."""
         handlers: list[ConnectionHandler] = []
         Replay(self._idle_setup, Endpoint(self.listener, self.url, {}, hand_over=handlers.append))
         return handlers[0]
 
 
 @cache
-def _of(pid: int) -> InProcessProxy:
+def _proxy_for_process(pid: int) -> InProcessProxy:
     return InProcessProxy()
 
 
 def shared() -> InProcessProxy:
     """This process's proxy. A forked child has none of its parent's threads, and makes another."""
-    return _of(os.getpid())
+    return _proxy_for_process(os.getpid())

@@ -1,4 +1,4 @@
-"""Reruns an agent offline until the rules for its generated values are known."""
+"""Replays an agent repeatedly to learn matching rules for values that change on every run."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,21 +12,23 @@ from retape.replayer.learning import reruns
 from retape.runner.child_process import Replayed, replay
 from retape.runner.setup import Options, Setup
 
-_MOST_ROUNDS = 5
+_MAX_ROUNDS = 5
 
 
 class Learned(NamedTuple):
     rules: Sequence[Rule]
     unexplained: list[str]
+    """Descriptions of the differences between two replays that no rule covers."""
     proof: Replayed
-    """The last replay, which ran with the new rules."""
+    """The last replay, whose report shows whether the agent passes with the new rules."""
 
 
 def learn(cassette: Path, command: Sequence[str]) -> Learned:
     settings = config.load()
-    known = len(settings.rules)
-    # A rule can let the agent get further, and so show more: a path that the model sends back.
-    for _ in range(_MOST_ROUNDS):
+    existing_rule_count = len(settings.rules)
+    # A new rule can let the agent run further and reveal more changing values, such as a temporary
+    # path that the model repeats in its answer. So learning takes several rounds.
+    for _ in range(_MAX_ROUNDS):
         pair = [replay(Setup(cassette, Options(loose=True), settings), command) for _ in range(2)]
         found = reruns.learn(pair[0].session.player, pair[1].session.player)
         settings = attrs.evolve(settings, rules=(*settings.rules, *found.rules))
@@ -34,4 +36,4 @@ def learn(cassette: Path, command: Sequence[str]) -> Learned:
         proof = replay(Setup(cassette, Options(), settings), command)
         if proof.report.passed or not found.rules or not (stopped_early or found.unexplained):
             break
-    return Learned(settings.rules[known:], found.unexplained, proof)
+    return Learned(settings.rules[existing_rule_count:], found.unexplained, proof)

@@ -1,4 +1,4 @@
-"""A recording, from its header to its cassette and its trace."""
+"""Runs a recording: starts the proxy, writes the cassette and stores the trace."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 class Recorded(NamedTuple):
     path: Path
-    """The target, or the file beside it when the run was not fit to replace a good cassette."""
+    """Where the cassette was saved. A failed, empty or incomplete run is saved beside an existing
+    cassette instead of replacing it."""
     run: Run
 
 
@@ -65,7 +66,8 @@ class Recording(Session):
     @classmethod
     def start(cls, setup: Setup, endpoint: Endpoint) -> "Recording":
         """A recording of every call that reaches the endpoint."""
-        _ = startup.live_proxy  # Loaded first, so that the header's time is the agent's start.
+        # Imports mitmproxy first, so that the header's time is close to the agent's start.
+        _ = startup.live_proxy
         recording = cls(setup, endpoint)
         try:
             recording._proxy = start_proxy(setup, endpoint, SingleWriter(recording.writer))
@@ -84,7 +86,7 @@ class Recording(Session):
             self.writer.lose(None)
 
     def learn(self, environ: Mapping[str, str]) -> None:
-        """Hides the secret variables that code in this process has set since the run began."""
+        """Redacts the secret variables that code in this process has set since the run began."""
         self.writer.learn(Names(self.setup.settings.redact).variables(environ))
 
     def trace(self) -> Run:

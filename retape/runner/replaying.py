@@ -1,4 +1,4 @@
-"""A replay, from the moment its port is served to its report."""
+"""Runs a replay: answers calls from a cassette, then compares the run with the recording."""
 
 import os
 import socket
@@ -60,7 +60,7 @@ class Replay(Session):
             isolated=endpoint.namespace is not None,
         )
         self.judgement: startup.judgement.Judgement | None = None
-        """What `review` last found."""
+        """The result of the latest call to `review`."""
         self._serve()
 
     def _serve(self) -> None:
@@ -98,7 +98,8 @@ class Replay(Session):
         return startup.judgement.so_far(self.player, self._header, Outcome())[1]
 
     def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> Report:
-        """`before_cleanup` excuses the calls that a test made only in its teardown."""
+        """Compares the run so far with the recording. With `before_cleanup`, the calls recorded
+        during a test's teardown are not expected yet."""
         player, settings, header = self.player, self.setup.settings, self._cassette.header
         self._passthrough.count_deferred_misses()
         judged = startup.judgement.judge(
@@ -113,7 +114,7 @@ class Replay(Session):
                 player.what_if.add_to_report(result)
                 result.notes[:] = map(self.redactor.text, result.notes)
             self._passthrough.add_to_report(result, self.redactor.text)
-            # The matcher noted its differences before later calls could show a value to be secret.
+            # A later call may have revealed a secret that the matcher's differences already quote.
             for finding in findings if player.has_late_secrets else ():
                 finding.changes = [scrubbing.redacted(c, self.redactor) for c in finding.changes]
             if error := self.setup.diagnostics.first_error:
@@ -136,7 +137,7 @@ class Replay(Session):
             self.setup.diagnostics.warn(NOTHING_CAPTURED)
 
     def save(self, target: Path) -> int:
-        """Keeps the finished run as a cassette, less its misses. Returns its number of calls."""
+        """Saves the finished run as a cassette, without misses. Returns the number of calls."""
         assert self.judgement
         old, run = self._cassette.header, self.judgement.cassette
         header = attrs.evolve(

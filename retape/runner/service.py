@@ -25,7 +25,8 @@ _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,}")
 
 
 class Service:
-    """`ready` is given the lines to export and the base URL, once calls are answered."""
+    """The proxy of `retape serve`. Once it answers calls, it calls `ready` with the shell's
+    `export` lines and the base URL."""
 
     def __init__(
         self,
@@ -49,12 +50,14 @@ class Service:
             )
         upstream = "" if upstream is None else access.upstream_url(upstream)
         self._setup, self._token, self._ready, self._show = setup, token, ready, show
-        setup.environ.pop("RETAPE_TOKEN", None)  # It is not among the agent's secrets.
+        # retape's own token must not be listed as one of the agent's secret variables.
+        setup.environ.pop("RETAPE_TOKEN", None)
         listener = process.listen(port, host)
         bound, port = listener.getsockname()[:2]
         address = Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound), port)
         url, user = f"http://{address}", f"{access.NO_LABEL}:{token}@" if token else ""
-        # The shims send no proxy password.
+        # The shims (retape's patches to HTTP clients) cannot send a token, so a token disables
+        # them.
         self._variables = setup.variables(f"http://{user}{address}", shims=not token)
         environ = environment.with_changes(setup.environ, self._variables)
         rules = access.AccessRules(url, token, upstream)
@@ -65,18 +68,20 @@ class Service:
     ) -> bool:
         """Returns whether every call and every run was saved."""
         setup, endpoint = self._setup, self._endpoint
-        Recording(setup, endpoint).writer.discard()  # A place that cannot be written is refused.
+        # Fails now, before any call arrives, if the cassette cannot be written.
+        Recording(setup, endpoint).writer.discard()
         runs = ServiceRuns(setup, endpoint, ended, idle_s, roll_s)
         proxy = start_proxy(setup, endpoint, runs)
         startup.collect_garbage_often()
 
         def redact(text: str) -> str:
-            # A new redactor each time, since one that lasted would keep every secret that it met.
+            # A long-lived redactor would accumulate every secret it saw, so each text gets a new
+            # one.
             return new_redactor(setup, endpoint, setup.environ).text(text)
 
         def tick(last: bool = False) -> None:
             runs.sweep(last)
-            self._tell(setup.diagnostics.take(redact))
+            self._show_notices(setup.diagnostics.take(redact))
 
         try:
             self._wait(tick)
@@ -89,10 +94,10 @@ class Service:
 
     def replay(self, fail_on: str) -> Report:
         session = Replay(self._setup, self._endpoint)
-        self._wait(lambda: self._tell(session.notices()))
+        self._wait(lambda: self._show_notices(session.notices()))
         report = session.finish(None, fail_on)
         session.warn_if_nothing_came()
-        self._tell(session.notices())
+        self._show_notices(session.notices())
         return report
 
     def _wait(self, tick: Callable[[], None]) -> None:
@@ -112,6 +117,7 @@ class Service:
                 return
             tick()
 
-    def _tell(self, notices: list[Notice]) -> None:
-        with suppress(OSError):  # A log reader that has left is no reason to stop.
+    def _show_notices(self, notices: list[Notice]) -> None:
+        # The service keeps running if its output pipe is closed.
+        with suppress(OSError):
             self._show(notices)

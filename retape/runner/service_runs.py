@@ -16,16 +16,16 @@ from retape.history import store
 from retape.runner.recording import Recorded, Recording
 from retape.runner.setup import Endpoint, Setup
 
-_LONGEST_STEM = 60
+_MAX_STEM_LENGTH = 60
 
 
 @attrs.define(eq=False)
-class _Open:
+class _OpenRun:
     label: str
     recording: Recording
     began: float
-    used: float
-    calls: int = 0
+    last_used: float
+    open_calls: int = 0
 
 
 class ServiceRuns:
@@ -39,17 +39,18 @@ class ServiceRuns:
         idle_s: float,
         roll_s: float | None = None,
     ) -> None:
-        """Unlabelled calls go to the set-up's cassette, unless they roll over.
+        """Calls with no run label go to `setup.cassette`, unless `roll_s` is set.
 
-        The other runs go to a folder of the cassette's name.
+        Every other run gets a cassette in a folder named after `setup.cassette`. Such a run ends
+        after `idle_s` seconds without a call, or once it is `roll_s` seconds old.
         """
         assert setup.cassette
         self.begun = 0
         self._setup, self._endpoint, self._path = setup, endpoint, setup.cassette
         self._ended = ended
         self._idle_s, self._roll_s = idle_s, roll_s
-        self._current: dict[str, _Open] = {}
-        self._unfinished: dict[Writer, _Open] = {}
+        self._current: dict[str, _OpenRun] = {}
+        self._unfinished: dict[Writer, _OpenRun] = {}
         self._lock = threading.Lock()
 
     def take(self, label: str) -> Writer:
@@ -57,23 +58,26 @@ class ServiceRuns:
         now = time.monotonic()
         with self._lock:
             run = self._current.get(label)
-            if run is None or self._is_old(run, now):
-                run = _Open(
-                    label, Recording(self._setup, self._endpoint, self._place(label)), now, now
+            if run is None or self._is_due_to_roll(run, now):
+                run = _OpenRun(
+                    label,
+                    Recording(self._setup, self._endpoint, self._cassette_path(label)),
+                    now,
+                    now,
                 )
                 self._current[label] = self._unfinished[run.recording.writer] = run
                 self.begun += 1
-            run.calls += 1
+            run.open_calls += 1
             return run.recording.writer
 
     def release(self, writer: Writer) -> None:
         with self._lock:
             run = self._unfinished[writer]
-            run.calls -= 1
-            run.used = time.monotonic()
+            run.open_calls -= 1
+            run.last_used = time.monotonic()
 
     def sweep(self, everything: bool = False) -> None:
-        """Ends the runs that are over."""
+        """Ends the runs that are idle or due to roll over; with `everything`, all runs."""
         now = time.monotonic()
         with self._lock:
             over = [r for r in self._unfinished.values() if everything or self._is_over(r, now)]
@@ -83,10 +87,11 @@ class ServiceRuns:
         if over:
             while over:
                 self._end(over.pop(0))
-            gc.collect()  # A run that lasted is in the oldest generation, and is a cycle.
+            # A long run's objects form reference cycles that only a full collection frees.
+            gc.collect()
 
-    def _end(self, run: _Open) -> None:
-        """The one place where a run ends."""
+    def _end(self, run: _OpenRun) -> None:
+        """Saves the run's cassette and trace. A failure is reported to the diagnostics."""
         writer = run.recording.writer
         with self._setup.diagnostics.failing_on_error(
             f"{writer.target} or its trace was not saved"
@@ -95,19 +100,19 @@ class ServiceRuns:
         with self._lock:
             del self._unfinished[writer]
 
-    def _is_old(self, run: _Open, now: float) -> bool:
+    def _is_due_to_roll(self, run: _OpenRun, now: float) -> bool:
         return self._roll_s is not None and now - run.began >= self._roll_s
 
-    def _is_over(self, run: _Open, now: float) -> bool:
-        if run.calls or run.recording.writer.target == self._path:
+    def _is_over(self, run: _OpenRun, now: float) -> bool:
+        if run.open_calls or run.recording.writer.target == self._path:
             return False
-        return now - run.used >= self._idle_s or self._is_old(run, now)
+        return now - run.last_used >= self._idle_s or self._is_due_to_roll(run, now)
 
-    def _place(self, label: str) -> Path:
+    def _cassette_path(self, label: str) -> Path:
         if not label and self._roll_s is None:
             return self._path
         path = self._path.with_suffix("") / f"{_stem(label)}.jsonl"
-        # In one case, since some file systems know no other.
+        # Names are compared in lower case, because some file systems ignore case.
         taken = (writer.target.name.lower() for writer in self._unfinished)
         if not label or os.path.lexists(path) or path.name.lower() in taken:
             return path.with_stem(f"{path.stem}.{store.new_id()}")
@@ -115,7 +120,7 @@ class ServiceRuns:
 
 
 def _stem(label: str) -> str:
-    safe = re.sub(r"[^A-Za-z0-9_-]+", "-", label)[:_LONGEST_STEM].strip("-")
+    safe = re.sub(r"[^A-Za-z0-9_-]+", "-", label)[:_MAX_STEM_LENGTH].strip("-")
     if safe == label:
         return safe or "unlabelled"
     return f"{safe or 'run'}-{hashlib.sha256(label.encode(errors='replace')).hexdigest()[:8]}"

@@ -1,7 +1,8 @@
-"""The one set-up of a run, whether it records or replays, and however its agent is attached.
+"""The options, settings and environment that every recording and replay starts from.
 
 child_process.py, in_process.py and service.py each make an `Endpoint` for their kind of agent, and
-start the run's session on it. A replay's agent waits for this module, so it loads no engine.
+start the run's session on it. This module is imported before a replay's agent starts, so it must
+not import the replay server or mitmproxy.
 """
 
 import os
@@ -66,7 +67,7 @@ class Endpoint(NamedTuple):
 
 
 class Setup:
-    """Checks all that can be checked before the agent starts, and fixes the paths and variables.
+    """Validates a run before its agent starts, and captures the current folder and environment.
 
     An agent in this process may change its folder or its environment while the run is open.
     """
@@ -86,7 +87,7 @@ class Setup:
         self.outline = outline.outline(cassette) if cassette and not options.record else None
         if settings is None and settings_file.find(self.folder):
             settings = startup.config.load(self.folder)
-        self._stated = settings
+        self._explicit_settings = settings
         if settings:
             startup.routes.Routes(settings.network)  # Refuses a bad entry before the agent acts.
         if options.stored:
@@ -95,7 +96,7 @@ class Setup:
 
     @cached_property
     def settings(self) -> "Settings":
-        return self._stated or startup.config.DEFAULTS
+        return self._explicit_settings or startup.config.DEFAULTS
 
     @cached_property
     def outbound(self) -> "OutboundPolicy":
@@ -103,12 +104,12 @@ class Setup:
 
     @property
     def shims(self) -> bool:
-        return self._stated is None or self._stated.network.shims
+        return self._explicit_settings is None or self._explicit_settings.network.shims
 
     def variables(self, url: str, shims: bool = True) -> dict[str, str | None]:
         """What to set in the environment of an agent whose proxy is `url`; None to remove."""
-        stated, plan = self._stated, self.options.plan
-        offline = not (self.options.record or (stated and stated.network.passthrough))
+        explicit, plan = self._explicit_settings, self.options.plan
+        offline = not (self.options.record or (explicit and explicit.network.passthrough))
         changes = environment.overrides(
             self.environ, url, self.authority, shims and self.shims, offline
         )
@@ -116,9 +117,9 @@ class Setup:
             return changes | environment.hash_seed(self.environ)
         if self.outline is None:
             return changes
-        # An agent whose calls may go live keeps the keys that it has.
+        # Live calls need the real API keys, so those variables are not set to placeholders.
         recorded = self.outline
         if plan and plan.dials:
             recorded = recorded._replace(placeholders=set())
-        listed = stated.redact.env if stated else ()
+        listed = explicit.redact.env if explicit else ()
         return changes | environment.replay_variables(self.environ, recorded, listed)

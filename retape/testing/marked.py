@@ -1,4 +1,4 @@
-"""One marked test, from its first fixture to its last."""
+"""Records or replays one test marked `@pytest.mark.retape`, including its fixtures."""
 
 import os
 import shlex
@@ -44,7 +44,8 @@ class MarkedTest:
         self._stack = ExitStack()
         self._called = self._skipped = self._failed = False
         self._cleanup_from = 0
-        self._interim: tuple[int, report.Report] | None = None
+        self._review_before_teardown: tuple[int, report.Report] | None = None
+        """The number of calls played when the test's body ended, and the report at that point."""
         self._session: Recording | replaying.Replay
 
     def __enter__(self) -> "MarkedTest":
@@ -52,7 +53,7 @@ class MarkedTest:
         path = self._path if self._records or self._path.exists() else None
         with _failing_the_test():
             settings = config.load(self._item.path.parent)
-            # Runs are stored where pytest started, wherever a test has gone since.
+            # Runs are stored in the folder where pytest started, even if a test changes folder.
             folder = self._item.config.invocation_params.dir
             setup = Setup(path, Options(self._records, loose, strict), settings, folder)
             if self._records:
@@ -82,7 +83,7 @@ class MarkedTest:
         if self._skipped:
             return
         report = session.review(None, self._fail_on, before_cleanup=True)
-        self._interim = len(session.player.played), report
+        self._review_before_teardown = len(session.player.played), report
         if report.passed:
             return
         if error is None:
@@ -90,18 +91,23 @@ class MarkedTest:
         error.add_note(str(Report(report)))
 
     def reported(self, report: pytest.TestReport) -> None:
-        """Only a report tells how a unittest case or a subtest ended: neither raises to us."""
+        """Notes the outcome from pytest's report, as unittest cases and subtests raise nothing."""
         expected = hasattr(report, "wasxfail")
         self._failed |= report.failed or (report.skipped and expected)
         self._skipped = report.skipped and not expected
-        if report.failed and self._interim and not self._interim[1].passed:
-            text = str(Report(self._interim[1]))
+        if (
+            report.failed
+            and self._review_before_teardown
+            and not self._review_before_teardown[1].passed
+        ):
+            text = str(Report(self._review_before_teardown[1]))
             if text.splitlines()[-1] not in report.longreprtext:
                 report.sections.append(("retape", text))
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-        # Here, because an interrupted session ends its fixtures but calls no teardown hook.
+        # The recording is discarded here because an interrupted pytest session finalizes fixtures
+        # but calls no teardown hook.
         if isinstance(self._session, Recording) and (self._skipped or not self._called):
             self._session.writer.discard()
 
@@ -113,7 +119,7 @@ class MarkedTest:
             if isinstance(session, Recording):
                 self._save(session)
             elif self._path.exists() and not self._skipped:
-                self._conclude(session)
+                self._finish_replay(session)
 
     def _save(self, recording: Recording) -> None:
         if self._skipped or not self._called:
@@ -126,13 +132,17 @@ class MarkedTest:
             warnings.warn(text, stacklevel=1)
         recording.raise_own_error()
 
-    def _conclude(self, replay: replaying.Replay) -> None:
+    def _finish_replay(self, replay: replaying.Replay) -> None:
         cleans_up = replay.player.cassette.outcome.cleanup_from is not None
         changed = cleans_up or replay.setup.diagnostics.first_error
-        if self._interim is None or self._interim[0] != len(replay.player.played) or changed:
+        if (
+            self._review_before_teardown is None
+            or self._review_before_teardown[0] != len(replay.player.played)
+            or changed
+        ):
             report = replay.review(None, self._fail_on)
         else:
-            report = self._interim[1]
+            report = self._review_before_teardown[1]
         replay.keep()
         if not (self._failed or report.passed):
             pytest.fail(str(Report(report)), pytrace=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-_LONGEST = 100
+_MAX_NAME_LENGTH = 100
 
 
 def cassette(item: pytest.Item, marker: pytest.Mark) -> Path:
@@ -24,21 +24,22 @@ def cassette(item: pytest.Item, marker: pytest.Mark) -> Path:
 
 
 def within_module(item: pytest.Item) -> str:
-    """Not from its node id, to which pytest-xdist may add a group."""
+    """The test's `Class::name`. The node id is not used, as pytest-xdist may append a group."""
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return "::".join([*classes, item.name])
 
 
 def _safe(name: str) -> str:
-    """A file name on any system. Two names that differ never come to share one."""
-    safe = re.sub(r"[^\w.\[\]=,+-]", "_", name, flags=re.ASCII)[:_LONGEST]
+    """`name` as a portable file name. A hash keeps different names from colliding."""
+    safe = re.sub(r"[^\w.\[\]=,+-]", "_", name, flags=re.ASCII)[:_MAX_NAME_LENGTH]
     if safe == name:
         return name
     return f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def unused(items: Sequence[pytest.Item], arguments: Sequence[str]) -> list[Path]:
-    """The cassettes that no test uses, of those whose possible users were all collected."""
+    """The cassettes that no test uses. A folder is searched only if all its tests were
+    collected."""
     used = {cassette(i, marker) for i in items if (marker := i.get_closest_marker("retape"))}
     partial = {Path(a.partition("::")[0]).resolve() for a in arguments if "::" in a}
     modules = {item.path for item in items if item.path.resolve() not in partial}

@@ -1,4 +1,4 @@
-"""The hooks that pytest calls. Nothing of the engine loads until a test is marked."""
+"""The hooks that pytest calls. The recorder and replayer are imported only for marked tests."""
 
 import os
 import sys
@@ -61,7 +61,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_itemcollected(item: pytest.Item) -> None:
     item.config.stash[_COLLECTED].append(item)
     if item.config.option.retape != "off" and item.get_closest_marker("retape"):
-        # Now, so that it knows the connections which unmarked tests leave open.
+        # The shim is installed at collection, so that it also tracks the connections that unmarked
+        # tests leave open.
         startup.shim.install()
 
 
@@ -127,7 +128,7 @@ def pytest_runtest_makereport(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, object, object]:
-    """Concludes here, since a fixture is not told that another's teardown failed."""
+    """Finishes the run in this hook, as a fixture cannot see another fixture's teardown fail."""
     __tracebackhide__ = True
     if _RUNNING not in item.stash:
         return (yield)
