@@ -9,7 +9,7 @@ import re
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from vcr.migration import COMPARED_PARTS, build_uri
+from vcr.migration import PARTS, build_uri
 from vcr.request import Request as VcrRequest
 
 from retape.cassettes.http import intake, sse
@@ -69,7 +69,7 @@ def _url(method: str, message: Message, url_field: str) -> str:
     if _SCRUBBED.fullmatch(uri):
         return SCRUBBED_URL
     try:
-        uri = uri or build_uri(**{part: message[part] for part in COMPARED_PARTS})
+        uri = uri or build_uri(**{part: message[part] for part in PARTS})
         model = VcrRequest(method, uri, None, {})
         scheme = _SCHEMES[model.scheme]
         if not model.host or model.port == 0:
