@@ -45,7 +45,7 @@ def is_mcp(request: Request) -> bool:
     return has_mcp_marker or opens_session or bool(_MCP_ONLY_METHOD.fullmatch(method(body)))
 
 
-def is_plumbing(request: Request) -> bool:
+def is_session_upkeep(request: Request) -> bool:
     """Whether an MCP request only maintains the session: a notification, a ping or its reply, or a
     GET or DELETE. How many of these a client sends depends on timing."""
     body: Json = request.body

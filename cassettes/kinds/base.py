@@ -62,7 +62,7 @@ class ExchangeKind:
         """Each call that the agent made in the exchange, as a request that can be compared."""
         return [exchange.request]
 
-    def is_plumbing(self, request: Request) -> bool:
+    def is_session_upkeep(self, request: Request) -> bool:
         """Whether the request only keeps a connection going. Such a request is not a step."""
         return False
 

@@ -24,8 +24,8 @@ class Mcp(ExchangeKind):
     def recognises(self, exchange: Exchange) -> bool:
         return mcp.is_mcp(exchange.request)
 
-    def is_plumbing(self, request: Request) -> bool:
-        return mcp.is_plumbing(request)
+    def is_session_upkeep(self, request: Request) -> bool:
+        return mcp.is_session_upkeep(request)
 
     def step(self, exchange: Exchange, call: Call, missed: bool) -> StepFields:
         step = super().step(exchange, call, missed)
@@ -43,7 +43,7 @@ class Mcp(ExchangeKind):
         return mcp.method(request.body) not in ("", "initialize")
 
     def is_listing(self, request: Request) -> bool:
-        return mcp.method(request.body) in mcp.LISTINGS and not mcp.is_plumbing(request)
+        return mcp.method(request.body) in mcp.LISTINGS and not mcp.is_session_upkeep(request)
 
     def is_unfinished(self, exchange: Exchange) -> bool:
         # Clients hang up on any other stream as soon as it has brought the answer.

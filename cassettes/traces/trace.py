@@ -76,7 +76,7 @@ def _exchange_nodes(
     last_answers: dict[str, Json] = {}
     for index, exchange in enumerate(exchanges):
         kind, source = kind_of(exchange), sources[index] if sources else "live"
-        if kind.is_plumbing(exchange.request):
+        if kind.is_session_upkeep(exchange.request):
             continue
         call = canonicalizer.cached_call(exchange.request)
         fields = kind.step(exchange, call, missed=source == "miss")

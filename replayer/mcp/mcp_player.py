@@ -90,7 +90,7 @@ class McpPlayer:
             exchange, timed = self._answer(request, body)
             if jsonrpc.is_reply(message):
                 pending = client.pending_replies.pop(jsons.spell(message.get("id")), None)
-                if pending and timed is None and not mcp.is_plumbing(request):
+                if pending and timed is None and not mcp.is_session_upkeep(request):
                     _end_with_error(pending.call, self.player.played[-1].error_message)
                 # A reply is always accepted, because some clients crash on an error response.
                 exchange = Exchange(request, mcp.ACCEPTED)
@@ -112,7 +112,7 @@ class McpPlayer:
     def _answer(self, request: Request, body: bytes) -> tuple[Exchange, TimedExchange | None]:
         message: Json = request.body
         method = mcp.method(message)
-        if mcp.is_plumbing(request):
+        if mcp.is_session_upkeep(request):
             self.player.diagnostics.debug(
                 f"{request.url} {method}: keeps the session, not compared"
             )
@@ -120,7 +120,7 @@ class McpPlayer:
             pong = jsons.dumps({"jsonrpc": "2.0", "id": message["id"], "result": {}})
             headers = (("Content-Type", "application/json"),)
             return Exchange(request, Response(200, "", headers, intake.whole(pong))), None
-        if mcp.is_plumbing(request):
+        if mcp.is_session_upkeep(request):
             notification = self.timeline.next_notification(mcp.session(request), method)
             return Exchange(request, mcp.ACCEPTED), notification
 

@@ -32,7 +32,7 @@ def learn(name: str, command: tuple[str, ...]) -> None:
         output.say("learned no rule: nothing shaped like an id, path, clock or duration varied")
     for line in unexplained[:10]:
         output.say(plain(f"nondeterminism, not learned: {line}", 600))
-    output.tell(proof.session.notices())
+    output.print_notices(proof.session.notices())
     objection = "the reruns differ in ways that no rule explains" * bool(unexplained)
     output.conclude(
         attrs.evolve(proof.report, objection=proof.report.objection or objection),

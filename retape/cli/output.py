@@ -35,10 +35,10 @@ def say_json(data: bytes) -> None:
 
 
 def warn(warnings: Iterable[str]) -> None:
-    tell([Notice("warning", text) for text in warnings])
+    print_notices([Notice("warning", text) for text in warnings])
 
 
-def tell(notices: Iterable[Notice]) -> None:
+def print_notices(notices: Iterable[Notice]) -> None:
     """Prints a run's notices: every error and debug line, and the first few warnings."""
     warned = 0
     for level, text in notices:

@@ -46,7 +46,7 @@ def record(
     recording, (saved, run), status = child_process.record(setup, command, force)
     if not run.steps and not setup.diagnostics.warned:
         setup.diagnostics.warn(NOTHING_CAPTURED)
-    output.tell(recording.notices())
+    output.print_notices(recording.notices())
     output.say(plain(f"recorded {totals(run)} -> {saved}"))
     if saved != path:
         reason = "lost a call" if recording.writer.lost else "made no call"

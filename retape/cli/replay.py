@@ -68,7 +68,7 @@ def replay(
     if target:
         saved = count(replayed.session.save(target), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")
-    output.tell(replayed.session.notices())
+    output.print_notices(replayed.session.notices())
     with shipping(collector, collector_token) as ship:
         ship(replayed.report.runs[-1].id)
         output.conclude(replayed.report, reports, explain, err=True)

@@ -93,7 +93,7 @@ def serve(
         output.say(plain(f"{doing}; base URL {base}/https://HOST/PATH; Ctrl-C ends it"))
 
     setup = Setup(path, Options(record, loose, strict, pace, trace=trace))
-    service = Service(setup, host, port, token, upstream, ready, output.tell)
+    service = Service(setup, host, port, token, upstream, ready, output.print_notices)
     with shipping(collector, collector_token) as ship:
 
         def ended(recorded: Recorded) -> None:

@@ -57,7 +57,7 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
         status = agent.wait()
         session.stop()
         report = session.finish(status, fail_on)
-        session.warn_if_nothing_came()
+        session.warn_if_no_calls()
         return Replayed(session, report, status)
 
 

@@ -121,7 +121,7 @@ class Replay(Session):
                 return attrs.evolve(result, objection=f"retape failed: {self.redactor.text(error)}")
         return result
 
-    def keep(self) -> None:
+    def store_trace(self) -> None:
         """Stores the trace that was last reviewed."""
         assert self.judgement
         setup = self.setup
@@ -129,10 +129,10 @@ class Replay(Session):
 
     def finish(self, exit_code: int | None, fail_on: str) -> Report:
         result = self.review(exit_code, fail_on)
-        self.keep()
+        self.store_trace()
         return result
 
-    def warn_if_nothing_came(self) -> None:
+    def warn_if_no_calls(self) -> None:
         if self.player.baseline.steps and not (self.player.played or self.setup.diagnostics.warned):
             self.setup.diagnostics.warn(NOTHING_CAPTURED)
 

@@ -96,7 +96,7 @@ class Service:
         session = Replay(self._setup, self._endpoint)
         self._wait(lambda: self._show_notices(session.notices()))
         report = session.finish(None, fail_on)
-        session.warn_if_nothing_came()
+        session.warn_if_no_calls()
         self._show_notices(session.notices())
         return report
 

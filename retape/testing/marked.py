@@ -143,6 +143,6 @@ class MarkedTest:
             report = replay.review(None, self._fail_on)
         else:
             report = self._review_before_teardown[1]
-        replay.keep()
+        replay.store_trace()
         if not (self._failed or report.passed):
             pytest.fail(str(Report(report)), pytrace=False)
