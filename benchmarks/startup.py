@@ -14,7 +14,6 @@ RARE = "certifi", "certificates", "jsonpath_rfc9535", "pages", "relay", "tunnel"
 WITHOUT = {
     "replay": {
         "loading the engine after the agent starts": f"[getattr(startup, n) for n in {ENGINE}]",
-        "yielding to the threads that answer": "import sys; sys.setswitchinterval = float",
         "deferring what few replays need": f"[getattr(startup, n) for n in {RARE}]",
         "collecting garbage rarely": (
             "startup.collect_garbage_rarely = startup.skip_last_collection = lambda: None"

@@ -7,12 +7,12 @@ the run, so whoever ends the run takes the messages, redacts them and shows them
 import os
 import threading
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
+from retape import startup
 from retape.cassettes.errors import RetapeError
 
 _REMEMBERED = 1000
@@ -53,7 +53,9 @@ class Diagnostics:
         text = f"{what}: {describe(error)}"
         self.first_error = self.first_error or text
         if self._add(Notice("error", text)) and self.debugging:
-            self._waiting.append(Notice("debug", "".join(traceback.format_exception(error))))
+            self._waiting.append(
+                Notice("debug", "".join(startup.traceback.format_exception(error)))
+            )
 
     @contextmanager
     def failing_on_error(self, what: str) -> Iterator[None]:
@@ -93,7 +95,7 @@ def describe(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    frames = startup.traceback.extract_tb(error.__traceback__)[-1:]
     place = "".join(f" in {os.path.basename(f.filename)}, line {f.lineno}" for f in frames)
     return (
         f"internal error: {type(error).__name__}{place}. "

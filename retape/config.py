@@ -13,14 +13,12 @@ from retape.cassettes.convert import StructureError, structure
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
 
-DEFAULTS = Settings()
-
 
 def load(folder: Path | None = None) -> Settings:
     """The settings that apply in `folder`, by default the current one. Raises RetapeError."""
     path = settings_file.find(folder)
     if path is None:
-        return DEFAULTS
+        return Settings()
     text = settings_file.read(path)
     try:
         data = tomllib.loads(text)
@@ -33,7 +31,7 @@ def load(folder: Path | None = None) -> Settings:
     if wrapped and (path.name == "pyproject.toml" or len(data) == 1):
         root, data = ("tool", "retape"), data["tool"]["retape"]
     elif path.name == "pyproject.toml":
-        return DEFAULTS
+        return Settings()
     _check_keys(data, Settings, root, path, text)
     try:
         return structure(data, Settings)

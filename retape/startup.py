@@ -5,24 +5,38 @@ import stands at the top of its file. tests/e2e/test_startup.py checks what each
 """
 
 import gc
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 # Each of these modules loads on first use, as `startup.NAME`.
 _DEFERRED = {
+    # Loaded once garbage is collected rarely.
+    "commands": "retape.cli.commands",
+    "output": "retape.cli.output",
     # Not needed before a replay's agent starts.
+    "settings": "retape.cassettes.settings",
+    "difflib": "difflib",
+    "openssl": "_ssl",  # Importing `ssl` takes four times as long.
+    "shell_completion": "click.shell_completion",
+    "traceback": "traceback",
+    "urls": "urllib.parse",
     "config": "retape.config",
     "replaying": "retape.runner.replaying",
     "routes": "retape.replayer.net.routes",
     # Not needed for a replay's first answer, so they load while the agent works.
+    "noise_free_key": "retape.replayer.noise.noise_free_key",
+    "store": "retape.history.store",
+    "report": "retape.replayer.report",
+    "mcp_host": "retape.proxy.mcp.host",
     "age": "retape.replayer.findings.age",
     "judgement": "retape.replayer.findings.judgement",
     "terminal": "retape.reports.terminal",
     "trace": "retape.cassettes.traces.trace",
     # Needed by few replays.
+    "writer": "retape.cassettes.files.writer",
+    "scrubbing": "retape.reports.scrubbing",
+    "shapes": "retape.replayer.noise.shapes",
+    "brotli": "brotli",
     "certifi": "certifi",
     "certificates": "retape.replayer.net.certificates",
     "explain": "retape.reports.explain",
@@ -47,56 +61,68 @@ _DEFERRED = {
     "collector": "retape.collector.server",
 }
 if TYPE_CHECKING:
+    import _ssl as openssl
+    import difflib as difflib
+    import traceback as traceback
+    from urllib import parse as urls
+
+    import brotli as brotli
     import certifi as certifi
     import jsonpath_rfc9535 as jsonpath_rfc9535
+    from click import shell_completion as shell_completion
 
     from retape import config as config
     from retape.cassettes import placeholders as placeholders
+    from retape.cassettes import settings as settings
+    from retape.cassettes.files import writer as writer
     from retape.cassettes.formats import readers as readers
     from retape.cassettes.traces import trace as trace
+    from retape.cli import commands as commands
+    from retape.cli import output as output
     from retape.collector import server as collector
     from retape.collector import shipping as shipping
+    from retape.history import store as store
     from retape.pages import rendering as pages
+    from retape.proxy.mcp import host as mcp_host
     from retape.proxy.mitm import live_proxy as live_proxy
     from retape.proxy.outbound import policy as policy
     from retape.proxy.outbound import relay as relay
     from retape.proxy.outbound import tunnel as tunnel
     from retape.proxy.shims.python import _retape_shim as shim
+    from retape.replayer import report as report
     from retape.replayer.findings import age as age
     from retape.replayer.findings import judgement as judgement
     from retape.replayer.net import certificates as certificates
     from retape.replayer.net import routes as routes
+    from retape.replayer.noise import noise_free_key as noise_free_key
+    from retape.replayer.noise import shapes as shapes
     from retape.replayer.server import websocket as websocket
     from retape.replayer.server import what_if as what_if
     from retape.reports import explain as explain
     from retape.reports import files as report_files
+    from retape.reports import scrubbing as scrubbing
     from retape.reports import terminal as terminal
     from retape.runner import recording as recording
     from retape.runner import replaying as replaying
     from retape.testing import marked as marked
     from retape.testing import names as cassette_names
 
-    __all__ = ["cassette_names", "collector", "pages", "report_files", "shim"]
+    __all__ = [
+        "cassette_names",
+        "collector",
+        "mcp_host",
+        "openssl",
+        "pages",
+        "report_files",
+        "shim",
+        "urls",
+    ]
 else:
 
     def __getattr__(name):
         if name not in _DEFERRED:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return import_module(_DEFERRED[name])
-
-
-@contextmanager
-def in_the_background() -> Iterator[None]:
-    """Lets the threads that answer requests go first, while the block does work that can wait.
-
-    Such a thread releases the GIL at each system call, and by default waits 5 ms to get it back.
-    """
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
 
 
 def collect_garbage_rarely() -> None:

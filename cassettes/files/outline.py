@@ -3,10 +3,10 @@
 import json
 import os
 import re
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retape import startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import lines
 
@@ -35,7 +35,7 @@ def existing(name: str) -> Path:
     if os.path.isfile(path):
         return path
     names = [other.stem for other in path.parent.glob("*.jsonl")]
-    close = get_close_matches(path.stem, names, n=1, cutoff=0.5)
+    close = startup.difflib.get_close_matches(path.stem, names, n=1, cutoff=0.5)
     guess = f"Did you mean {name.removesuffix(path.name).removesuffix(path.stem)}" if close else ""
     if close:
         guess += f"{close[0]}{path.suffix if name == str(path) else ''}? "

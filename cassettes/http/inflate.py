@@ -5,8 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import brotli
-
+from retape import startup
 from retape.cassettes.errors import LimitError
 from retape.cassettes.limits import BODY_BYTES, MIB
 
@@ -53,7 +52,7 @@ def _inflater(name: str, start: bytes) -> Inflater:
         wrapped = start[0] & 0x0F == 8
         return zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS).decompress
     if name == "br":
-        decompressor = brotli.Decompressor()
+        decompressor = startup.brotli.Decompressor()
         return lambda data, limit: decompressor.process(data, output_buffer_limit=limit)
     if name == "zstd":
         return _multi_member_inflater(zstd.ZstdDecompressor)

@@ -1,6 +1,5 @@
 """The environment that sends an agent's traffic through retape."""
 
-import _ssl  # Importing `ssl` takes four times as long, and would delay the agent's start.
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -126,5 +125,5 @@ def _is_secret_name(name: str, listed: Collection[str]) -> bool:
 def _default_bundle(environ: Mapping[str, str]) -> str:
     if environ.get("SSL_CERT_FILE"):
         return environ["SSL_CERT_FILE"]
-    system: str = _ssl.get_default_verify_paths()[1]
+    system: str = startup.openssl.get_default_verify_paths()[1]
     return system if os.path.isfile(system) else startup.certifi.where()

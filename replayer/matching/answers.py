@@ -3,11 +3,11 @@
 import json
 import re
 
+from retape import startup
 from retape.cassettes import jsons
 from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matching.matcher import Miss
-from retape.replayer.noise.shapes import LEARN_HINT, looks_like_noise
 
 _MAX_SHOWN_CHANGES = 3
 # The consecutive `data:` lines of one server-sent event.
@@ -79,7 +79,7 @@ def explain(miss: Miss, tool: str, cassette: str) -> str:
     if miss.nearest and miss.changes:
         nearest = miss.nearest.call.tool
         text += f" The nearest recording, {nearest}, differs {short_difference(miss)}."
-    text += f" {LEARN_HINT}" * looks_like_noise(miss.changes)
+    text += f" {startup.shapes.LEARN_HINT}" * startup.shapes.looks_like_noise(miss.changes)
     return f"retape: {text} If that is intended, record again."
 
 

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 import h11
 
+from retape import startup
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.model import Exchange, Headers, Json, Request
 from retape.cassettes.settings import Network
 from retape.replayer.net import telemetry
 from retape.replayer.net.routes import Address, PortOwner, Route, Routes, address
-from retape.replayer.report import Report
 from retape.replayer.server.connection import ClientConnection
 
 _MAX_NOTES = 10
@@ -100,7 +100,7 @@ class Passthrough:
             if not self.routes.has_owned(target):
                 miss()
 
-    def add_to_report(self, report: Report, redact: Callable[[str], str]) -> None:
+    def add_to_report(self, report: "startup.report.Report", redact: Callable[[str], str]) -> None:
         with self._lock:
             sent = [(method, redact(url), n) for (method, url), n in sorted(self._sent.items())]
         if not sent:

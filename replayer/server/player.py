@@ -19,7 +19,6 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
-from retape.replayer.noise import noise_free_key
 from retape.replayer.noise.classifier import ID_FIELD, NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
@@ -112,7 +111,7 @@ class Player:
     def _tools_of(self, index: int) -> set[str]:
         if index not in self._step_numbers:
             return set()
-        return set(noise_free_key.scope(self.baseline, self.step_of(index)).tools)
+        return set(startup.noise_free_key.scope(self.baseline, self.step_of(index)).tools)
 
     def answer(self, method: str, url: str, headers: Headers, body: bytes) -> Exchange:
         """The exchange to play for a request. Any internal error becomes a miss."""

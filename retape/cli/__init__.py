@@ -2,20 +2,17 @@
 
 import os
 import sys
-import traceback
 
 from retape import startup
 from retape.cassettes.diagnostics import describe, is_debugging
 from retape.cassettes.errors import RetapeError
-from retape.cli.commands import cli
-from retape.cli.output import say
 from retape.reports.text import plain
 
 
 def main() -> None:
     startup.collect_garbage_rarely()
     try:
-        cli(prog_name="retape")
+        startup.commands.cli(prog_name="retape")
     except BrokenPipeError:
         os._exit(141)
     except OSError as error:
@@ -32,6 +29,8 @@ def _print_error(error: Exception, advice: str = "") -> None:
     if is_debugging(os.environ):
         # An unforeseen exception's text may quote a secret, and no redactor is at hand here.
         text = f": {plain(str(error))}" if isinstance(error, RetapeError) else ""
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        say(f"Traceback (most recent call last):\n{frames}{type(error).__name__}{text}")
-    say(f"retape: {plain(describe(error))}{advice}")
+        frames = "".join(startup.traceback.format_tb(error.__traceback__))
+        startup.output.say(
+            f"Traceback (most recent call last):\n{frames}{type(error).__name__}{text}"
+        )
+    startup.output.say(f"retape: {plain(describe(error))}{advice}")

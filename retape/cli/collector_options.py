@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import click
 
@@ -18,7 +17,7 @@ def checked_url(url: str | None) -> str | None:
     if url is None:
         return None
     try:
-        parts = urlsplit(url)
+        parts = startup.urls.urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False

@@ -1,11 +1,16 @@
 """Creates the folder of stored runs. It has few imports, as a replay's agent waits for them."""
 
 import os
+import time
 from pathlib import Path
 
 from retape.cassettes.errors import file_errors
 
 FOLDER = Path(".retape", "runs")
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
 
 
 def prepare(project: Path = Path()) -> None:

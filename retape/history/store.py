@@ -1,7 +1,6 @@
 """The runs stored in .retape/runs. Each has a trace, ID.jsonl, and metadata, ID.json."""
 
 import json
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,8 @@ from retape.cassettes.model import Outcome
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Run
 from retape.history.folder import FOLDER as FOLDER
+from retape.history.folder import new_id as new_id
 from retape.history.folder import prepare
-
-
-def new_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
 
 
 def save(

@@ -52,8 +52,7 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
         agent = start_agent()
         session = session or startup.replaying.Replay(setup, endpoint)
         # Builds the baseline trace and imports the reporting modules while the agent runs.
-        with startup.in_the_background():
-            _ = session.player.baseline, startup.judgement, startup.terminal
+        _ = session.player.baseline, startup.judgement, startup.store, startup.terminal
         status = agent.wait()
         session.stop()
         report = session.finish(status, fail_on)

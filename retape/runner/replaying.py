@@ -9,20 +9,17 @@ import attrs
 from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.files import reader
-from retape.cassettes.files.writer import Writer
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.traces.steps import Run
-from retape.history import store
+from retape.history import folder as runs_folder
 from retape.replayer.mcp.mcp_player import McpPlayer
 from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.routes import Routes
 from retape.replayer.net.sockets import accept_connections
-from retape.replayer.report import Report, report
 from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Forwarder, Passthrough
 from retape.replayer.server.player import Player
-from retape.reports import scrubbing
 from retape.runner.session import Session, now, utc_offset_minutes
 from retape.runner.setup import NOTHING_CAPTURED, Endpoint, Setup
 
@@ -35,7 +32,7 @@ class Replay(Session):
         self.name = str(path or "a missing cassette")
         if path and path.is_absolute():
             self.name = os.path.relpath(path, setup.folder)
-        self._header = Header(store.new_id(), now())
+        self._header = Header(runs_folder.new_id(), now())
         self._cassette = (
             reader.read(path, outlined=True) if path else Cassette(self._header, (), Outcome())
         )
@@ -97,7 +94,9 @@ class Replay(Session):
         """The trace of the run so far."""
         return startup.judgement.so_far(self.player, self._header, Outcome())[1]
 
-    def review(self, exit_code: int | None, fail_on: str, before_cleanup: bool = False) -> Report:
+    def review(
+        self, exit_code: int | None, fail_on: str, before_cleanup: bool = False
+    ) -> "startup.report.Report":
         """Compares the run so far with the recording. With `before_cleanup`, the calls recorded
         during a test's teardown are not expected yet."""
         player, settings, header = self.player, self.setup.settings, self._cassette.header
@@ -107,7 +106,9 @@ class Replay(Session):
         )
         self.judgement = judged
         findings = judged.findings + startup.age.findings(header, now(), self.name, settings)
-        result = report(findings, [player.baseline, judged.run], fail_on, settings.severity)
+        result = startup.report.report(
+            findings, [player.baseline, judged.run], fail_on, settings.severity
+        )
         result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
             if player.what_if:
@@ -116,7 +117,9 @@ class Replay(Session):
             self._passthrough.add_to_report(result, self.redactor.text)
             # A later call may have revealed a secret that the matcher's differences already quote.
             for finding in findings if player.has_late_secrets else ():
-                finding.changes = [scrubbing.redacted(c, self.redactor) for c in finding.changes]
+                finding.changes = [
+                    startup.scrubbing.redacted(c, self.redactor) for c in finding.changes
+                ]
             if error := self.setup.diagnostics.first_error:
                 return attrs.evolve(result, objection=f"retape failed: {self.redactor.text(error)}")
         return result
@@ -125,9 +128,11 @@ class Replay(Session):
         """Stores the trace that was last reviewed."""
         assert self.judgement
         setup = self.setup
-        store.save(self.judgement.run, "replay", Path(self.name), setup.options.trace, setup.folder)
+        startup.store.save(
+            self.judgement.run, "replay", Path(self.name), setup.options.trace, setup.folder
+        )
 
-    def finish(self, exit_code: int | None, fail_on: str) -> Report:
+    def finish(self, exit_code: int | None, fail_on: str) -> "startup.report.Report":
         result = self.review(exit_code, fail_on)
         self.store_trace()
         return result
@@ -150,7 +155,7 @@ class Replay(Session):
         pairs = zip(run.exchanges, self.player.played, strict=False)
         answered = [exchange for exchange, played in pairs if played.source != "miss"]
         with self.player.lock:
-            writer = Writer(target, header, self.redactor)
+            writer = startup.writer.Writer(target, header, self.redactor)
             for exchange in answered:
                 writer.add(exchange)
             writer.finish(run.outcome, force=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cached_property
 
+from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.redaction.redactor import Redactor
-from retape.proxy.mcp.host import McpHost
 from retape.replayer.noise.evidence import local_offset
 from retape.runner.setup import Endpoint, Setup
 
@@ -30,7 +31,13 @@ class Session:
     def __init__(self, setup: Setup, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
         self.setup, self.endpoint = setup, endpoint
         self.redactor = new_redactor(setup, endpoint, environ)
-        self._mcp = endpoint.wrappers and McpHost(
+
+    @cached_property
+    def _mcp(self) -> "startup.mcp_host.McpHost | None":
+        setup, endpoint = self.setup, self.endpoint
+        if endpoint.wrappers is None:
+            return None
+        return startup.mcp_host.McpHost(
             endpoint.wrappers,
             setup.settings.redact,
             setup.environ,

@@ -96,7 +96,7 @@ class Setup:
 
     @cached_property
     def settings(self) -> "Settings":
-        return self._explicit_settings or startup.config.DEFAULTS
+        return self._explicit_settings or startup.settings.Settings()
 
     @cached_property
     def outbound(self) -> "OutboundPolicy":

@@ -36,7 +36,7 @@ def test_a_replay_loads_the_engine_after_the_agent_starts_and_no_slow_library(pr
     project.record(agent)
     project.replay(agent)  # Makes the host's certificate.
     before, after = stages(project, "replay", "run", "--", *agent)
-    assert before & (ENGINE | SLOW) == set()
+    assert before & (ENGINE | SLOW | {"difflib", "traceback", "urllib.parse", "_ssl"}) == set()
     assert after & (ENGINE | SLOW) == ENGINE
     assert [name for name in after if name.startswith("retape.proxy.outbound")] == []
 
