@@ -9,15 +9,14 @@ from contenders import AGENT, program
 from instant import instant_server
 from timing import medians, process, row
 
-ENGINE = "config", "replaying"
+ENGINE = "settings", "replaying"
 RARE = "certifi", "certificates", "jsonpath_rfc9535", "pages", "relay", "tunnel", "websocket"
 WITHOUT = {
     "replay": {
         "loading the engine after the agent starts": f"[getattr(startup, n) for n in {ENGINE}]",
         "deferring what few replays need": f"[getattr(startup, n) for n in {RARE}]",
-        "collecting garbage rarely": (
-            "startup.collect_garbage_rarely = startup.skip_last_collection = lambda: None"
-        ),
+        "collecting garbage rarely": "startup.collect_garbage_rarely = lambda: None",
+        "exiting without freeing memory": "startup.exit_quickly = lambda status: None",
     },
     "record": {"skipping mitmproxy's unused addons": "import mitmproxy.addons"},
 }

@@ -4,7 +4,11 @@ A replay binds its port, starts the agent, and loads the engine while the agent 
 import stands at the top of its file. tests/e2e/test_startup.py checks what each stage loads.
 """
 
+import atexit
 import gc
+import os
+import sys
+import threading
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -136,6 +140,10 @@ def collect_garbage_often() -> None:
     gc.set_threshold(2000)
 
 
-def skip_last_collection() -> None:
-    """Keeps Python from walking every object once more on its way out."""
-    gc.freeze()
+def exit_quickly(status: int) -> None:
+    """Exits without freeing every object first. Returns if a thread must still be waited for."""
+    if all(thread.daemon for thread in threading.enumerate()[1:]):
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

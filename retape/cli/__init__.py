@@ -12,7 +12,7 @@ from retape.reports.text import plain
 def main() -> None:
     startup.collect_garbage_rarely()
     try:
-        startup.commands.cli(prog_name="retape")
+        _run()
     except BrokenPipeError:
         os._exit(141)
     except OSError as error:
@@ -21,8 +21,15 @@ def main() -> None:
     except Exception as error:
         _print_error(error)
         sys.exit(2)
-    finally:
-        startup.skip_last_collection()
+
+
+def _run() -> None:
+    try:
+        startup.commands.cli(prog_name="retape")
+    except SystemExit as end:
+        if isinstance(end.code, int) and sys.stdout and sys.stderr:
+            startup.exit_quickly(end.code)
+        raise
 
 
 def _print_error(error: Exception, advice: str = "") -> None:
