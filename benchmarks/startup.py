@@ -25,7 +25,7 @@ with tempfile.TemporaryDirectory() as folder, instant_server(Path(folder)) as (u
     env = {"PATH": os.environ["PATH"], "HOME": folder, "OPENAI_BASE_URL": f"{url}/v1", **trust}
 
     def job(verb, undo="pass"):
-        source = f"from retape import startup; {undo}; from retape.cli import main; main()"
+        source = f"from retape import startup; {undo}; from retape.cli import script; script()"
         agent = program("plain"), AGENT, "20"
         return process(sys.executable, "-c", source, verb, "t", "--", *agent, cwd=folder, env=env)
 

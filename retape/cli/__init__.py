@@ -12,7 +12,7 @@ from retape.reports.text import plain
 def main() -> None:
     startup.collect_garbage_rarely()
     try:
-        _run()
+        startup.commands.cli(prog_name="retape")
     except BrokenPipeError:
         os._exit(141)
     except OSError as error:
@@ -23,9 +23,10 @@ def main() -> None:
         sys.exit(2)
 
 
-def _run() -> None:
+def script() -> None:
+    """The installed command. Unlike `main`, it may end the process without raising SystemExit."""
     try:
-        startup.commands.cli(prog_name="retape")
+        main()
     except SystemExit as end:
         if isinstance(end.code, int) and sys.stdout and sys.stderr:
             startup.exit_quickly(end.code)
