@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import attrs
 
+from retape.cassettes.workspace import Workspace
+
 type Json = Any
 type Headers = tuple[tuple[str, str], ...]
 type Sender = Literal["client", "server"]
@@ -95,6 +97,8 @@ class Exchange:
     started: datetime | None = None
     latency_ms: int = 0
     messages: tuple[Message, ...] = ()
+    caller: str = ""
+    """Names the thread or task that made the call, in a way that is the same on every run."""
 
     @property
     def status(self) -> int | str:
@@ -116,6 +120,9 @@ class Header:
     utc_offset_minutes: int = 0
     """The offset of the recording machine's local time, which a request may contain."""
     refreshed_at: datetime | None = None
+    time_zone: str | None = None
+    """The recording machine's time zone, as a value for the variable TZ."""
+    random_seed: str | None = None
 
 
 @attrs.frozen
@@ -127,6 +134,11 @@ class Outcome:
     """retape itself was stopped before the run ended."""
     cleanup_from: int | None = None
     """The `order` from which exchanges belong to a test's teardown."""
+    folders: dict[str, str] = attrs.Factory(dict)
+    """The agent's folders that its traffic names, by role: cwd, repository, home and temp."""
+    generated: tuple[str, ...] = ()
+    """The random ids and temporary names, or the parts of them, that the agent made and sent."""
+    workspace: Workspace | None = None
 
     @property
     def passed(self) -> bool:

@@ -55,11 +55,26 @@ class Rule:
     pattern: str | None = None
     tool: str | None = None
     host: str | None = None
+    unordered: bool = False
+    """Whether only the order of the items in the list at `path` may differ."""
 
     def __attrs_post_init__(self) -> None:
         if not (self.path or self.pattern):
             raise ValueError("a rule needs a path, a pattern or both")
+        if self.unordered and (self.pattern or not self.path):
+            raise ValueError("an unordered rule needs a path, and takes no pattern")
         _valid_patterns(self, None, (self.pattern or "",))
+
+
+@attrs.frozen
+class Replay:
+    """The defaults of the flags with the same names."""
+
+    clock: Literal["recorded", "now"] = "recorded"
+    random: Literal["recorded", "fresh"] = "recorded"
+    scratch: bool = False
+    strict: bool = False
+    pace: bool = False
 
 
 @attrs.frozen
@@ -147,6 +162,7 @@ class Settings:
     refresh: Refresh = Refresh()
     max_age: str | None = attrs.field(default=None, validator=lambda _, __, v: v and duration(v))
     on_max_age: Literal["warn", "fail"] = "warn"
+    replay: Replay = Replay()
 
 
 def matches_glob(pattern: str, name: str) -> bool:

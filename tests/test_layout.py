@@ -12,6 +12,7 @@ TESTED_END_TO_END = {
     "cassettes",
     "proxy/agent",
     "proxy/shims/python",
+    "proxy/shims/python/_retape_shim",
     "replayer/learning",
     "replayer/mcp",
     "replayer/net",

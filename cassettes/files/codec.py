@@ -56,6 +56,7 @@ class Encoder:
             order=exchange.order,
             started=exchange.started,
             latency_ms=exchange.latency_ms,
+            caller=exchange.caller,
             request=written,
             response=_stored_response(exchange.response) if exchange.response else None,
             error=exchange.error,
@@ -131,6 +132,7 @@ class Decoder:
             line.started,
             line.latency_ms,
             tuple(Message(m.sender, m.to_bytes(), m.kind, m.at_ms) for m in line.messages),
+            line.caller,
         )
 
     def _request(self, line: stored.Request) -> Request:

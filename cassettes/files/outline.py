@@ -20,6 +20,7 @@ _PARSED_BYTES = 1024 * 1024
 class Outline(NamedTuple):
     header: dict[str, Any]
     placeholders: set[str]
+    outcome: dict[str, Any]
 
 
 def locate(name: str) -> Path:
@@ -59,9 +60,10 @@ def outline(path: Path) -> Outline:
             placeholders.update(re.findall(rb"__REDACTED(?:_[A-Z0-9]+)+__", line))
     if header is None:
         raise RetapeError(f"{path} is empty: line 1 should be a cassette's header. {RESTORE}")
-    if "outcome" not in _parse(path, number, line):
+    if "outcome" not in (last := _parse(path, number, line)):
         raise RetapeError(f"{path} is cut off after line {number}: it has no outcome. {RESTORE}")
-    return Outline(header, {placeholder.decode() for placeholder in placeholders})
+    outcome = last["outcome"] if isinstance(last["outcome"], dict) else {}
+    return Outline(header, {placeholder.decode() for placeholder in placeholders}, outcome)
 
 
 def is_cassette(path: Path) -> bool:

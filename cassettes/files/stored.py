@@ -100,6 +100,7 @@ class Exchange:
     order: float
     started: datetime | None = None
     latency_ms: int = 0
+    caller: str = ""
     request: Request
     response: Response | None = None
     error: Failure | None = None

@@ -11,12 +11,14 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import NoReturn
 
 from retape.cassettes.errors import RetapeError
+from retape.proxy.agent import process_tree
 
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 
@@ -74,6 +76,7 @@ class Agent:
             self._release()
             raise RetapeError(f"cannot isolate {command[0]} here. Drop --isolate.") from error
         self.pid = self._process.pid
+        self.was_ended = False
         for number in self._handlers:
             signal.signal(number, self._forward)
         for received in pending:
@@ -84,7 +87,16 @@ class Agent:
 
     def wait(self) -> int:
         """The exit status; negative for a signal."""
-        return self._process.wait()
+        status = self._process.wait()
+        if self.was_ended:
+            self._ending.join()
+        return status
+
+    def end(self) -> None:
+        """Begins to end the agent and its descendants, and returns at once."""
+        self._ending = threading.Thread(target=process_tree.end, args=[self.pid], daemon=True)
+        self._ending.start()
+        self.was_ended = True
 
     def __exit__(self, *_: object) -> None:
         with self._process:

@@ -24,6 +24,7 @@ from retape.replayer.net.access import AccessControl
 from retape.replayer.net.authority import Authority, distrust_warning
 from retape.replayer.net.routes import Routes
 from retape.replayer.net.sockets import is_disconnect, quick_ack
+from retape.replayer.shim_log import ShimLog
 
 _DRAIN_S = 0.5
 _LOG = logging.getLogger("mitmproxy")
@@ -57,6 +58,7 @@ class LiveProxy:
         routes: Routes,
         diagnostics: Diagnostics,
         access: AccessControl | None = None,
+        shim_log: ShimLog | None = None,
     ) -> None:
         _ = outbound.proxies  # Rejects an unusable proxy variable before any call.
         self._listener = listener

@@ -7,6 +7,7 @@ A value that differs only from the recording is a real change, and no rule is le
 import re
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import attrs
 
@@ -99,7 +100,7 @@ def _is_learnable(token: VaryingToken, recorded: Call, served: Served) -> bool:
 
 def _rule(change: Change, token: VaryingToken, tool: str, call1: Call, call2: Call) -> Rule:
     host = re.sub(r":\d+$", "", host_of(call1.tool) or "")
-    scope = {"tool": tool} if " " not in tool else {"host": host}
+    scope: dict[str, Any] = {"tool": tool} if " " not in tool else {"host": host}
     if call1.tool == call2.tool and " " in tool:
         scope = {"tool": re.sub(r":\d+/", ":*/", tool, count=1)}
     path = None

@@ -91,7 +91,7 @@ class Matcher:
             self._by_url_shape.setdefault(_url_shape(recording.call), deque()).append(recording)
             self._by_tool.setdefault(recording.call.tool, []).append(recording)
 
-    def match(self, call: Call) -> Hit | Miss:
+    def match(self, call: Call, caller: str = "") -> Hit | Miss:
         for recording in _unplayed(self._by_key.get(call.key)):
             recording.played = True
             return Hit(recording, exact=True)

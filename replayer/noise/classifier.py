@@ -13,7 +13,7 @@ from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.placeholders import ANONYMOUS, MARK
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import Change, shared_length
-from retape.replayer.noise import clocks, rules
+from retape.replayer.noise import clock_noise, clocks, rules
 from retape.replayer.noise.evidence import Evidence
 
 ID_FIELD = re.compile(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{REQUEST_ID_NAME})")
@@ -204,23 +204,14 @@ class NoiseClassifier:
     def _clock(self, old: str, new: str, pending: _Bindings) -> Substitution | None:
         if (old, new) in self._accepted:
             return Substitution(old, new, "clock")
-        spelling = clocks.spelling(old)
-        if spelling != clocks.spelling(new):
+        if not clock_noise.explains(old, new, self._old, self._new):
             return None
-        if not (self._old.span.holds(old) and self._new.span.holds(new)):
-            return None
-        if spelling == "uuid":
+        if clocks.spelling(old) == "uuid":
             bindable = self._may_bind(old, new, pending)
             return Substitution(old, new, "id", persistent=True) if bindable else None
-        # A date or a whole second may be in an earlier response by chance. A time with
-        # milliseconds that is in a response was copied from there.
-        issued = self._old.issued(old), self._new.issued(new)
-        if all(issued) or (any(issued) and _SUBSECOND_TIME.search(old if issued[0] else new)):
-            return None
         return Substitution(old, new, "clock")
 
 
-_SUBSECOND_TIME = re.compile(r":\d\d[.,]\d{3}|^1\d{9}\.?\d{3}")
 # A time, a decimal or a quantity such as "250 ms". It may recur by chance, so it is never bound.
 _MEASUREMENT = re.compile(r"[\d.,:TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}|\d{1,9} ?[a-zµ]{0,2}")
 

@@ -66,8 +66,11 @@ class Served:
 class Live:
     """Evidence for one side, recorded or new, of a replay in progress."""
 
-    def __init__(self, span: Callable[[], Span], served: Served) -> None:
+    def __init__(
+        self, span: Callable[[], Span], served: Served, clock_is_set: bool = False
+    ) -> None:
         self._span = span
+        self.clock_is_set = clock_is_set
         self.issued = served.holds
 
     @property

@@ -57,6 +57,7 @@ class ReplayServer:
         relay: Relay | None = None,
         access: AccessControl | None = None,
         handlers: Sequence[ProtocolHandler] = (),
+        agent_pid: Callable[[], int | None] = lambda: None,
     ) -> None:
         self._player = player
         self._diagnostics = player.diagnostics

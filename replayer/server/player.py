@@ -22,6 +22,8 @@ from retape.replayer.matching.matcher import Hit, Matcher, Miss
 from retape.replayer.noise.classifier import ID_FIELD, NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
+from retape.replayer.server.resends import Resends
+from retape.replayer.shim_log import ShimLog
 
 
 @attrs.define(eq=False)
@@ -57,10 +59,14 @@ class Player:
         loose: bool = False,
         strict: bool = False,
         plan: "startup.what_if.Plan | None" = None,
+        shim_log: ShimLog | None = None,
+        clock_is_set: bool = False,
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
         self.diagnostics = diagnostics
+        self.shim_log = shim_log or ShimLog()
+        self.resends = Resends()
         self._baseline: Run | None = None
         self._baseline_lock = threading.Lock()
         self.canon = Canonicalizer(settings.match)
@@ -74,7 +80,7 @@ class Player:
         started, offset, recorded = now(), local_offset(), _span(cassette)
         noise = NoiseClassifier(
             Live(lambda: recorded, self._served),
-            Live(lambda: Span(started, now(), offset), self._served),
+            Live(lambda: Span(started, now(), offset), self._served, clock_is_set),
             strict,
         )
         self.matcher = Matcher(
@@ -120,13 +126,19 @@ class Player:
         return answer
 
     def decide(
-        self, method: str, url: str, headers: Headers, body: bytes, may_dial: bool = True
+        self,
+        method: str,
+        url: str,
+        headers: Headers,
+        body: bytes,
+        may_dial: bool = True,
+        caller: str = "",
     ) -> Exchange | Played:
         """Like `answer`, but a live call returns a `Played`, which the caller must `complete`."""
         with self.lock:
             try:
                 request = intake.request(self.parser, method, url, headers, body)
-                return self._answer(self.redactor.request(request), may_dial)
+                return self._answer(self.redactor.request(request), may_dial, caller)
             except LimitError as error:
                 return self.refuse(method, url, f"{error}.")
             except Exception as error:
@@ -179,13 +191,16 @@ class Player:
         self._served.add(response)
         return rewriting.rewritten(response, self.matcher.noise.bound | own)
 
-    def _answer(self, request: Request, may_dial: bool) -> Exchange | Played:
+    def _answer(self, request: Request, may_dial: bool, caller: str) -> Exchange | Played:
         call = self.canon.call(request)
-        match = self.matcher.match(call)
+        match = self.matcher.match(call, caller)
         if self.what_if and (override := self._apply_what_if(request, call, match, may_dial)):
+            self.resends.note_progress()
             return override
         if isinstance(match, Miss):
+            self.resends.note_miss(call, match, caller)
             return self._miss(request, answers.explain(match, call.tool, self.name), match)
+        self.resends.note_progress()
         recorded = match.recording.exchange
         if recorded.error and recorded.error.kind == "omitted":
             reason = recorded.error.message

@@ -110,17 +110,45 @@ trace_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+scratch_option = click.option(
+    "--scratch/--no-scratch",
+    default=None,
+    help="Run the agent over a throwaway view of this folder and the home: its writes vanish.",
+)
+
+
 def replay_options[F: Callable[..., object]](command: F) -> F:
-    for flag, text in (
-        ("--strict", "Match generated values, such as clocks and request ids, exactly."),
+    """A flag that is not given is None, so that the settings decide."""
+    for flag, default, text in (
+        (
+            "--strict/--no-strict",
+            None,
+            "Match folders and generated values, such as clocks and request ids, exactly.",
+        ),
         (
             "--loose",
+            False,
             "Give a changed request its old answer, so that one rerun shows every difference.",
         ),
-        ("--pace", "Answer at the recorded speed, not at once."),
+        ("--pace/--no-pace", None, "Answer at the recorded speed, not at once."),
     ):
-        command = click.option(flag, is_flag=True, help=text)(command)
+        command = click.option(flag, is_flag=True, default=default, help=text)(command)
     return command
+
+
+def input_options[F: Callable[..., object]](command: F) -> F:
+    """The options for what a replayed agent reads apart from the network."""
+    clock = click.option(
+        "--clock",
+        type=click.Choice(["recorded", "now"], case_sensitive=False),
+        help="The time that a Python or Node agent sees.  [default: recorded]",
+    )
+    random = click.option(
+        "--random",
+        type=click.Choice(["recorded", "fresh"], case_sensitive=False),
+        help="The random numbers that a Python or Node agent gets.  [default: recorded]",
+    )
+    return scratch_option(clock(random(command)))
 
 
 def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:

@@ -19,12 +19,14 @@ from retape.runner.setup import NOTHING_CAPTURED, Options, Setup
 @click.command(cls=output.AgentCommand)
 @click.argument("name")
 @output.agent_command
+@output.scratch_option
 @output.trace_option
 @collector_options("Send the run's trace to this collector when it ends.")
 @click.option("--force", is_flag=True, help="Replace a good cassette even if this run fails.")
 def record(
     name: str,
     command: tuple[str, ...],
+    scratch: bool | None,
     trace: Path | None,
     collector: str | None,
     collector_token: str,
@@ -42,7 +44,7 @@ def record(
     if trace and os.path.realpath(trace) == os.path.realpath(path):
         raise RetapeError(f"--trace {trace} would overwrite the cassette. Choose another file.")
     output.recover(path.parent)
-    setup = Setup(path, Options(record=True, trace=trace))
+    setup = Setup(path, Options(record=True, trace=trace, scratch=scratch))
     recording, (saved, run), status = child_process.record(setup, command, force)
     if not run.steps and not setup.diagnostics.warned:
         setup.diagnostics.warn(NOTHING_CAPTURED)

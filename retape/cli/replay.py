@@ -17,6 +17,7 @@ from retape.runner.setup import Options, Setup
 @click.argument("name")
 @output.agent_command
 @output.replay_options
+@output.input_options
 @click.option(
     "--isolate",
     is_flag=True,
@@ -29,9 +30,12 @@ from retape.runner.setup import Options, Setup
 def replay(
     name: str,
     command: tuple[str, ...],
-    pace: bool,
+    pace: bool | None,
     loose: bool,
-    strict: bool,
+    strict: bool | None,
+    scratch: bool | None,
+    clock: str | None,
+    random: str | None,
     isolate: bool,
     live: tuple[str, ...],
     live_from: int | None,
@@ -62,7 +66,15 @@ def replay(
         output.check_writable(target)
     plan = what_if_options.plan(live, live_from, writes, faults, answers)
     options = Options(
-        loose=loose, strict=strict, pace=pace, isolate=isolate, plan=plan, trace=trace
+        loose=loose,
+        strict=strict,
+        pace=pace,
+        isolate=isolate,
+        plan=plan,
+        trace=trace,
+        clock=clock,
+        random=random,
+        scratch=scratch,
     )
     replayed = child_process.replay(Setup(path, options), command, fail_on)
     if target:

@@ -9,6 +9,7 @@ from retape.proxy.agent import environment, process
 from retape.proxy.agent.network_namespace import NetworkNamespace
 from retape.proxy.agent.ports import Ports
 from retape.proxy.mcp.link import WrapperSocket
+from retape.replayer.shim_log import ShimLog
 from retape.runner.setup import Endpoint, Setup
 
 if TYPE_CHECKING:
@@ -51,11 +52,14 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
         session = startup.replaying.Replay(setup, endpoint) if setup.options.plan else None
         agent = start_agent()
         session = session or startup.replaying.Replay(setup, endpoint)
+        session.player.resends.on_limit = agent.end
         # Builds the baseline trace and imports the reporting modules while the agent runs.
         _ = session.player.baseline, startup.judgement, startup.store, startup.terminal
         status = agent.wait()
         session.stop()
-        report = session.finish(status, fail_on)
+        report = session.finish(None if agent.was_ended else status, fail_on)
+        if agent.was_ended:
+            report.notes.append("retape ended the agent, which kept resending a missed request")
         session.warn_if_no_calls()
         return Replayed(session, report, status)
 
@@ -73,7 +77,8 @@ def _attached(
         namespace = stack.enter_context(NetworkNamespace()) if setup.options.isolate else None
         listener = stack.enter_context(namespace.listen() if namespace else process.listen())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        environ = environment.with_changes(setup.environ, setup.variables(url))
+        log = stack.enter_context(ShimLog())
+        environ = environment.with_changes(setup.environ, setup.variables(url, shim_log=log.path))
         ports, wrappers = Ports(None, url), stack.enter_context(WrapperSocket())
 
         def start_agent() -> process.Agent:
@@ -81,4 +86,15 @@ def _attached(
             ports.root = stack.enter_context(agent).pid
             return agent
 
-        yield Endpoint(listener, url, environ, command, ports, wrappers, namespace), start_agent
+        endpoint = Endpoint(
+            listener,
+            url,
+            environ,
+            command,
+            ports,
+            wrappers,
+            namespace,
+            shim_log=log,
+            cwd=setup.folder,
+        )
+        yield endpoint, start_agent

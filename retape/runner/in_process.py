@@ -5,11 +5,13 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from retape.cassettes.diagnostics import Notice
 from retape.proxy.agent import environment
 from retape.proxy.mcp.link import WrapperSocket
 from retape.proxy.shims.python import _retape_shim
+from retape.replayer.shim_log import ShimLog
 from retape.reports.text import notice_lines
 from retape.runner import in_process_proxy
 from retape.runner.recording import Recording
@@ -50,7 +52,16 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
     proxy = in_process_proxy.shared()
     if setup.shims:
         _retape_shim.install()
-    variables = setup.variables(proxy.url)
-    with proxy.reserved(variables), WrapperSocket() as wrappers:
-        environ = environment.with_changes(setup.environ, variables)
-        yield Endpoint(proxy.listener, proxy.url, environ, wrappers=wrappers, hand_over=proxy.serve)
+    with ShimLog() as log:
+        variables = setup.variables(proxy.url, shim_log=log.path)
+        with proxy.reserved(variables), WrapperSocket() as wrappers:
+            environ = environment.with_changes(setup.environ, variables)
+            yield Endpoint(
+                proxy.listener,
+                proxy.url,
+                environ,
+                wrappers=wrappers,
+                hand_over=proxy.serve,
+                shim_log=log,
+                cwd=Path.cwd(),
+            )

@@ -12,7 +12,9 @@ from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.redaction.names import Names
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
+from retape.cassettes.workspace import Workspace
 from retape.history import store
+from retape.proxy.agent import clock, randomness
 from retape.proxy.writers import SingleWriter, Writers
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.routes import Routes
@@ -39,6 +41,7 @@ def start_proxy(setup: Setup, endpoint: Endpoint, writers: Writers) -> "LiveProx
         Routes(setup.settings.network, endpoint.ports.holder),
         setup.diagnostics,
         endpoint.access and AccessControl(endpoint.access),
+        endpoint.shim_log,
     )
     proxy.start()
     return proxy
@@ -59,6 +62,8 @@ class Recording(Session):
             hash_seed=endpoint.environ.get("PYTHONHASHSEED"),
             secrets=tuple(sorted(self.redactor.variables)),
             utc_offset_minutes=utc_offset_minutes(),
+            time_zone=clock.zone(endpoint.environ),
+            random_seed=randomness.seed(endpoint.environ),
         )
         self.writer = Writer(target, header, self.redactor)
         self._proxy: LiveProxy | None = None
@@ -94,11 +99,16 @@ class Recording(Session):
         return self._traced(self.writer.so_far())
 
     def finish(
-        self, exit_code: int | None, force: bool = False, cleanup_from: int | None = None
+        self,
+        exit_code: int | None,
+        force: bool = False,
+        cleanup_from: int | None = None,
+        workspace: Workspace | None = None,
     ) -> Recorded:
         if cleanup_from and all(e.order < cleanup_from for e in self.writer.so_far().exchanges):
             cleanup_from = None
-        saved = self.writer.finish(Outcome(exit_code, now(), cleanup_from=cleanup_from), force)
+        outcome = Outcome(exit_code, now(), cleanup_from=cleanup_from, workspace=workspace)
+        saved = self.writer.finish(outcome, force)
         run = self._traced(saved.cassette)
         copy = self.setup.options.trace if self.writer.target == self.setup.cassette else None
         store.save(run, "record", saved.path, copy, self.setup.folder)

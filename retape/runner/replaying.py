@@ -45,8 +45,10 @@ class Replay(Session):
             now,
             setup.diagnostics,
             options.loose,
-            options.strict,
+            bool(options.strict),
             options.plan,
+            endpoint.shim_log,
+            setup.sets_clock,
         )
         self._passthrough = Passthrough(
             settings.network,
@@ -62,7 +64,7 @@ class Replay(Session):
 
     def _serve(self) -> None:
         setup, endpoint, player = self.setup, self.endpoint, self.player
-        pace, plan = setup.options.pace, setup.options.plan
+        pace, plan = bool(setup.options.pace), setup.options.plan
         mcp = McpPlayer(player)
         recorded = (exchange.request.url for exchange in player.cassette.exchanges)
         server = ReplayServer(
@@ -73,6 +75,7 @@ class Replay(Session):
             startup.relay.Relay(player, setup.outbound) if plan and plan.dials else None,
             endpoint.access and AccessControl(endpoint.access, recorded),
             [] if player.tools_are_live else [StreamableHttpHandler(mcp, pace).handle],
+            lambda: endpoint.ports.root,
         )
         if endpoint.hand_over:
             endpoint.hand_over(server.handle)

@@ -16,11 +16,12 @@ from retape import settings_file, startup
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.files import outline
 from retape.history import folder as runs_folder
-from retape.proxy.agent import environment
+from retape.proxy.agent import clock, environment, randomness
 from retape.proxy.agent.network_namespace import NetworkNamespace
 from retape.proxy.agent.ports import Ports
 from retape.proxy.mcp.link import WrapperSocket
 from retape.replayer.net.authority import Authority, home
+from retape.replayer.shim_log import ShimLog
 
 if TYPE_CHECKING:
     from retape.cassettes.settings import Settings
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from retape.replayer.net.sockets import ConnectionHandler
     from retape.replayer.server.what_if import Plan
 
+_IN_SETTINGS = ("clock", "random", "scratch", "strict", "pace")
 NOTHING_CAPTURED = (
     "the agent made no call through the proxy. If it did make calls, its HTTP client probably "
     "ignores HTTPS_PROXY and went direct; docs/clients.md lists the clients that do."
@@ -36,10 +38,12 @@ NOTHING_CAPTURED = (
 
 
 class Options(NamedTuple):
+    """An option that is None takes its value from `[replay]` in the settings."""
+
     record: bool = False
     loose: bool = False
-    strict: bool = False
-    pace: bool = False
+    strict: bool | None = None
+    pace: bool | None = None
     isolate: bool = False
     plan: "Plan | None" = None
     """What a what-if sends live or injects."""
@@ -47,6 +51,9 @@ class Options(NamedTuple):
     """Where to write a copy of the trace."""
     stored: bool = True
     """Whether the run will be stored in .retape/runs."""
+    clock: str | None = None
+    random: str | None = None
+    scratch: bool | None = None
 
 
 class Endpoint(NamedTuple):
@@ -64,6 +71,9 @@ class Endpoint(NamedTuple):
     access: "AccessRules | None" = None
     hand_over: "Callable[[ConnectionHandler], None] | None" = None
     """Takes a replay's connection handler, when something else accepts the connections."""
+    shim_log: ShimLog = ShimLog()
+    cwd: Path | None = None
+    """The agent's working folder. None for a service, which does not know its agent."""
 
 
 class Setup:
@@ -89,6 +99,7 @@ class Setup:
             settings = startup.config.load(self.folder)
         self._explicit_settings = settings
         if settings:
+            self.options = _with_defaults(options, settings)
             startup.routes.Routes(settings.network)  # Refuses a bad entry before the agent acts.
         if options.stored:
             runs_folder.prepare(self.folder)
@@ -106,13 +117,30 @@ class Setup:
     def shims(self) -> bool:
         return self._explicit_settings is None or self._explicit_settings.network.shims
 
-    def variables(self, url: str, shims: bool = True) -> dict[str, str | None]:
+    @property
+    def sets_clock(self) -> bool:
+        """Whether the agent gets the recorded clock. A live call may be signed with the time."""
+        options, stated = self.options, self._explicit_settings
+        may_go_live = (options.plan and options.plan.dials) or (
+            stated and stated.network.passthrough
+        )
+        return bool(self.outline) and self.shims and options.clock != "now" and not may_go_live
+
+    def variables(
+        self, url: str, shims: bool = True, shim_log: str | None = None
+    ) -> dict[str, str | None]:
         """What to set in the environment of an agent whose proxy is `url`; None to remove."""
         explicit, plan = self._explicit_settings, self.options.plan
         offline = not (self.options.record or (explicit and explicit.network.passthrough))
         changes = environment.overrides(
             self.environ, url, self.authority, shims and self.shims, offline
         )
+        changes["RETAPE_SHIM_LOG"] = shim_log if self.shims else None
+        if shims:
+            header = self.outline.header if self.outline else {}
+            changes |= clock.variables(header if self.sets_clock else None)
+            seed = header.get("random_seed") if self.options.random != "fresh" else None
+            changes |= randomness.variables(self.options.record, seed)
         if self.options.record:
             return changes | environment.hash_seed(self.environ)
         if self.outline is None:
@@ -123,3 +151,10 @@ class Setup:
             recorded = recorded._replace(placeholders=set())
         listed = explicit.redact.env if explicit else ()
         return changes | environment.replay_variables(self.environ, recorded, listed)
+
+
+def _with_defaults(options: Options, settings: "Settings") -> Options:
+    if options.record:
+        return options
+    unset = [name for name in _IN_SETTINGS if getattr(options, name) is None]
+    return options._replace(**{name: getattr(settings.replay, name) for name in unset})

@@ -1,4 +1,4 @@
-// Sends Node's HTTP clients through retape. Loaded with --require, on Node 20 and up.
+// Sends Node's HTTP clients through retape.
 //
 // A connection is redirected only while an HTTP client is opening it, so other protocols keep
 // their own sockets. Host names go to the proxy unresolved. RETAPE_SHIM_PROXY (a URL) and
@@ -13,7 +13,6 @@ const net = require("node:net");
 const { Duplex } = require("node:stream");
 const tls = require("node:tls");
 
-const INSTALLED = Symbol.for("retape.shim");
 const PROXY_REQUEST = /^[A-Z]+ [^/*]/;
 
 let insideHttp = false;
@@ -133,8 +132,7 @@ function patchTls() {
   };
 }
 
-if (!globalThis[INSTALLED]) {
-  globalThis[INSTALLED] = true;
+exports.install = () => {
   patchSockets();
   patchTls();
   channels.subscribe("undici:client:beforeConnect", announce);
@@ -144,4 +142,4 @@ if (!globalThis[INSTALLED]) {
     client.request = asHttp(client.request);
     client.get = asHttp(client.get);
   }
-}
+};

@@ -1,8 +1,7 @@
 """Sends the HTTP clients that ignore the proxy variables through retape.
 
-The shim runs in the agent's Python, 3.9 or newer, so it imports only the standard library. It
-patches the place where each client opens a connection, never `socket` or `ssl`, which other
-protocols share. Host names go to the proxy unresolved.
+The shim patches the place where each client opens a connection, never `socket` or `ssl`, which
+other protocols share. Host names go to the proxy unresolved.
 
 RETAPE_SHIM_PROXY (a URL) and RETAPE_SHIM_CA (a file) are read at each connection. While the first
 is unset, the patches change nothing.
@@ -10,9 +9,11 @@ is unset, the patches change nothing.
 
 from __future__ import annotations
 
-import os
 import sys
 from _weakrefset import WeakSet  # Already loaded, unlike `weakref`.
+
+from .imports import on_import
+from .settings import setting
 
 TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
 if TYPE_CHECKING:
@@ -22,18 +23,10 @@ if TYPE_CHECKING:
     Address = tuple[str, int]
 
 _MARK = "_retape_shim"
+_UNPATCHED = (
+    "its calls may go live. Give the client the proxy in HTTPS_PROXY, or replay with --isolate."
+)
 _connections: WeakSet[Any] = WeakSet()
-# The settings of an in-process run, which apply even if a test clears the environment.
-pinned: dict[str, str | None] = {}
-
-
-def install() -> None:
-    """Patches imported clients at once, and other clients on import. Idempotent."""
-    if not any(hasattr(finder, _MARK) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
-    for name in _PATCHES:
-        if sys.modules.get(name):
-            _patch(name, sys.modules[name])
 
 
 def disconnect() -> None:
@@ -49,18 +42,14 @@ def disconnect() -> None:
     _connections.clear()
 
 
-def _setting(name: str) -> str:
-    return pinned.get(name) or os.environ.get(name, "")
-
-
 def _proxy() -> Address | None:
-    host, _, port = _setting("RETAPE_SHIM_PROXY").rpartition("/")[2].rpartition(":")
+    host, _, port = setting("RETAPE_SHIM_PROXY").rpartition("/")[2].rpartition(":")
     return (host, int(port)) if host else None
 
 
 def _trust(context: Any) -> None:
     """Adds retape's CA to an SSL context, once."""
-    file = _setting("RETAPE_SHIM_CA")
+    file = setting("RETAPE_SHIM_CA")
     if file and context is not None and _proxy() and getattr(context, _MARK, None) != file:
         context.load_verify_locations(cafile=file)
         setattr(context, _MARK, file)
@@ -166,7 +155,7 @@ def _aiohttp(module: Any) -> None:
 
     async def connect(self: Any, req: Any, *args: Any, **options: Any) -> Any:
         if _proxy():
-            req.update_proxy(make_url(_setting("RETAPE_SHIM_PROXY")), None, None)
+            req.update_proxy(make_url(setting("RETAPE_SHIM_PROXY")), None, None)
             if req.url.scheme == "ws":  # A request line to a proxy must use http://.
                 req.url = req.url.with_scheme("http")
         return await original(self, req, *args, **options)
@@ -278,43 +267,6 @@ _PATCHES = {
 }
 
 
-def _patch(name: str, module: Any) -> None:
-    # The mark is the module's spec, which a reload replaces along with the classes.
-    if getattr(module, _MARK, False) is module.__spec__:
-        return
-    setattr(module, _MARK, module.__spec__)
-    try:
-        _PATCHES[name](module)
-    except (AttributeError, KeyError) as error:
-        print(
-            f"retape: this version of {name} is unknown to the shim ({error}), so its calls may "
-            "go live. Give the client the proxy in HTTPS_PROXY, or replay with --isolate.",
-            file=sys.stderr,
-        )
-
-
-class _Finder:
-    _retape_shim = True
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _PATCHES:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
-            if spec:
-                spec.loader = _Loader(spec.loader)
-                return spec
-        return None
-
-
-class _Loader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _patch(module.__spec__.name, module)
+def install() -> None:
+    for name, patch in _PATCHES.items():
+        on_import(name, patch, _UNPATCHED)

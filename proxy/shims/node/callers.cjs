@@ -1,0 +1,4 @@
+// Says which thread or task makes each call.
+"use strict";
+
+exports.install = () => {};

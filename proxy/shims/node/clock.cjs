@@ -1,0 +1,4 @@
+// Sets the agent's wall clock.
+"use strict";
+
+exports.install = () => {};

@@ -1,0 +1,4 @@
+// Seeds the agent's random numbers.
+"use strict";
+
+exports.install = () => {};

@@ -1,0 +1,18 @@
+"""The code that retape runs inside a Python agent, one module for each concern.
+
+The agent's Python may be 3.9 or newer, so these modules import only the standard library, and at
+start-up only what Python has loaded already. They import each other relatively, because the package
+is loaded both as `_retape_shim` and, for a run in retape's own process, as a part of `retape`.
+"""
+
+from . import callers, clock, http_clients, randomness
+from .http_clients import disconnect as disconnect
+from .settings import pinned as pinned
+
+
+def install() -> None:
+    """Patches the modules that are imported already, and the others on import. Idempotent."""
+    http_clients.install()
+    callers.install()
+    clock.install()
+    randomness.install()

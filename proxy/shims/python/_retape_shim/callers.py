@@ -1,0 +1,5 @@
+"""Says which thread or task makes each call."""
+
+
+def install() -> None:
+    pass

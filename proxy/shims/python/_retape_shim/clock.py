@@ -1,0 +1,5 @@
+"""Sets the agent's wall clock."""
+
+
+def install() -> None:
+    pass

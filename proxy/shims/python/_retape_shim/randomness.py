@@ -1,0 +1,5 @@
+"""Seeds the agent's random numbers."""
+
+
+def install() -> None:
+    pass
