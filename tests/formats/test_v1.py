@@ -110,7 +110,12 @@ def test_the_stored_run_opens_with_its_sidecar():
 
 def test_every_setting_is_read_as_it_was_written():
     def stated(value):
-        return attrs.asdict(value, filter=lambda _, item: item is not None)
+        return attrs.asdict(
+            value,
+            filter=lambda field, item: (
+                item is not None and not (item is False and field.default is False)
+            ),
+        )
 
     text = Path(shutil.copy(V1 / "settings.toml", "retape.toml")).read_text()
     read, written = json.loads(json.dumps(stated(config.load()))), tomllib.loads(text)

@@ -122,13 +122,13 @@ def test_a_call_that_is_still_in_the_backlog_when_a_replay_ends_does_not_go_live
     resume, accept = threading.Event(), InProcessProxy._accept
     monkeypatch.setattr(InProcessProxy, "_accept", lambda self: resume.wait() and accept(self))
     proxy = InProcessProxy()
-    client = HTTPConnection(*proxy.listener.getsockname(), timeout=5)
     with proxy.reserved({}):
         proxy.serve(socket.socket.close)
-        client.request("POST", f"{plain_origin.url}/late")
+        client = socket.create_connection(proxy.listener.getsockname(), timeout=5)
+        client.sendall(f"POST {plain_origin.url}/late HTTP/1.1\r\nHost: a\r\n\r\n".encode())
     resume.set()
-    with pytest.raises(ConnectionError):
-        client.getresponse()
+    with client, pytest.raises(ConnectionError):
+        client.recv(1)
     assert plain_origin.calls == []
 
 
