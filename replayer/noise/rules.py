@@ -55,8 +55,11 @@ class Applicable:
             if rule.path
         }
 
-    def at(self, path: jsons.Path | str) -> Iterator[Rule]:
-        """The rules for `path`. With no arguments (a tool's output), patterns apply everywhere."""
+    def at(self, path: jsons.Path | str, built_in: bool = True) -> Iterator[Rule]:
+        """The rules for `path`. With no arguments (a tool's output), patterns apply everywhere.
+
+        `built_in` says whether the rules that come with retape are among them.
+        """
         for rule in self._rules:
             if rule.path is None or (rule.pattern and not self._args):
                 yield rule
