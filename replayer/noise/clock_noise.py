@@ -12,7 +12,7 @@ def explains(old: str, new: str, old_run: Evidence, new_run: Evidence) -> bool:
     spelling = clocks.spelling(old)
     if spelling != clocks.spelling(new):
         return False
-    if not (old_run.span.holds(old) and new_run.span.holds(new)):
+    if not (old_run.span.holds(old) and (new_run.span.holds(new) or old_run.span.holds(new))):
         return False
     if spelling == "uuid":
         return True

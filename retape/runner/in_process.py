@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from retape.cassettes.diagnostics import Notice
@@ -54,7 +54,10 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
         _retape_shim.install()
     with ShimLog() as log:
         variables = setup.variables(proxy.url, shim_log=log.path)
-        with proxy.reserved(variables), WrapperSocket() as wrappers:
+        with ExitStack() as after, proxy.reserved(variables), WrapperSocket() as wrappers:
+            if setup.shims:
+                _retape_shim.clock.activate()
+                after.callback(_retape_shim.clock.deactivate)  # Runs once TZ is restored.
             environ = environment.with_changes(setup.environ, variables)
             yield Endpoint(
                 proxy.listener,
