@@ -11,6 +11,8 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
+from retape.replayer import text_changes
+from retape.replayer.text_changes import shared_length as shared_length
 
 
 class Absent(Enum):
@@ -20,8 +22,7 @@ class Absent(Enum):
 ABSENT = Absent.ABSENT
 
 _SHORT_CHARS = 80
-_CONTEXT_WORDS = 2
-_WORD = re.compile(r"\w+|\s+|.")
+_MOST_FRAGMENTS = 10
 
 
 @attrs.frozen
@@ -38,16 +39,28 @@ class Change:
     def where(self) -> str:
         return self.path if isinstance(self.path, str) else jsons.jsonpath(self.path)
 
-    def brief(self) -> tuple[Json, Json]:
-        """Both values, with long text cut down to the words that changed."""
+    def fragments(self) -> tuple[list[tuple[Json, Json]], int]:
+        """The old and new value, or for long text each place that changed; and how many places
+        are left out."""
         old, new = self.old, self.new
-        if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _SHORT_CHARS:
-            return _changed_words(old, new)
-        return _truncated(old), _truncated(new)
+        is_text = isinstance(old, str) and isinstance(new, str) and old != new
+        if is_text and max(len(old), len(new)) > _SHORT_CHARS:
+            return text_changes.fragments(old, new, _MOST_FRAGMENTS)
+        return [(_truncated(old), _truncated(new))], 0
+
+    def lines(self) -> list[str]:
+        """One line for each fragment. The first names the path."""
+        shown, more = self.fragments()
+        lines = [" -> ".join(map(_spelled, pair)) for pair in shown]
+        lines[0] = f"{self.where}: {lines[0]}"
+        return lines + [f"and {more:,} more in this text"] * bool(more)
 
     def __str__(self) -> str:
-        old, new = ("(absent)" if v is ABSENT else jsons.spell(v) for v in self.brief())
-        return f"{self.where}: {old} -> {new}"
+        return "; ".join(self.lines())
+
+
+def _spelled(value: Json) -> str:
+    return "(absent)" if value is ABSENT else jsons.spell(value)
 
 
 def changes(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Change]:
@@ -80,42 +93,11 @@ def _differing_items(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Js
             yield head + offset + (start if after is ABSENT else new_start), before, after
 
 
-def shared_length(old: str, new: str, at_old: int = 0, at_new: int = 0) -> int:
-    """The length of the common prefix of `old[at_old:]` and `new[at_new:]`."""
-    length, stride = 0, 4096
-    while stride:
-        part = old[at_old + length : at_old + length + stride]
-        if len(part) == stride and new.startswith(part, at_new + length):
-            length += stride
-        else:
-            stride //= 4
-    return length
-
-
 def _truncated(value: Json) -> Json:
     if value is ABSENT:
         return value
     text = value if isinstance(value, str) else jsons.spell(value)
     return value if len(text) <= 2 * _SHORT_CHARS else f"{text[: 2 * _SHORT_CHARS]}…"
-
-
-def _changed_words(old: str, new: str) -> tuple[str, str]:
-    # Only 4000 characters, from just before the first difference, are compared, to bound the cost.
-    start = max(0, shared_length(old, new) - 60)
-    start += max(0, old[start : start + 20].find(" ")) if start else 0
-    texts = old[start : start + 4000], new[start : start + 4000]
-    words = [_WORD.findall(text) for text in texts]
-    groups = list(SequenceMatcher(None, words[0], words[1]).get_grouped_opcodes(2 * _CONTEXT_WORDS))
-    if len(groups) > 1 and len(old) - start > 4000 and groups[-1][-1][0] != "equal":
-        groups.pop()  # The last difference comes from cutting the two texts at different words.
-
-    def excerpt(side: int, whole: str) -> str:
-        spans = [(g[0][3], g[-1][4]) if side else (g[0][1], g[-1][2]) for g in groups[:3]]
-        text = " … ".join(_truncated("".join(words[side][a:b])) for a, b in spans)
-        ends = spans[-1][1] == len(words[side]) and len(whole) - start <= 4000
-        return "…" * bool(start or spans[0][0]) + text + "…" * (not ends)
-
-    return excerpt(0, old), excerpt(1, new)
 
 
 @lru_cache(4096)

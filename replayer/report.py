@@ -34,6 +34,10 @@ class Detail(msgspec.Struct, frozen=True):
         """The message, and the fix, which is empty when there is nothing to do."""
         raise NotImplementedError
 
+    def against(self, baseline: str) -> "Detail":
+        """The same facts, worded with `baseline` as the name of the earlier run."""
+        return self
+
 
 class Text(Detail, frozen=True):
     """Finished wording, which takes the place of the facts when a report is redacted."""
@@ -59,14 +63,16 @@ class Finding:
     caused_by: "Finding | None" = None
     """The root cause that this finding follows from."""
     advice: Advice | None = None
+    baseline: str = "baseline"
+    """What the wording calls the earlier run: "recording" in a replay."""
 
     @property
     def message(self) -> str:
-        return self.detail.describe()[0]
+        return self.detail.against(self.baseline).describe()[0]
 
     @property
     def fix(self) -> str:
-        return self.detail.describe()[1]
+        return self.detail.against(self.baseline).describe()[1]
 
 
 @attrs.frozen
@@ -149,6 +155,9 @@ def report(
     gate_all: bool = False,
 ) -> Report:
     """Applies the severity `rules`, and sorts `findings` worst first. Ties keep their order."""
+    if not gate_all and [run.replayed for run in runs] == [False, True]:
+        for finding in findings:
+            finding.baseline = "recording"
     for rule in rules:
         for finding in findings:
             if rule.pattern in (None, finding.pattern) and matches_glob(
@@ -183,7 +192,16 @@ def _worst(findings: list[Finding]) -> int:
 
 
 def _change(change: Change) -> dict[str, Json]:
-    old, new = change.brief()
+    shown, more = change.fragments()
+    old, new = shown[0] if len(shown) == 1 else map(_joined, zip(*shown, strict=True))
     absent = {"absent": "old" if old is ABSENT else "new"} if ABSENT in (old, new) else {}
     old, new = (None if value is ABSENT else value for value in (old, new))
-    return {"path": change.where, "old": old, "new": new, **absent}
+    return {"path": change.where, "old": old, "new": new, **absent} | (
+        {"more_fragments": more} if more else {}
+    )
+
+
+def _joined(fragments: tuple[str, ...]) -> str:
+    first, *middle, last = fragments
+    inner = (text.removeprefix("…").removesuffix("…") for text in middle)
+    return " … ".join([first.removesuffix("…"), *inner, last.removeprefix("…")])

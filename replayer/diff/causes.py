@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from retape.cassettes.traces.mcp_steps import is_optional
 from retape.cassettes.traces.steps import Step
+from retape.replayer import text_changes
 from retape.replayer.diff.alignment import Alignment
-from retape.replayer.diff.details import AboutStep, LedToMiss
+from retape.replayer.diff.details import AboutStep, LedToMiss, OnlyMissing
 from retape.replayer.diff.drift import same_hash
 from retape.replayer.diff.step_comparison import StepComparison
 from retape.replayer.noise.noise_free_key import call_key
@@ -34,6 +35,8 @@ class Causes:
         self._conversation_cause: dict[_StepId, Finding] = {}
         """Why a model call's conversation differs, even if the model's answer is the same."""
         self._first_of_fault: dict[Hashable, Finding] = {}
+        self._missed: dict[tuple[str, str | None], Finding] = {}
+        """The root cause of each missed call, which an agent may send again."""
         self._merged: set[_StepId] = set()
         """The steps whose drift was added to an earlier finding about the same call."""
         self.roots: dict[int, Finding] = {}
@@ -54,7 +57,26 @@ class Causes:
             if root and at.in_new_run and step.source == "miss":
                 self._fail_for_miss(at, step, root)
                 first_miss = first_miss or root
+                if step.args_sha:
+                    self._missed.setdefault((step.tool, step.args_sha), root)
             self._pass_on(at, step, root)
+        self._group_if_only_missing()
+
+    def _group_if_only_missing(self) -> None:
+        """Gives one root cause to a run that only lacks some calls, as a warm cache leaves it."""
+        statuses = {run.outcome.exit_code or 0 for run in (self._old, self._new) if run.outcome}
+        if not self.findings or len(statuses) > 1:
+            return
+        if any(f.pattern != "missing" or f.steps[-1].effect == "write" for f in self.findings):
+            return
+        first, *rest = self.findings
+        if isinstance(detail := first.detail, AboutStep):
+            first.caused_by = None
+            first.detail = OnlyMissing(
+                len(self.findings), step=detail.step, under_tool=detail.under_tool
+            )
+            for finding in rest:
+                finding.caused_by = first
 
     def replace_roots(self, causes: dict[Finding, Finding]) -> None:
         """Moves each key of `causes`, and the findings that follow from it, under its value."""
@@ -122,7 +144,7 @@ class Causes:
         for finding in self._found[at] if is_call else ():
             finding.tool, finding.steps = tool.tool, [tool, *finding.steps]
             if isinstance(finding.detail, AboutStep):
-                finding.detail = replace(finding.detail, under_tool=True)
+                finding.detail = replace(finding.detail, under_tool=tool.tool)
 
     def _assign_root(self, at: _StepId, step: Step, first_miss: Finding | None) -> Finding | None:
         """Finds the root cause that affects a step, and puts the step's findings under it."""
@@ -138,8 +160,10 @@ class Causes:
                 first in self._comparison.inherited or first.pattern == "drift"
             ):
                 root = root or from_conversation
-            elif first.pattern == "missing":
+            elif first.pattern == "missing" or _is_unrecorded_model_call(first, step):
                 root = root or first_miss
+            if step.source == "miss" and at.in_new_run:
+                root = root or self._missed.get((step.tool, step.args_sha))
             earlier = self._first_of_fault.setdefault(_fault_key(first, step), first)
             if earlier is not first and earlier.pattern == "drift" and earlier.caused_by is root:
                 earlier.steps += first.steps
@@ -190,10 +214,21 @@ def _is_service_call(step: Step) -> bool:
     return step.kind != "model" and step.call_id is None
 
 
+def _is_unrecorded_model_call(finding: Finding, step: Step) -> bool:
+    """After a miss, such a call is the agent's retry, its fallback or its report of the error."""
+    return finding.pattern == "added" and step.kind == "model" and step.source == "miss"
+
+
 def _fault_key(finding: Finding, step: Step) -> Hashable:
     """A key that is equal for findings that show the same fault at different steps."""
     if finding.pattern == "drift":
         return call_key(step), step.args_sha
     if finding.pattern == "changed" and finding.changes:
-        return finding.tool, tuple((c.where, repr(c.brief()[1])) for c in finding.changes)
+        texts = [(c.old, c.new) for c in finding.changes if type(c.old) is type(c.new) is str]
+        if step.kind == "model" and len(texts) == len(finding.changes):
+            # An agent quotes its task in several prompts, such as one that asks for a title.
+            return frozenset(edit for pair in texts for edit in text_changes.edits(*pair))
+        return finding.tool, tuple(
+            (c.where, repr([new for _, new in c.fragments()[0]])) for c in finding.changes
+        )
     return finding

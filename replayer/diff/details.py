@@ -1,5 +1,7 @@
 """The facts and wording of each kind of difference, except drift, which is in `drift`."""
 
+from msgspec.structs import replace
+
 from retape.replayer.noise.shapes import LEARN_HINT
 from retape.replayer.report import Detail
 
@@ -7,21 +9,47 @@ _UNDO = "Undo the change, or record again if it is intended."
 _LEARN_OR_UNDO = f"{LEARN_HINT} If not, undo the change or record again."
 
 
-class AboutStep(Detail, frozen=True, kw_only=True):
+class Compared(Detail, frozen=True, kw_only=True):
+    """The base of the details whose wording names the earlier run."""
+
+    baseline: str = "baseline"
+
+    def against(self, baseline: str) -> Detail:
+        return replace(self, baseline=baseline)
+
+
+class AboutStep(Compared, frozen=True, kw_only=True):
     """The base of the details whose message starts by naming a step."""
 
     step: int
-    under_tool: bool = False
-    """Whether the finding is reported in the name of the tool that made this call."""
+    under_tool: str | None = None
+    """The tool that made this call, if the finding is reported in the tool's name."""
 
     @property
     def subject(self) -> str:
-        return f"Its call at step {self.step}" if self.under_tool else f"Step {self.step}"
+        if self.under_tool:
+            return f"The call that {self.under_tool} made at step {self.step}"
+        return f"Step {self.step}"
 
 
 class Missing(AboutStep, frozen=True):
     def describe(self) -> tuple[str, str]:
-        return f"{self.subject} of the baseline did not happen.", _UNDO
+        return f"{self.subject} of the {self.baseline} did not happen.", _UNDO
+
+
+class OnlyMissing(AboutStep, frozen=True):
+    """The first missing call of a run that has no other difference, and lacks no write."""
+
+    call_count: int
+
+    def describe(self) -> tuple[str, str]:
+        what = "1 call is" if self.call_count == 1 else f"{self.call_count:,} calls are"
+        return (
+            f"{self.subject} of the {self.baseline} did not happen. "
+            f"{what} missing, and the rest of the run is unchanged.",
+            f"If the agent has a cache that was cold for the {self.baseline} and is warm now, "
+            "clear it or turn it off. If not, undo the change or record again.",
+        )
 
 
 class Added(AboutStep, frozen=True):
@@ -29,16 +57,19 @@ class Added(AboutStep, frozen=True):
     """The number and tool of the most similar step in the baseline."""
 
     def describe(self) -> tuple[str, str]:
-        hint = " The nearest is its step {}, {}.".format(*self.nearest) if self.nearest else ""
-        return f"{self.subject} is a call that the baseline does not have.{hint}", _UNDO
+        hint = " The nearest there is step {}, {}.".format(*self.nearest) if self.nearest else ""
+        return f"{self.subject} is not in the {self.baseline}.{hint}", _UNDO
 
 
 class Changed(AboutStep, frozen=True):
     baseline_step: int
     like_noise: bool
+    missed: bool = False
 
     def describe(self) -> tuple[str, str]:
-        message = f"{self.subject} differs from step {self.baseline_step} of the baseline."
+        place = f"at step {self.baseline_step} of" if self.baseline_step != self.step else "in"
+        result = ", so the cassette has no answer for it" * self.missed
+        message = f"{self.subject} sent other values than {place} the {self.baseline}{result}."
         return message, _LEARN_OR_UNDO if self.like_noise else _UNDO
 
 
@@ -51,8 +82,9 @@ class AlreadyPlayed(AboutStep, frozen=True):
 
     def describe(self) -> tuple[str, str]:
         what, fix = "is not in the cassette", _LEARN_OR_UNDO if self.like_noise else _UNDO
-        if self.stale_argument:
-            what, fix = f"sends a stale {self.stale_argument}", "Pass the new value on."
+        if name := self.stale_argument:
+            what = f"sends a stale {name}"
+            fix = f"Send the next {name}, not the one that step {self.first_step} already sent."
         reason = f"it repeats step {self.first_step}, whose recording was already played"
         return f"{self.subject} {what}: {reason}.", fix
 
@@ -60,7 +92,7 @@ class AlreadyPlayed(AboutStep, frozen=True):
 class NewWrite(AboutStep, frozen=True):
     def describe(self) -> tuple[str, str]:
         fix = "Remove the write, or record again if it is intended."
-        return f"{self.subject} is a write that the baseline did not make.", fix
+        return f"{self.subject} is a write that the {self.baseline} did not make.", fix
 
 
 class SyntheticAnswer(AboutStep, frozen=True):
@@ -71,7 +103,8 @@ class SyntheticAnswer(AboutStep, frozen=True):
 
     def describe(self) -> tuple[str, str]:
         what = "was a miss" if self.missed else "got an injected answer"
-        return f"{self.subject} {what}{' in the baseline' * self.in_baseline}.", ""
+        where = f" in the {self.baseline}" * self.in_baseline
+        return f"{self.subject} {what}{where}.", ""
 
 
 class Echo(AboutStep, frozen=True):
@@ -89,7 +122,7 @@ class Reordered(AboutStep, frozen=True):
     """A tool that shares data with this step, and changed places with it."""
 
     def describe(self) -> tuple[str, str]:
-        moved = f"{self.subject} was step {self.baseline_step} in the baseline"
+        moved = f"{self.subject} was step {self.baseline_step} in the {self.baseline}"
         if self.passed_tool is None:
             return f"{moved}.", ""
         fix = "Make the two calls in a fixed order."
@@ -103,12 +136,15 @@ class LedToMiss(Detail, frozen=True):
     step: int
     tool: str
 
+    def against(self, baseline: str) -> Detail:
+        return replace(self, difference=self.difference.against(baseline))
+
     def describe(self) -> tuple[str, str]:
         message, fix = self.difference.describe()
         return f"{message} Step {self.step}, {self.tool}, is not in the cassette.", fix
 
 
-class ExitStatus(Detail, frozen=True):
+class ExitStatus(Compared, frozen=True):
     before: int
     after: int
     """Negative for a signal."""
@@ -117,4 +153,4 @@ class ExitStatus(Detail, frozen=True):
         code = self.after
         ended = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
         fix = "Record again to keep the fix." if code == 0 else "See the agent's own output."
-        return f"The agent {ended}; the baseline's status was {self.before}.", fix
+        return f"The agent {ended}; the {self.baseline}'s status was {self.before}.", fix

@@ -35,6 +35,10 @@ _MOST_FIELDS = 5
 type Reason = Literal["sampling", "definitions", "version", "shape", "values", "failure"]
 
 _PIN = "Add a freshness check, or pin the data that this call reads."
+_RESTORE = (
+    "Restore the files or other local state that this tool reads, or record again if the change "
+    "is intended."
+)
 _REPARSE = "Update the code that parses this output."
 _WORDING: dict[Reason, tuple[str, str]] = {
     "sampling": (". A model samples its answers", ""),
@@ -69,12 +73,19 @@ class Drift(Detail, frozen=True):
     like_noise: bool
     cassette: str | None
     """Set by a refresh, which compares a new answer with the answer in this file."""
+    local: bool = False
+    """Whether the tool ran inside the agent."""
+    in_replay: bool = False
 
     def describe(self) -> tuple[str, str]:
         start = f"{self.tool} drifted: {self.distinct_outputs} distinct outputs for the same call"
         if self.cassette is not None:
             start = f"The answer differs from the one in {self.cassette}"
+        elif self.in_replay:
+            start = f"{self.tool} ran inside the agent, and its result is not the recorded one"
         end, fix = _WORDING[self.reason]
+        if self.local and fix == _PIN:
+            fix = _RESTORE
         if self.fields:
             end = f"; {', '.join(map(str, self.fields[:_MOST_FIELDS]))}"
         return f"{start}{end}.", LEARN_HINT if self.like_noise else fix
@@ -153,7 +164,10 @@ def drift(
     if reason in ("version", "shape"):
         found.sort(key=lambda c: json_type(c.old) == json_type(c.new))
     like_noise = in_replay and looks_like_noise(found)
-    detail = Drift(new.tool, reason, fields, distinct_outputs, like_noise, cassette)
+    local = new.call_id is not None
+    detail = Drift(
+        new.tool, reason, fields, distinct_outputs, like_noise, cassette, local, in_replay
+    )
     finding = Finding("drift", "suspicious", new.tool, [new, old], detail, found, cause="tool")
     if reason == "sampling":
         finding.severity, finding.cause = "expected", "model"

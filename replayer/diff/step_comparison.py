@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 
-from retape.cassettes import dialects
+from retape.cassettes import dialects, jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity
 from retape.cassettes.traces.steps import Step
@@ -11,7 +11,7 @@ from retape.replayer.diff import details, drift
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.diff.resources import PAGING, Writes, same_resource
-from retape.replayer.json_changes import Change, changes
+from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.matching.nearest import differences, nearest
 from retape.replayer.noise.classifier import NoiseClassifier
 from retape.replayer.noise.noise_free_key import call_key, scope
@@ -87,7 +87,9 @@ class StepComparison:
             recorded = [o for o in calls if (o.kind == "model") == (step.kind == "model")]
             if closest := nearest(target, recorded, lambda other: (other.tool, old.args(other))):
                 finding.steps.append(closest)
-                finding.changes = differences((closest.tool, old.args(closest)), target)
+                found = differences((closest.tool, old.args(closest)), target)
+                rules = self._applicable(step, old.args(closest), target[1])
+                finding.changes = self._noise.split(found, rules)[0]
                 finding.detail = details.Added((closest.step, closest.tool), step=step.step)
         return [finding, _new_write(step)] if step.effect == "write" else [finding]
 
@@ -112,7 +114,8 @@ class StepComparison:
         shown = introduced or found
         like_noise = self._is_replayed(step) and looks_like_noise(shown)
         repeat = self._already_played(step, shown, like_noise)
-        detail = repeat or details.Changed(before.step, like_noise, step=step.step)
+        missed = step.source == "miss"
+        detail = repeat or details.Changed(before.step, like_noise, missed, step=step.step)
         finding = Finding("changed", self._severity, step.tool, [step, before], detail, shown)
         if found and not introduced:
             self.inherited.add(finding)
@@ -149,13 +152,31 @@ class StepComparison:
         """`args` are both steps' arguments. Leave them out for changes to an output."""
         if not found:
             return found
-        real, noted = self._noise.split(
-            found, Applicable(self._rules, scope(self._new, step), *args)
-        )
+        applicable = self._applicable(step, *args)
+        real, noted = self._noise.split(found, applicable)
+        if not args and applicable.any:
+            real = [change for change in real if not self._is_noise_as_json(change, applicable)]
         self._noise.accept([swap for swaps in noted.values() for swap in swaps])
         if args and step.call_id is None and step.source != "miss":
             self._noted.add(self._new, step, noted)
         return real
+
+    def _applicable(self, step: Step, *args: Json) -> Applicable:
+        return Applicable(self._rules, scope(self._new, step), *args)
+
+    def _is_noise_as_json(self, change: Change, applicable: Applicable) -> bool:
+        """Whether a field of a tool's output is excused in the JSON text that the model is sent.
+
+        A trace holds that text parsed, where a pattern that includes the field's name cannot match.
+        """
+        if isinstance(change.path, str) or not change.path or ABSENT in (change.old, change.new):
+            return False
+        name = jsons.spell(change.path[-1])
+        for colon in (": ", ":"):
+            old, new = (f"{name}{colon}{jsons.spell(v)}" for v in (change.old, change.new))
+            if not self._noise.split([Change(change.path, old, new)], applicable)[0]:
+                return True
+        return False
 
     def _repeats_model_answer(self, step: Step, change: Change) -> bool:
         """Whether a change only resends the model's last answer, which is compared separately."""

@@ -9,7 +9,7 @@ from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matching.matcher import Miss
 
-_MAX_SHOWN_CHANGES = 3
+_MAX_SHOWN_CHANGES = 6
 # The consecutive `data:` lines of one server-sent event.
 _DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
 

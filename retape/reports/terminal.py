@@ -8,7 +8,7 @@ from retape.replayer.report import RANK, Finding, Report, requests
 from retape.reports.text import count, plain
 
 _COLOURS = {"fatal": "red", "suspicious": "yellow", "expected": "cyan"}
-_STATES = {"new": "", "known": "(known: in the baseline too)", "fixed": "(fixed: baseline only)"}
+_STATES = {"new": "", "known": "(known: in the {} too)", "fixed": "(fixed: {} only)"}
 _MAX_ROOTS = 20
 _MAX_CHANGES = 6
 _INDENT = " " * 7
@@ -49,17 +49,24 @@ def title(finding: Finding, name_run: bool = False) -> str:
         f"step {step.step}{run}" if step else "",
         style(plain(finding.tool, 120), bold=True) if finding.tool else "",
         f"({finding.cause})" if finding.cause else "",
-        _STATES[finding.state],
+        _STATES[finding.state].format(finding.baseline),
     )
     return "  ".join(filter(None, parts))
 
 
+def change_lines(finding: Finding, most: int = _MAX_CHANGES) -> Iterator[str]:
+    """The first `most` changes as plain text, with a line for each fragment of a long text."""
+    for change in finding.changes[:most]:
+        first, *rest = change.lines()
+        yield plain(first, 1200)
+        yield from (f"  {plain(line, 1200)}" for line in rest)
+    if len(finding.changes) > most:
+        yield f"… and {count(len(finding.changes) - most, 'more change')}"
+
+
 def _finding(finding: Finding, name_run: bool) -> Iterator[str]:
     yield title(finding, name_run)
-    for change in finding.changes[:_MAX_CHANGES]:
-        yield _INDENT + plain(str(change), 1200)
-    if len(finding.changes) > _MAX_CHANGES:
-        yield f"{_INDENT}… and {count(len(finding.changes) - _MAX_CHANGES, 'more change')}"
+    yield from (_INDENT + line for line in change_lines(finding))
     yield _INDENT + plain(finding.message, 600)
     if advice := finding.advice:
         label = f"model-labelled: {advice.severity}, {advice.pattern}. {advice.fix}"

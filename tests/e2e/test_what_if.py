@@ -114,7 +114,7 @@ def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
     root = result.report["findings"][0]
     assert (root["severity"], root["message"]) == (
         "expected",
-        "Its call at step 3 got an injected answer.",
+        "The call that weather made at step 3 got an injected answer.",
     )
     assert "/weather, is not in the cassette" in result.stderr
 

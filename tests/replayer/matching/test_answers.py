@@ -11,8 +11,8 @@ def test_a_short_difference_gives_the_path_and_both_values():
     assert short("a") == "at $.a: 1 -> 2"
 
 
-def test_a_short_difference_shows_three_changes_and_counts_the_rest():
-    assert short(*"abcde") == "at $.a: 1 -> 2; $.b: 1 -> 2; $.c: 1 -> 2; and 2 more"
+def test_a_short_difference_shows_six_changes_and_counts_the_rest():
+    assert short(*"abcdefgh").endswith("$.e: 1 -> 2; $.f: 1 -> 2; and 2 more")
 
 
 def test_a_miss_without_changes_has_no_short_difference():
