@@ -86,7 +86,7 @@ class Stale(Detail, frozen=True):
 
     def describe(self) -> tuple[str, str]:
         message = f"Step {self.step} sends a {self.argument} that step {self.replaced_at} replaced."
-        return message, "Pass the new value on."
+        return message, f"Send the {self.argument} from the answer at step {self.replaced_at}."
 
 
 def calls(run: Run, rules: Sequence[Rule]) -> Calls:

@@ -62,12 +62,29 @@ def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
 
 
 def change(found: Change, limit: int) -> tuple[Text, Text]:
+    texts = [value for value in (found.old, found.new) if isinstance(value, str)]
+    if len(texts) == 2 and texts[0] != texts[1] and max(map(len, texts)) > limit:
+        return _fragments(found)
     left, right = contrasted(found.old, found.new, limit)
     if found.old is ABSENT or found.new is ABSENT:
         left, right = (
             _merge_spans([Span(s.text, "changed") if s.role == "same" else s for s in side])
             for side in (left, right)
         )
+    return left, right
+
+
+def _fragments(found: Change) -> tuple[Text, Text]:
+    """Each place at which two long texts differ, on a line of its own."""
+    pairs, more = found.fragments()
+    sides: tuple[Text, Text] = [], []
+    for old, new in pairs:
+        ends = [(text.startswith("…"), text.endswith("…")) for text in (old, new)]
+        marked = _mark_differences(*(t.removeprefix("…").removesuffix("…") for t in (old, new)))
+        for side, spans, (before, after) in zip(sides, marked, ends, strict=True):
+            side += [Span("…" * before, "note"), *spans, Span("…" * after + "\n", "note")]
+    rest = [Span(f"and {more:,} more in this text", "note")] * bool(more)
+    left, right = ([span for span in side + rest if span.text] for side in sides)
     return left, right
 
 

@@ -38,10 +38,7 @@ def render(report: Report) -> str:
 def details(root: Finding, followers: list[Finding]) -> Iterator[str]:
     """A root cause and the findings that follow from that cause, as lines of plain text."""
     yield plain(root.message, 600)
-    for change in root.changes[:_MAX_CHANGES]:
-        yield plain(str(change), 1200)
-    if len(root.changes) > _MAX_CHANGES:
-        yield f"… and {count(len(root.changes) - _MAX_CHANGES, 'more change')}"
+    yield from terminal.change_lines(root, _MAX_CHANGES)
     if root.fix and root.state != "fixed":
         yield f"fix: {plain(root.fix, 600)}"
     yield from _advice(root)

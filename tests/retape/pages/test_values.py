@@ -2,6 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retape.pages import values
+from retape.replayer.json_changes import Change
 
 
 def test_edits_far_apart_in_a_long_prompt_are_marked_alone():
@@ -17,3 +18,10 @@ def test_marking_loses_no_text_and_leaves_only_shared_words_unmarked(old, new):
     assert ["".join(span.text for span in side) for side in sides] == [old, new]
     left, right = ("".join(s.text for s in side if s.role == "same").split() for side in sides)
     assert "".join(left) == "".join(right)
+
+
+def test_a_long_change_marks_each_distant_difference_and_nothing_where_the_text_is_cut():
+    filler = " and so on" * 500
+    change = Change(("text",), f"one{filler} red{filler}.", f"twenty{filler} blue{filler}.")
+    marked = [[s.text for s in side if s.role == "changed"] for side in values.change(change, 600)]
+    assert marked == [["one", "red"], ["twenty", "blue"]]
