@@ -43,11 +43,14 @@ def _choose_parent(call: Node, running: list[Node], tool_values: dict[Node, set[
     prose = " ".join(text for text in sent if " " in text)
     busy = {tool.within for tool in running}  # These wait for a sub-agent's tool.
 
-    def likelihood(tool: Node) -> tuple[int, bool, bool]:
+    def likelihood(tool: Node) -> tuple[int, int, bool, bool]:
         shared = sum(
             text in sent or (len(text) > 3 and text in prose) for text in tool_values[tool]
         )
-        return shared, tool.tool == call.tool, tool not in busy
+        # A tool runs in the thread or task that asked the model, or in one that it started.
+        asker = tool.exchange.caller
+        nearness = len(asker) if f"{call.exchange.caller}/".startswith(f"{asker}/") else 0
+        return nearness, shared, tool.tool == call.tool, tool not in busy
 
     scores = {tool: likelihood(tool) for tool in running}
     best = max(scores.values())

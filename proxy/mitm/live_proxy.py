@@ -22,6 +22,7 @@ from retape.proxy.outbound.policy import OutboundPolicy
 from retape.proxy.writers import Writers
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.authority import Authority, distrust_warning
+from retape.replayer.net.callers import Callers
 from retape.replayer.net.routes import Routes
 from retape.replayer.net.sockets import is_disconnect, quick_ack
 from retape.replayer.shim_log import ShimLog
@@ -64,6 +65,7 @@ class LiveProxy:
         self._listener = listener
         self._authority = authority
         self._diagnostics = diagnostics
+        self._callers = Callers(shim_log or ShimLog())
         self._errors = _ErrorHandler(diagnostics)
         self._access = [AccessAddon(access, diagnostics)] if access else []
         self._recorder = RoutingRecorder(writers, routes, outbound, self._detach, diagnostics)
@@ -160,6 +162,7 @@ class LiveProxy:
     # Hooks that mitmproxy calls.
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
+        flow.metadata["caller"] = self._callers.take(flow.client_conn.peername[1])
         if client := self._clients.get(flow.client_conn.peername):
             quick_ack(client.get_extra_info("socket"))
 

@@ -35,8 +35,9 @@ _SLOW_BYTES = 4 * MIB
 
 
 class _Call:
-    def __init__(self, flow: http.HTTPFlow, writer: Writer) -> None:
+    def __init__(self, flow: http.HTTPFlow, writer: Writer, caller: str) -> None:
         self.flow = flow
+        self.caller = caller
         self.head: Request = flow.metadata["head"]
         self.writer = writer
         self.order = writer.next_order()
@@ -84,7 +85,7 @@ class Recorder:
                 except RetapeError as error:
                     self._diagnostics.fail("a call was not recorded", error)
                 else:
-                    self._open[flow.id] = _Call(flow, writer)
+                    self._open[flow.id] = _Call(flow, writer, flow.metadata.get("caller", ""))
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
@@ -222,7 +223,9 @@ class Recorder:
         response, error = assemble(sent.method, head, call.chunks, error)
         latency_ms = call.elapsed_ms() if call.latency_ms is None else call.latency_ms
         messages = tuple(call.messages)
-        return Exchange(request, response, error, call.order, call.started, latency_ms, messages)
+        return Exchange(
+            request, response, error, call.order, call.started, latency_ms, messages, call.caller
+        )
 
 
 def _target(head: Request) -> str:

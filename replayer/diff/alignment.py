@@ -1,7 +1,7 @@
 """Pairs the steps of two runs: equal calls first, then by similarity, parents and position."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import accumulate
 
@@ -33,10 +33,14 @@ class Alignment:
         self._position = {
             step.step: position for step, position in zip(old.steps, positions, strict=True)
         }
+        self._equal_groups: list[tuple[list[Step], list[Step]]] = []
         self._pair_equal(lambda step: step.args_sha and (step.tool, step.args_sha))
         self._pair_equal(call_key)
         noise_free = NoiseFreeKey(old, rules), NoiseFreeKey(new, rules)
         self._pair_equal(lambda step: noise_free[new.numbered.get(step.step) is step].key(step))
+        # Tools come last, because they go by the pairs of the model calls that asked for them.
+        for olds, news in sorted(self._equal_groups, key=lambda g: g[0][0].call_id is not None):
+            self._pair_by_origin(olds, news)
         self._pair_similar(lambda step: step.tool, min_score=1.4)
         self._pair_similar(_family, min_score=0.55)
 
@@ -71,6 +75,8 @@ class Alignment:
             if len(olds) == len(news):
                 for old, new in zip(olds, news, strict=True):
                     self._pair(old, new)
+                if len(olds) > 1:
+                    self._equal_groups.append((olds, news))
             else:
                 uneven.append((olds, news))
         expected = self._expected_positions() if uneven else {}
@@ -87,6 +93,44 @@ class Alignment:
             else:
                 for new, old in _cheapest_pairing(news, olds, lambda new, old: cost(old, new)):
                     self._pair(old, new)
+
+    def _pair_by_origin(self, olds: list[Step], news: list[Step]) -> None:
+        """Pairs equal calls anew, since those of parallel callers may start in any order.
+
+        A replayed call goes with the recording whose answer it got, and a tool with the tool that
+        the same model call asked for. The rest keep their order.
+        """
+
+        def answer(step: Step) -> Hashable:
+            return self.new.replayed and (
+                step.call_id or (step.call_id is None and step.output_sha)
+            )
+
+        def asker(step: Step) -> Hashable:
+            if step.call_id is None or not step.parents:
+                return None
+            if self.old.numbered.get(step.step) is step:
+                return step.parents[0]
+            return (old := self.pairs.get(step.parents[0])) and old.step
+
+        origins: list[Callable[[Step], Hashable]] = [
+            lambda step: asker(step) and (asker(step), answer(step)),
+            answer,
+            asker,
+            lambda _: True,
+        ]
+        for origin in origins:
+            waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
+            for old in olds:
+                waiting[origin(old)].append(old)
+            unpaired = []
+            for new in news:
+                if (key := origin(new)) and waiting[key]:
+                    self._pair(waiting[key].popleft(), new)
+                else:
+                    unpaired.append(new)
+            olds = sorted((old for rest in waiting.values() for old in rest), key=lambda s: s.step)
+            news = unpaired
 
     def _parents_match(self, old: Step, new: Step) -> bool:
         """Whether a parent of `old` is paired with a parent of `new`, or neither has a parent."""

@@ -1,7 +1,8 @@
 """Decides which recording answers a request.
 
 Matching is by content, never by position. Each recording is played once, and identical requests
-get their recordings in recorded order. Noise is a difference that does not count, such as a
+get their recordings in recorded order, except that a caller (a thread or task) gets its own first.
+Noise is a difference that does not count, such as a
 generated id or a timestamp. A loose match (`--loose`) answers a request despite real differences.
 """
 
@@ -23,6 +24,8 @@ from retape.replayer.noise.rules import Applicable, Scope, host_of
 _MAX_CANDIDATES = 300
 """How many unplayed recordings are checked, in order, for a match that differs only in noise. After
 that many, only the most similar recording is checked."""
+_MAX_OWN_CANDIDATES = 8
+"""How many of a caller's next recordings are checked for a match that differs only in noise."""
 
 
 @attrs.define(eq=False)
@@ -82,19 +85,24 @@ class Matcher:
         ]
         self._by_key: dict[tuple[str, str], deque[Recording]] = {}
         self._by_url_shape: dict[tuple[str, int], deque[Recording]] = {}
+        self._by_caller: dict[str, deque[Recording]] = {}
+        self._by_caller_and_key: dict[tuple[str, tuple[str, str]], deque[Recording]] = {}
         self._by_tool: dict[str, list[Recording]] = {}
         self._explained_pairs: dict[tuple[int, int], object] = {}
         """Pairs of list items, such as chat messages, that differ only in noise and need no second
         comparison. Keys are `id()`s; the values keep the items alive, so the ids stay valid."""
         for recording in self._recordings:
-            self._by_key.setdefault(recording.call.key, deque()).append(recording)
-            self._by_url_shape.setdefault(_url_shape(recording.call), deque()).append(recording)
+            for queue in self._queues(recording):
+                queue.append(recording)
             self._by_tool.setdefault(recording.call.tool, []).append(recording)
 
     def match(self, call: Call, caller: str = "") -> Hit | Miss:
-        for recording in _unplayed(self._by_key.get(call.key)):
-            recording.played = True
-            return Hit(recording, exact=True)
+        equal = next(_unplayed(self._by_key.get(call.key)), None)
+        if own := self._match_own(call, caller, equal):
+            return own
+        if equal:
+            equal.played = True
+            return Hit(equal, exact=True)
         for recording in islice(
             _unplayed(self._by_url_shape.get(_url_shape(call))), _MAX_CANDIDATES
         ):
@@ -128,8 +136,35 @@ class Matcher:
     def release(self, recording: Recording) -> None:
         """Makes a recording available again, after it was matched but not served."""
         recording.played = recording.loosely_matched = False
-        self._by_key[recording.call.key].appendleft(recording)
-        self._by_url_shape[_url_shape(recording.call)].appendleft(recording)
+        for queue in self._queues(recording):
+            queue.appendleft(recording)
+
+    def _queues(self, recording: Recording) -> list[deque[Recording]]:
+        call, caller = recording.call, recording.exchange.caller
+        return [
+            self._by_key.setdefault(call.key, deque()),
+            self._by_url_shape.setdefault(_url_shape(call), deque()),
+            self._by_caller.setdefault(caller, deque()),
+            self._by_caller_and_key.setdefault((caller, call.key), deque()),
+        ]
+
+    def _match_own(self, call: Call, caller: str, equal: Recording | None) -> Hit | None:
+        """A match among the caller's own recordings. `equal` is anyone's first exact match."""
+        own = next(_unplayed(self._by_caller_and_key.get((caller, call.key))), None)
+        # A request with no label is the main thread's, or else comes from an agent with no shim.
+        if own and equal and (caller or _began_during(own.exchange, equal.exchange)):
+            own.played = True
+            return Hit(own, exact=True)
+        if not caller:
+            return None
+        for recording in islice(_unplayed(self._by_caller.get(caller)), _MAX_OWN_CANDIDATES):
+            if _url_shape(recording.call) == _url_shape(call):
+                real, noise = self.compare(recording, recording.call, call, stop_early=True)
+                # Two callers may read the same time by chance, but an equal id is no accident.
+                kinds = {swap.kind for swaps in noise.values() for swap in swaps}
+                if not real and (equal is None or kinds == {"clock"}):
+                    return self._hit(recording, call, noise)
+        return None
 
     def compare(
         self, recording: Recording, old: Call, new: Call, stop_early: bool = False
@@ -178,6 +213,12 @@ def _unplayed(queue: deque[Recording] | None) -> Iterator[Recording]:
     while queue and queue[0].played:
         queue.popleft()
     return (recording for recording in queue or () if not recording.played)
+
+
+def _began_during(later: Exchange, earlier: Exchange) -> bool:
+    if not (later.started and earlier.started):
+        return False
+    return 0 < 1000 * (later.started - earlier.started).total_seconds() < earlier.latency_ms
 
 
 def _url_shape(call: Call) -> tuple[str, int]:

@@ -5,6 +5,7 @@ import select
 import socket
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -15,6 +16,7 @@ from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
 from retape.cassettes.model import Chunk, Exchange, Response, without
 from retape.replayer.net.sockets import quick_ack
+from retape.replayer.server.timing import Timing
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
@@ -29,10 +31,21 @@ _EXTRA_WAIT_S = 30
 
 
 class ClientConnection:
-    def __init__(self, connection: socket.socket, received: bytes = b"") -> None:
+    def __init__(
+        self, connection: socket.socket, received: bytes = b"", timing: Timing | None = None
+    ) -> None:
+        self._timing = timing
         self.socket = connection
         self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=HEAD_BYTES)
         self._received = received
+
+    @property
+    def port(self) -> int:
+        """The client's port, or 0 if the client has left."""
+        try:
+            return int(self.socket.getpeername()[1])
+        except (OSError, IndexError):
+            return 0
 
     def head(self) -> h11.Request | None:
         """The next request, or None when the client has left."""
@@ -72,7 +85,27 @@ class ClientConnection:
 
         `chunks`, if given, replaces a streamed response's chunks, and may block.
         """
+        with ExitStack() as turn:
+            return self._play(exchange, method, pace, chunks, turn)
+
+    def _play(
+        self,
+        exchange: Exchange,
+        method: str,
+        pace: bool,
+        chunks: Iterable[Chunk] | None,
+        turn: ExitStack,
+    ) -> bool:
         start = time.monotonic()
+        hold = None
+        if self._timing:
+            exchange, hold = self._timing.plan(exchange, pace)
+
+        def await_turn(at_ms: int | None = None) -> None:
+            nonlocal hold
+            if hold and (at_ms is None or at_ms >= hold.from_ms):
+                turn.enter_context(hold.turn)
+                hold = None
 
         def wait(at_ms: int) -> None:
             if pace:
@@ -85,20 +118,25 @@ class ClientConnection:
                 (chunks or response.chunks) if intake.has_body(method, response.status) else ()
             ):
                 wait(chunk.at_ms)
+                await_turn(chunk.at_ms)
                 self.send(h11.Data(chunk.data))
         elif response:
             wait(exchange.latency_ms)
+            await_turn()
             body = response.body if intake.has_body(method, response.status) else b""
             self.send(_head(response, method, error is None), h11.Data(body))
         if error:
             if error.kind == "abandoned":
+                turn.close()
                 timeout_s = min(exchange.latency_ms, 10**9) / 1000 + _EXTRA_WAIT_S
                 poll = select.poll()
                 poll.register(self.socket, select.POLLIN)
                 poll.poll(1000 * max(0, timeout_s))
             else:
                 wait(exchange.latency_ms)
+                await_turn()
             return False
+        await_turn()
         self.send(h11.EndOfMessage())
         return self.next_cycle()
 

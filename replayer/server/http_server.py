@@ -20,11 +20,13 @@ from retape.cassettes.model import Exchange, Headers, Request, header
 from retape.replayer.net import protocols
 from retape.replayer.net.access import AccessControl, RefusedError
 from retape.replayer.net.authority import Authority, distrust_warning
+from retape.replayer.net.callers import Callers
 from retape.replayer.net.routes import Address, address
 from retape.replayer.net.sockets import quick_ack, until_disconnect
 from retape.replayer.server.connection import ESTABLISHED, ClientConnection
 from retape.replayer.server.passthrough import Passthrough
 from retape.replayer.server.player import Played, Player
+from retape.replayer.server.timing import Timing
 
 _OPENING_BYTES = 16 * 1024
 _UNANSWERED = "a request got no answer"
@@ -67,6 +69,8 @@ class ReplayServer:
         self._relay = relay
         self._access = access
         self._handlers = handlers
+        self._callers = Callers(player.shim_log)
+        self._timing = Timing(player, agent_pid)
         self._refused_tunnels: set[str] = set()
         self._lock = threading.Lock()
 
@@ -75,7 +79,7 @@ class ReplayServer:
         # The error is reported before the connection closes, and so before the agent can end.
         with connection, self._diagnostics.failing_on_error(_UNANSWERED), until_disconnect():
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._serve(ClientConnection(connection), "")
+            self._serve(ClientConnection(connection, timing=self._timing), "")
 
     def _serve(self, client: ClientConnection, origin: str) -> None:
         try:
@@ -123,15 +127,17 @@ class ReplayServer:
         self, client: ClientConnection, head: h11.Request, request: Request, body: bytes
     ) -> bool:
         parts = request.method, request.url, request.headers, body
+        caller = self._callers.take(client.port)
         for handler in self._handlers:
             if (keep_open := handler(client, request)) is not None:
                 return keep_open
         if self._passthrough.defer_miss(address(request.url), partial(self._player.answer, *parts)):
             return False
         may_dial = bool(self._relay) and not header(request.headers, "upgrade")
-        answer = self._player.decide(*parts, may_dial)
+        answer = self._player.decide(*parts, may_dial, caller)
         if isinstance(answer, Played):
             assert self._relay
+            self._timing.order.stop_expecting()
             return self._relay(client, answer, request)
         if answer.response and answer.response.status == 101:
             startup.websocket.serve(client, head, answer, self._player, self._pace)
@@ -157,7 +163,10 @@ class ReplayServer:
         if self._refuse_unsupported(opening, destination):
             return
         if not opening.startswith(protocols.TLS_HANDSHAKE):
-            self._serve(ClientConnection(connection), f"http://{target.removesuffix(':80')}")
+            self._serve(
+                ClientConnection(connection, timing=self._timing),
+                f"http://{target.removesuffix(':80')}",
+            )
             return
         host = destination.host
         context = self._tls_context(host)
@@ -173,7 +182,8 @@ class ReplayServer:
             opening = secure.recv(_OPENING_BYTES)
             if not self._refuse_unsupported(opening, destination):
                 self._serve(
-                    ClientConnection(secure, opening), f"https://{target.removesuffix(':443')}"
+                    ClientConnection(secure, opening, self._timing),
+                    f"https://{target.removesuffix(':443')}",
                 )
 
     def _tls_context(self, host: str) -> ssl.SSLContext:

@@ -124,6 +124,7 @@ function patchTls() {
 
     const socket = net.connect({ host: options.host, port: options.port, noDelay: true });
     const secure = original.call(this, { ...withCa(options), socket: asStream(socket) }, ...rest);
+    secure[Symbol.for("retape.socket")] = socket;
     // An idle connection in a pool must not keep the process alive.
     for (const name of ["ref", "unref"]) {
       secure[name] = () => (socket[name](), secure);
