@@ -55,6 +55,7 @@ _DEFERRED = {
     "tunnel": "retape.proxy.outbound.tunnel",
     "websocket": "retape.replayer.server.websocket",
     "what_if": "retape.replayer.server.what_if",
+    "workspace": "retape.runner.workspace",
     # pytest loads the plugin in every project that has retape installed, with or without a marker.
     "cassette_names": "retape.testing.names",
     "marked": "retape.testing.marked",
@@ -108,6 +109,7 @@ if TYPE_CHECKING:
     from retape.reports import terminal as terminal
     from retape.runner import recording as recording
     from retape.runner import replaying as replaying
+    from retape.runner import workspace as workspace
     from retape.testing import marked as marked
     from retape.testing import names as cassette_names
 
