@@ -52,6 +52,7 @@ class Agent:
         command: Sequence[str],
         environ: Mapping[str, str],
         prepare: Callable[[], None] | None = None,
+        cwd: str | None = None,
     ) -> None:
         """`prepare` runs in the new process, before the command."""
         self._sentinel = _sentinel()
@@ -64,7 +65,7 @@ class Agent:
         }
         try:
             self._process = subprocess.Popen(
-                command, env=environ, close_fds=False, preexec_fn=prepare
+                command, env=environ, close_fds=False, preexec_fn=prepare, cwd=cwd
             )
         except OSError as error:
             self._release()
@@ -74,7 +75,9 @@ class Agent:
             ) from error
         except subprocess.SubprocessError as error:
             self._release()
-            raise RetapeError(f"cannot isolate {command[0]} here. Drop --isolate.") from error
+            raise RetapeError(
+                f"cannot isolate {command[0]} here. Drop --isolate or --scratch."
+            ) from error
         self.pid = self._process.pid
         self.was_ended = False
         for number in self._handlers:

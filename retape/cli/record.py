@@ -9,6 +9,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import outline
 from retape.cli import output
 from retape.cli.collector_options import collector_options, shipping
+from retape.history import folder as runs_folder
 from retape.proxy.agent import process
 from retape.reports.text import plain
 from retape.reports.tree import totals
@@ -45,6 +46,7 @@ def record(
         raise RetapeError(f"--trace {trace} would overwrite the cassette. Choose another file.")
     output.recover(path.parent)
     setup = Setup(path, Options(record=True, trace=trace, scratch=scratch))
+    runs_folder.note_outputs(setup.folder, [trace])
     recording, (saved, run), status = child_process.record(setup, command, force)
     if not run.steps and not setup.diagnostics.warned:
         setup.diagnostics.warn(NOTHING_CAPTURED)

@@ -8,6 +8,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import outline
 from retape.cli import output, what_if_options
 from retape.cli.collector_options import collector_options, shipping
+from retape.history import folder as runs_folder
 from retape.reports.text import count
 from retape.runner import child_process
 from retape.runner.setup import Options, Setup
@@ -76,7 +77,9 @@ def replay(
         random=random,
         scratch=scratch,
     )
-    replayed = child_process.replay(Setup(path, options), command, fail_on)
+    setup = Setup(path, options)
+    runs_folder.note_outputs(setup.folder, [*reports, trace])
+    replayed = child_process.replay(setup, command, fail_on)
     if target:
         saved = count(replayed.session.save(target), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")

@@ -2,11 +2,15 @@
 
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from retape.cassettes.errors import file_errors
 
 FOLDER = Path(".retape", "runs")
+_OUTPUTS = FOLDER / ".outputs"
+_MOST_OUTPUTS = 100
 
 
 def new_id() -> str:
@@ -23,3 +27,21 @@ def prepare(project: Path = Path()) -> None:
         if not ignore.exists() or not os.access(runs, os.W_OK):
             ignore.write_text("*\n")
             (runs / ".gitignore").write_text("*\n")
+
+
+def outputs(project: Path) -> list[Path]:
+    """The reports and traces that runs in `project` were told to write."""
+    with suppress(OSError):
+        names = (project / _OUTPUTS).read_bytes().split(b"\0")
+        return [Path(os.fsdecode(name)) for name in names if name]
+    return []
+
+
+def note_outputs(project: Path, files: Iterable[Path | None]) -> None:
+    """Remembers reports and traces, so that `--scratch` can tell them from the user's files."""
+    if named := [file for file in files if file]:
+        known = outputs(project)
+        if new := [file for file in named if file not in known]:
+            names = map(os.fsencode, [*known, *new][-_MOST_OUTPUTS:])
+            with file_errors("write", FOLDER):
+                (project / _OUTPUTS).write_bytes(b"\0".join(names))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from retape import startup
@@ -13,6 +14,7 @@ from retape.replayer.shim_log import ShimLog
 from retape.runner.setup import Endpoint, Setup
 
 if TYPE_CHECKING:
+    from retape.proxy.agent.scratch.view import View
     from retape.replayer.report import Report
     from retape.runner.recording import Recorded, Recording
     from retape.runner.replaying import Replay
@@ -29,24 +31,30 @@ def record(
     setup: Setup, command: Sequence[str], force: bool = False
 ) -> tuple["Recording", "Recorded", int]:
     """Runs `command` live to its end. Gives the session, what it saved, and the exit status."""
-    with _attached(setup, command) as (endpoint, start_agent):
+    with _attached(setup, command) as (endpoint, view, start_agent):
+        before = startup.workspace.snapshot(setup, view)
         # The recording proxy starts before the agent, because a real call could time out while it
         # waited for the proxy to load.
         recording = startup.recording.Recording.start(setup, endpoint)
         startup.collect_garbage_often()
         try:
+            before.note_own_files()
             agent = start_agent()
         except BaseException:
             recording.writer.discard()
             raise
         status = agent.wait()
         recording.stop()
-        return recording, recording.finish(status, force), status
+        run_id = recording.writer.so_far().header.run_id
+        workspace = startup.workspace.finish(setup, before, run_id)
+        return recording, recording.finish(status, force, workspace=workspace), status
 
 
 def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Replayed:
     """Runs `command` to its end. Calls stay offline unless a what-if plan sends them live."""
-    with _attached(setup, command) as (endpoint, start_agent):
+    with _attached(setup, command) as (endpoint, view, start_agent):
+        if view:
+            startup.workspace.undo_recording(setup, view)
         # A what-if plan is checked against the cassette before the agent starts. With no plan, the
         # replayer loads while the agent starts; early connections wait in the listener's backlog.
         session = startup.replaying.Replay(setup, endpoint) if setup.options.plan else None
@@ -67,8 +75,8 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
 @contextmanager
 def _attached(
     setup: Setup, command: Sequence[str]
-) -> Iterator[tuple[Endpoint, Callable[[], process.Agent]]]:
-    """Gives the endpoint, and a function that starts the agent.
+) -> Iterator[tuple[Endpoint, "View | None", Callable[[], process.Agent]]]:
+    """Gives the endpoint, the view of a `--scratch` run, and a function that starts the agent.
 
     From the agent's start to the end of the block, signals go to the agent and not to retape.
     """
@@ -78,11 +86,23 @@ def _attached(
         listener = stack.enter_context(namespace.listen() if namespace else process.listen())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         log = stack.enter_context(ShimLog())
-        environ = environment.with_changes(setup.environ, setup.variables(url, shim_log=log.path))
+        variables = setup.variables(url, shim_log=log.path)
+        environ = environment.with_changes(setup.environ, variables)
         ports, wrappers = Ports(None, url), stack.enter_context(WrapperSocket())
+        enter, view, cwd = namespace.enter if namespace else None, None, None
+        arguments = command
+        if setup.options.scratch:
+            shared = [log.path, wrappers.listener and wrappers.listener.getsockname()]
+            opened = startup.workspace.open_view(setup, list(filter(None, shared)), enter)
+            view = stack.enter_context(opened)
+            enter, cwd = view.enter, view.translate(str(view.folder))
+            arguments = list(map(view.translate, command))
+            environ = {name: view.translate(value) for name, value in environ.items()}
+            if cwd != str(view.folder):
+                environ["PWD"] = cwd
 
         def start_agent() -> process.Agent:
-            agent = process.Agent(command, environ, namespace.enter if namespace else None)
+            agent = process.Agent(arguments, environ, enter, cwd)
             ports.root = stack.enter_context(agent).pid
             return agent
 
@@ -95,6 +115,6 @@ def _attached(
             wrappers,
             namespace,
             shim_log=log,
-            cwd=setup.folder,
+            cwd=Path(cwd) if cwd else setup.folder,
         )
-        yield endpoint, start_agent
+        yield endpoint, view, start_agent

@@ -1,0 +1,1 @@
+"""`--scratch`: a throwaway view of the files, and the edits that a recording made to them."""
