@@ -41,6 +41,7 @@ _DEFERRED = {
     "scrubbing": "retape.reports.scrubbing",
     "shapes": "retape.replayer.noise.shapes",
     "brotli": "brotli",
+    "zoneinfo": "zoneinfo",
     "certifi": "certifi",
     "certificates": "retape.replayer.net.certificates",
     "explain": "retape.reports.explain",
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     import _ssl as openssl
     import difflib as difflib
     import traceback as traceback
+    import zoneinfo as zoneinfo
     from urllib import parse as urls
 
     import brotli as brotli

@@ -75,6 +75,12 @@ class NoiseClassifier:
         for change in real if pending else ():
             if substitutions := self._explain(change, list(applicable.at(change.path)), pending):
                 explained[change] = substitutions
+        readings = {
+            change: [(s.old, s.new) for s in substitutions if s.kind == "clock"]
+            for change, substitutions in explained.items()
+        }
+        for change in clock_noise.swapped_bounds(readings):
+            del explained[change]
         return [change for change in changes if change not in explained], explained
 
     def between(self, other: "NoiseClassifier") -> "NoiseClassifier":

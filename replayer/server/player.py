@@ -80,7 +80,13 @@ class Player:
         started, offset, recorded = now(), local_offset(), _span(cassette)
         noise = NoiseClassifier(
             Live(lambda: recorded, self._served),
-            Live(lambda: Span(started, now(), offset), self._served, clock_is_set),
+            Live(
+                lambda: Span(started, now(), offset),
+                self._served,
+                clock_is_set,
+                self.shim_log,
+                cassette.header,
+            ),
             strict,
         )
         self.matcher = Matcher(
