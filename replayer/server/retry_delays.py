@@ -34,11 +34,11 @@ def without_delays(response: Response, answered_at: datetime, last_call_at: date
                 headers[at] = headers[at][0], no_wait
     if tuple(headers) == response.headers:
         return response
-    # Model SDKs take 0 for no advice and back off, and urllib3 refuses a fraction of a second.
-    if "retry-after-ms" not in names and header(tuple(headers), "retry-after") != header(
-        response.headers, "retry-after"
-    ):
-        headers.append(("retry-after-ms", "1"))
+    if header(tuple(headers), "retry-after") != header(response.headers, "retry-after"):
+        # Clients take 0 for no advice, and back off. Model SDKs prefer `retry-after-ms`, and the
+        # Python shim reads `Retape-Wait` for urllib3.
+        headers += [("retry-after-ms", "1")] * ("retry-after-ms" not in names)
+        headers.append(("Retape-Wait", "skipped"))
     return attrs.evolve(response, headers=tuple(headers))
 
 

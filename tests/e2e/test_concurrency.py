@@ -204,3 +204,36 @@ def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project
         result = project.replay(command)
         assert json.loads(result.stdout) == [] and "drift" not in result.stderr
     assert len(json.loads(project.replay(command, "--pace").stdout)) == 3
+
+
+def test_labels_are_relative_to_the_block_of_an_in_process_run(project, origin):
+    source = """
+    import retape
+
+    def fan_out(delay):
+        post("/join", in_threads(lambda n: time.sleep(0.01 * delay(n)) or post("/ask", "idea")))
+
+    if CHANGE == "recording":
+        with retape.record("run"):
+            fan_out(lambda n: n)
+    for _ in range(int(sys.argv[2])):
+        in_threads(str)
+        with retape.replay("run"):
+            fan_out(lambda n: 4 - n)
+    """
+    command = [*project.agent(PRELUDE + source), serve(origin), REPLAYS]
+    project.run(*command, env={"CHANGE": "recording"})
+    assert len(origin.calls) == 6
+
+
+def test_streams_complete_in_the_recorded_order_for_an_agent_with_no_shim(project, origin):
+    def events(call):
+        yield b"data: start\n\n"
+        time.sleep(float(call.query["s"]))
+        yield b"data: end\n\n"
+
+    origin.routes["*"] = lambda call: call.stream(events(call))
+    script = 'for s in 0.3 0.1 0.2; do (curl -so /dev/null "$0/?s=$s"; echo $s) & done; wait'
+    command = ["sh", "-c", script, origin.url]
+    recorded = project.record(command).stdout
+    assert [project.replay(command).stdout for _ in range(REPLAYS)] == [recorded] * REPLAYS

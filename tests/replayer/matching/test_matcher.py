@@ -43,3 +43,25 @@ def test_a_websocket_gets_the_recording_of_its_first_message():
     # The first client sends its message before the second has a WebSocketPlayer.
     assert WebSocketPlayer(player, first).receive(Message("client", b"two")) is None
     assert WebSocketPlayer(player, second).receive(Message("client", b"one")) is None
+
+
+def labelled(*pairs):
+    recorded = cassette((request(body), response()) for _, body in pairs)
+    exchanges = [
+        attrs.evolve(exchange, caller=caller)
+        for exchange, (caller, _) in zip(recorded.exchanges, pairs, strict=True)
+    ]
+    player = playing(attrs.evolve(recorded, exchanges=tuple(exchanges)))
+    return lambda caller, body: player.matcher.match(player.canon.call(request(body)), caller)
+
+
+def test_a_caller_gets_its_own_recording_and_else_the_first_that_is_unplayed():
+    match = labelled(*((caller, {"a": 1}) for caller in ("t.1", "t.2", "t.3", "")))
+    assert [match(c, {"a": 1}).recording.index for c in ("t.3", "", "t.3", "u.1")] == [2, 0, 1, 3]
+
+
+def test_a_caller_gets_its_own_recording_despite_noise_but_not_despite_a_change():
+    ids = [f"{n}f8fad5b-d9cb-469f-a165-70867728950e" for n in range(4)]
+    match = labelled(("t.1", {"id": ids[0], "q": "a"}), ("t.2", {"id": ids[1], "q": "a"}))
+    assert match("t.2", {"id": ids[2], "q": "a"}).recording.index == 1
+    assert isinstance(match("t.1", {"id": ids[3], "q": "b"}), Miss)

@@ -35,7 +35,7 @@ class _Caller:
         self._numbers: dict[str, Iterator[int]] = {}
 
     def child(self, name: str) -> _Caller:
-        name = "".join(filter(str.isalnum, name))[:40]
+        name = "".join(c for c in name[:40] if c.isalnum() or c == "_")
         parent = self.label
         if len(parent) > _MAX_LABEL:  # A chain of tasks, each started by the last, has no end.
             parent = f"{int.from_bytes(parent.encode(), 'big') % (2**64 - 59):x}"
@@ -70,6 +70,8 @@ def _current() -> _Caller:
 
 def _name(work: Any) -> str:
     work = getattr(work, "func", work)  # functools.partial
+    if getattr(work, "__qualname__", "") == "TaskHandle._run_coro":  # anyio wraps every task.
+        work = getattr(work.cr_frame.f_locals.get("self"), "_coro", work)
     return str(getattr(work, "__name__", type(work).__name__))
 
 
@@ -87,9 +89,12 @@ def _threading(module: Any) -> None:
     start, bootstrap = module.Thread.start, module.Thread._bootstrap_inner
 
     def labelled_start(self: Any) -> Any:
-        # An anyio worker serves many tasks, each in that task's context.
-        if setting(_RUN) and not type(self).__module__.startswith("anyio."):
-            self._retape_caller = _current().child(_name(getattr(self, "_target", None) or self))
+        work = getattr(self, "_target", None) or self
+        # An anyio worker serves many tasks, each in that task's context. retape's own threads
+        # differ between a recording and a replay.
+        package = str(getattr(work, "__module__", "")).partition(".")[0]
+        if setting(_RUN) and package not in ("anyio", "retape"):
+            self._retape_caller = _current().child(_name(work))
         return start(self)
 
     def labelled_bootstrap(self: Any) -> Any:
