@@ -62,6 +62,8 @@ def test_a_caller_gets_its_own_recording_and_else_the_first_that_is_unplayed():
 
 def test_a_caller_gets_its_own_recording_despite_noise_but_not_despite_a_change():
     ids = [f"{n}f8fad5b-d9cb-469f-a165-70867728950e" for n in range(4)]
-    match = labelled(("t.1", {"id": ids[0], "q": "a"}), ("t.2", {"id": ids[1], "q": "a"}))
-    assert match("t.2", {"id": ids[2], "q": "a"}).recording.index == 1
-    assert isinstance(match("t.1", {"id": ids[3], "q": "b"}), Miss)
+    match = labelled(
+        ("t.1", {"request_id": ids[0], "q": "a"}), ("t.2", {"request_id": ids[1], "q": "a"})
+    )
+    assert match("t.2", {"request_id": ids[2], "q": "a"}).recording.index == 1
+    assert isinstance(match("t.1", {"request_id": ids[3], "q": "b"}), Miss)
