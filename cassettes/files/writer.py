@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -113,12 +113,20 @@ class Writer:
             exchanges = sorted(self._exchanges, key=lambda exchange: exchange.order)
         return Cassette(self._header, tuple(exchanges), Outcome())
 
-    def finish(self, outcome: Outcome, force: bool = False) -> Saved:
+    def finish(
+        self,
+        outcome: Outcome,
+        force: bool = False,
+        annotate: Callable[[Outcome, Sequence[Exchange]], Outcome] | None = None,
+    ) -> Saved:
+        """`annotate` adds to the outcome, from the exchanges as they are finally redacted."""
         with self._lock:
             self._finished = True
         try:
             if self._redactor.learned > self._learned:
                 self._redact_again()
+            if annotate:
+                outcome = annotate(outcome, self._exchanges)
             self._file.append(_line({"outcome": converter.unstructure(outcome)}))
             path = self.target
             is_complete = outcome.passed and self._exchanges and not self.lost

@@ -10,7 +10,10 @@ from retape.replayer.report import Detail, Finding
 _REASONS = {
     "clock": "a clock reading",
     "id": "a generated id",
-    "rule": "a rule in the settings",
+    "generated": "a generated id",
+    "folder": "this run's folder",
+    "order": "a list in another order",
+    "rule": "a rule",
     "credential": "a credential in its place",
 }
 
@@ -21,7 +24,8 @@ class Noise(Detail, frozen=True):
 
     def describe(self) -> tuple[str, str]:
         steps = f", in {self.step_count} steps" * (self.step_count > 1)
-        return f"Matched as {' and '.join(_REASONS[kind] for kind in self.kinds)}{steps}.", ""
+        reasons = dict.fromkeys(_REASONS[kind] for kind in self.kinds)
+        return f"Matched as {' and '.join(reasons)}{steps}.", ""
 
 
 class NoiseFindings:

@@ -104,7 +104,7 @@ class McpPlayer:
                 if timed.method == mcp.LISTEN and not _was_refused(exchange):
                     client.subscriptions[timed] = message.get("id")
                     queue = client.streams[timed]
-                unsent = _outgoing(client, request, exchange, timed)
+                unsent = _outgoing(self.player, client, request, exchange, timed)
                 client.open_calls.append(_OpenCall(request, timed, queue, unsent))
             client.open_calls = [c for c in client.open_calls if self._queue_ready(client, c)]
         return exchange, queue
@@ -130,7 +130,7 @@ class McpPlayer:
         if last and skipped is None:
             recorded = last.exchange
             again = recorded.response and answers.with_request_ids(
-                recorded.response, recorded.request, request
+                self.player.fitted(recorded.response, {}), recorded.request, request
             )
             return attrs.evolve(recorded, response=again), last
         for _ in range(1 + (skipped or 0)):
@@ -176,13 +176,13 @@ def _was_refused(exchange: Exchange) -> bool:
 
 
 def _outgoing(
-    client: McpSession, request: Request, exchange: Exchange, timed: TimedExchange
+    player: Player, client: McpSession, request: Request, exchange: Exchange, timed: TimedExchange
 ) -> deque[_Outgoing]:
     response = exchange.response or Response(0)
     end = timed.time(exchange.latency_ms)
     unsent = []
     for stream, chunk in timed.stream_messages:
-        wrapped = Response(200, "", mcp.EVENTS, (chunk,), streamed=True)
+        wrapped = player.fitted(Response(200, "", mcp.EVENTS, (chunk,), streamed=True), {})
         (chunk,) = answers.with_request_ids(wrapped, timed.exchange.request, request).chunks
         channel = stream if stream.method == mcp.LISTEN else None
         content = _with_live_id(attrs.evolve(chunk, at_ms=0), client.subscriptions.get(stream))

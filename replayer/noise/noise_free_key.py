@@ -46,10 +46,12 @@ class NoiseFreeKey:
             return key
         applicable = rules.Applicable(self._rules, scope(self._run, step), step.args)
         args = self._blanked(step.args, (), applicable)
-        return self._blanked_text(step.tool, list(applicable.at("url"))), _SORTED.encode(args)
+        return self._blanked_text(
+            step.tool, list(applicable.at("url", built_in=False))
+        ), _SORTED.encode(args)
 
     def _blanked(self, value: Json, path: jsons.Path, applicable: rules.Applicable) -> Json:
-        path_rules = list(applicable.at(path))
+        path_rules = list(applicable.at(path, built_in=False))
         if any(rule.pattern is None for rule in path_rules):
             return "*"
         if isinstance(value, dict):

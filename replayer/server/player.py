@@ -1,7 +1,7 @@
 """One replay: answers each request, and keeps the run that results."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property
 
@@ -19,9 +19,11 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
-from retape.replayer.noise.classifier import ID_FIELD, NoiseChanges, NoiseClassifier
+from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
+from retape.replayer.noise.generated import Generated
+from retape.replayer.server.folder_translation import FolderTranslation
 from retape.replayer.server.resends import Resends
 from retape.replayer.shim_log import ShimLog
 
@@ -61,12 +63,14 @@ class Player:
         plan: "startup.what_if.Plan | None" = None,
         shim_log: ShimLog | None = None,
         clock_is_set: bool = False,
+        folders: Mapping[str, str] | None = None,
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
         self.diagnostics = diagnostics
         self.shim_log = shim_log or ShimLog()
         self.resends = Resends()
+        self.folders = FolderTranslation(cassette.outcome.folders, {} if strict else folders or {})
         self._baseline: Run | None = None
         self._baseline_lock = threading.Lock()
         self.canon = Canonicalizer(settings.match)
@@ -88,11 +92,17 @@ class Player:
                 cassette.header,
             ),
             strict,
+            self.folders.known,
+            None if strict else Generated(cassette.outcome.generated, self.generated_values),
         )
         self.matcher = Matcher(
             cassette.exchanges, self.canon, noise, settings.rules, self._tools_of, loose
         )
         self.what_if = startup.what_if.WhatIfPolicy(plan, self.baseline, settings) if plan else None
+
+    def generated_values(self, start: int = 0) -> list[str]:
+        """The random ids and temporary names that the agent has made, less the first `start`."""
+        return ["".join(fields[:1]) for fields in self.shim_log.events("generated", start)]
 
     @property
     def tools_are_live(self) -> bool:
@@ -187,25 +197,28 @@ class Player:
                 self.lock.notify_all()
 
     def fitted(self, response: Response, noise: NoiseChanges) -> Response:
-        """`response` with this run's generated values, given the noise in its request."""
+        """`response` with this run's folders and generated values, given its request's noise."""
         own = {}
         for swap in (swap for swaps in noise.values() for swap in swaps):
             if swap.kind == "credential":
                 self.redactor.learn(swap.new)
             elif swap.kind == "clock":
-                own[swap.old] = swap.new
+                own[swap.old] = swap
         self._served.add(response)
-        return rewriting.rewritten(response, self.matcher.noise.bound | own)
+        values = self.matcher.noise.bindings.own | own
+        return rewriting.rewritten(response, values.values(), self.folders.translations)
 
     def _answer(self, request: Request, may_dial: bool, caller: str) -> Exchange | Played:
         call = self.canon.call(request)
         match = self.matcher.match(call, caller)
+        self.folders.infer(match.changes)
         if self.what_if and (override := self._apply_what_if(request, call, match, may_dial)):
             self.resends.note_progress()
             return override
         if isinstance(match, Miss):
             self.resends.note_miss(call, match, caller)
-            return self._miss(request, answers.explain(match, call.tool, self.name), match)
+            message = answers.explain(self.folders.for_agent(match), call.tool, self.name)
+            return self._miss(request, message, match)
         self.resends.note_progress()
         recorded = match.recording.exchange
         if recorded.error and recorded.error.kind == "omitted":
@@ -245,10 +258,9 @@ class Player:
         sent = {name.lower(): value for name, value in new.headers}
         for name, value in old.headers:
             fresh = sent.get(name.lower(), value)
-            if fresh != value and ID_FIELD.fullmatch(name):
-                echoed = any(value in text for _, text in response.headers)
-                swap = self.matcher.noise.generated_id(value, fresh, {})
-                if swap and (echoed or value.encode() in response.body):
+            for swap in self.matcher.noise.header_ids(name, value, fresh) if fresh != value else ():
+                echoed = any(swap.old in text for _, text in response.headers)
+                if echoed or swap.old.encode() in response.body:
                     self.matcher.noise.accept([swap])
 
     def _refusal(self, request: Request, reason: str) -> Exchange:

@@ -54,7 +54,8 @@ class WebSocketPlayer:
             self._choose(recording, claim=not real)
             if real or used_up:
                 self._played.source = "miss"
-                return Miss(recording, real, int(used_up))
+                player.folders.infer(real)
+                return player.folders.for_agent(Miss(recording, real, int(used_up)))
             player.matcher.noise.accept([swap for swaps in noise.values() for swap in swaps])
             self._noise = noise
             self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noise)

@@ -49,6 +49,7 @@ class Replay(Session):
             options.plan,
             endpoint.shim_log,
             setup.sets_clock,
+            self.folders,
         )
         self._passthrough = Passthrough(
             settings.network,
@@ -161,5 +162,5 @@ class Replay(Session):
             writer = startup.writer.Writer(target, header, self.redactor)
             for exchange in answered:
                 writer.add(exchange)
-            writer.finish(run.outcome, force=True)
+            writer.finish(run.outcome, force=True, annotate=self.noted)
         return len(answered)

@@ -1,13 +1,16 @@
 """What a recording and a replay have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
 from retape import startup
 from retape.cassettes.diagnostics import Notice
+from retape.cassettes.model import Exchange, Outcome
 from retape.cassettes.redaction.redactor import Redactor
+from retape.replayer.noise import traffic
 from retape.replayer.noise.evidence import local_offset
+from retape.runner import agent_folders
 from retape.runner.setup import Endpoint, Setup
 
 
@@ -31,6 +34,12 @@ class Session:
     def __init__(self, setup: Setup, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
         self.setup, self.endpoint = setup, endpoint
         self.redactor = new_redactor(setup, endpoint, environ)
+        self.folders = agent_folders.find(endpoint.cwd, endpoint.environ)
+
+    def noted(self, outcome: Outcome, exchanges: Sequence[Exchange]) -> Outcome:
+        """`outcome` with the agent's folders and generated values that the exchanges hold."""
+        values = [fields[0] for fields in self.endpoint.shim_log.events("generated") if fields]
+        return traffic.noted(outcome, exchanges, self.folders, values)
 
     @cached_property
     def _mcp(self) -> "startup.mcp_host.McpHost | None":

@@ -1,0 +1,52 @@
+"""An agent that was recorded in one checkout, and is replayed in another."""
+
+import copy
+import json
+
+EDITOR = """
+    import json, os, sys, urllib.request
+
+    def ask(text):
+        body = json.dumps({"prompt": text}).encode()
+        return json.load(urllib.request.urlopen(sys.argv[1], body))["prompt"]
+
+    answer = ask(f"{sys.argv[2]} {os.getcwd()}/notes.txt as {os.environ['HOME']}")
+    with open(answer.partition(" ")[2].partition(" as ")[0], "w") as file:
+        file.write("edited")
+    ask(f"Done: {answer}")
+"""
+
+
+def checkout(project, folder):
+    other = copy.copy(project)
+    other.path = project.path / folder
+    other.path.mkdir(parents=True)
+    return other
+
+
+def test_a_replay_edits_its_own_checkout_and_what_it_saves_replays_elsewhere(project, origin):
+    origin.routes["/echo"] = lambda call: call.reply(call.json)
+    shop, build = checkout(project, "dev/shop"), checkout(project, "ci/my büild")
+    agent = [*shop.agent(EDITOR), f"{origin.url}/echo"]
+    build.agent(EDITOR)
+    name = shop.cassette()
+    shop.record([*agent, "Edit"])
+    (shop.path / "notes.txt").unlink()
+
+    saved = project.path / "saved.jsonl"
+    report = build.replay([*agent, "Edit"], "--save", saved, name=name).report
+    assert {finding["pattern"] for finding in report["findings"]} == {"noise"}
+    assert (build.path / "notes.txt").exists() and not (shop.path / "notes.txt").exists()
+    build.replay([*agent, "Wipe"], name=name, status=1)
+
+    # A cassette from before folders were noted.
+    *lines, last = name.read_text().splitlines()
+    outcome = json.loads(last)
+    assert outcome["outcome"].pop("folders")["cwd"] == str(shop.path.resolve())
+    name.write_text("\n".join([*lines, json.dumps(outcome), ""]))
+    (build.path / "notes.txt").unlink()
+    build.replay([*agent, "Edit"], "--loose", name=name, status=1)
+    assert (build.path / "notes.txt").exists() and not (shop.path / "notes.txt").exists()
+
+    shop.replay([*agent, "Edit"], name=saved)
+    assert (shop.path / "notes.txt").exists()
