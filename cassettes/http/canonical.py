@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlspl
 import attrs
 
 from retape.cassettes import jsons, placeholders
-from retape.cassettes.http import jsonrpc
+from retape.cassettes.http import jsonrpc, multipart, signatures
 from retape.cassettes.http.pieces import Memo, Rewriter, extends, is_history
 from retape.cassettes.model import Json, Request, header, media_type
 from retape.cassettes.settings import Match
@@ -124,7 +124,7 @@ class Canonicalizer:
         return "bytes", {"body": content}
 
     def _piece(self, _: str, piece: Json) -> Json:
-        text = _without_generated_values(jsons.spell(piece))
+        text = signatures.masked_in_text(_without_generated_values(jsons.spell(piece)))
         if text not in self._interned:
             self._interned[text] = jsons.loads(text)
         return self._interned[text]
@@ -162,7 +162,8 @@ def _normalised_path(path: str) -> str:
 
 
 def _parse_form(text: str) -> dict[str, Json]:
-    return _group_by_name(parse_qsl(text, keep_blank_values=True, errors="backslashreplace"))
+    pairs = parse_qsl(text, keep_blank_values=True, errors="backslashreplace")
+    return signatures.masked(_group_by_name((k, signatures.masked_in_text(v)) for k, v in pairs))
 
 
 def _group_by_name(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
@@ -174,15 +175,8 @@ def _group_by_name(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
 
 def _multipart(request: Request, body: bytes) -> dict[str, Json]:
     """The parts by name, or nothing when the body is not well formed."""
-    boundary = re.search(r'(?i)boundary="?([^";]+)', header(request.headers, "content-type"))
-    if boundary is None:
-        return {}
-    preamble, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary[1].encode())
-    if preamble.strip() or not parts or parts.pop().strip() != b"--":
-        return {}
     pairs = []
-    for part in parts:
-        head, _, content = part.partition(b"\r\n\r\n")
+    for head, content in multipart.parts(header(request.headers, "content-type"), body):
         text = head.decode(errors="backslashreplace")
         attributes = {
             k.lower(): v for k, v in re.findall(r'(?i)\b(name|filename\*?)="?([^"\r]*)', text)
@@ -196,4 +190,4 @@ def _multipart(request: Request, body: bytes) -> dict[str, Json]:
         pairs.append(
             (name, attributes | {"content": readable(content)} if attributes else readable(content))
         )
-    return _group_by_name(pairs)
+    return signatures.masked(_group_by_name(pairs))
