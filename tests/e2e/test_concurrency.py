@@ -114,7 +114,7 @@ RETRIES = """
     sleep, slept = time.sleep, []
     time.sleep = lambda seconds: slept.append(seconds) or sleep(seconds)
     ask = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 1}
-    retries = urllib3.Retry(3, status_forcelist=[429])
+    retries = urllib3.Retry(3, status_forcelist=[429], backoff_factor=0.5)
     calls = [
         lambda: openai.OpenAI(base_url=URL, api_key="k").chat.completions.create(**ask),
         lambda: anthropic.Anthropic(base_url=URL, api_key="k").messages.create(**ask),
@@ -192,18 +192,18 @@ def test_an_agent_that_is_now_sequential_gets_every_answer(project, origin):
 
 
 def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project, origin):
-    def limited_once(call):
-        if [path for _, path, _ in origin.calls].count(call.path) == 1:
+    def limited_twice(call):
+        if [path for _, path, _ in origin.calls].count(call.path) <= 2:
             return call.reply({}, 429, {"Retry-After": "1"})
         return {}
 
-    origin.routes["*"] = limited_once
+    origin.routes["*"] = limited_twice
     command = [*project.agent(PRELUDE + RETRIES), origin.url]
-    assert len(json.loads(project.record(command).stdout)) == 3
+    assert len(json.loads(project.record(command).stdout)) == 6
     for _ in range(REPLAYS):
         result = project.replay(command)
         assert json.loads(result.stdout) == [] and "drift" not in result.stderr
-    assert len(json.loads(project.replay(command, "--pace").stdout)) == 3
+    assert len(json.loads(project.replay(command, "--pace").stdout)) == 6
 
 
 def test_labels_are_relative_to_the_block_of_an_in_process_run(project, origin):

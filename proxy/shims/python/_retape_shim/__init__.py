@@ -5,7 +5,7 @@ start-up only what Python has loaded already. They import each other relatively,
 is loaded both as `_retape_shim` and, for a run in retape's own process, as a part of `retape`.
 """
 
-from . import callers, clock, http_clients, randomness
+from . import callers, clock, http_clients, randomness, retries
 from .http_clients import disconnect as disconnect
 from .settings import pinned as pinned
 
@@ -16,3 +16,4 @@ def install() -> None:
     callers.install()
     clock.install()
     randomness.install()
+    retries.install()
