@@ -1,4 +1,4 @@
-"""Applies the rules in the settings, which name values that may differ between runs."""
+"""Applies the rules, the user's and the built-in ones, which name values that may differ."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -11,6 +11,8 @@ from retape import startup
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, matches_glob
+from retape.replayer.noise import built_in_rules
+from retape.replayer.noise.built_in_rules import BuiltInPattern
 
 if TYPE_CHECKING:
     from jsonpath_rfc9535 import JSONPathQuery
@@ -43,7 +45,9 @@ class Applicable:
     def __init__(self, rules: Sequence[Rule], scope: Scope, *args: Json) -> None:
         self._rules = [rule for rule in rules if scope.admits(rule)]
         self._args = args
+        self._root = () if args or scope.host else (built_in_rules.TOOL_OUTPUT,)
         self.any = bool(self._rules)
+        """Whether any of the user's rules applies. A built-in rule always has a pattern."""
 
     @cached_property
     def _selected(self) -> dict[str, set[jsons.Path]]:
@@ -67,10 +71,16 @@ class Applicable:
                 selected = self._selected[rule.path]
                 if any(path[:length] in selected for length in range(len(path) + 1)):
                     yield rule
+        if built_in and path != "url":
+            inside = path if isinstance(path, tuple) else ()
+            yield from built_in_rules.at((*self._root, *inside))
 
 
 def spans(pattern: str, text: str) -> Iterator[tuple[int, int]]:
     """Where the pattern's groups are in `text`, or else where the whole pattern is."""
+    if isinstance(pattern, BuiltInPattern):
+        yield from pattern.spans(text)
+        return
     for match in re.finditer(pattern, text):
         groups = range(1, match.re.groups + 1) or (0,)
         yield from (match.span(group) for group in groups if match.start(group) >= 0)
