@@ -138,7 +138,8 @@ class Replay(Session):
 
     def finish(self, exit_code: int | None, fail_on: str) -> "startup.report.Report":
         result = self.review(exit_code, fail_on)
-        self.store_trace()
+        if self.setup.options.stored:
+            self.store_trace()
         return result
 
     def warn_if_no_calls(self) -> None:
