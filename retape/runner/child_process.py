@@ -68,6 +68,8 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
         report = session.finish(None if agent.was_ended else status, fail_on)
         if agent.was_ended:
             report.notes.append("retape ended the agent, which kept resending a missed request")
+        if not report.passed:
+            startup.workspace.explain_failure(setup, report)
         session.warn_if_no_calls()
         return Replayed(session, report, status)
 
@@ -97,7 +99,7 @@ def _attached(
             view = stack.enter_context(opened)
             enter, cwd = view.enter, view.translate(str(view.folder))
             arguments = list(map(view.translate, command))
-            environ = {name: view.translate(value) for name, value in environ.items()}
+            environ = {n: v if v in shared else view.translate(v) for n, v in environ.items()}
             if cwd != str(view.folder):
                 environ["PWD"] = cwd
 
