@@ -59,6 +59,16 @@ class Applicable:
             if rule.path
         }
 
+    @cached_property
+    def unordered(self) -> set[jsons.Path]:
+        """The paths of the lists whose order does not count."""
+        queries = [rule.path for rule in self._rules if rule.unordered and rule.path]
+        return {path for query in queries for path in self._selected[query]}
+
+    @property
+    def args(self) -> Sequence[Json]:
+        return self._args
+
     def at(self, path: jsons.Path | str, built_in: bool = True) -> Iterator[Rule]:
         """The rules for `path`. With no arguments (a tool's output), patterns apply everywhere.
 
