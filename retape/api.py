@@ -53,17 +53,25 @@ def record(name: Name, *, force: bool = False) -> Iterator[Session]:
 
 @contextmanager
 def replay(
-    name: Name, *, loose: bool = False, strict: bool = False, fail_on: FailOn = "fatal"
+    name: Name,
+    *,
+    loose: bool = False,
+    strict: bool = False,
+    fail_on: FailOn = "fatal",
+    clock: Literal["recorded", "now"] | None = None,
+    random: Literal["recorded", "fresh"] | None = None,
 ) -> Iterator[Session]:
     """Answers the block's calls from a cassette, offline.
 
     Raises ReplayError at its end for a finding at or above `fail_on`, even when the block
     swallowed the miss or exited with status 0. Any other exception from the block passes through,
-    with the report as a note.
+    with the report as a note. `[replay]` in the settings gives the defaults of `clock` and
+    `random`, and can turn `strict` on.
     """
     _check_level(fail_on)
     path = outline.existing(os.fspath(name))
-    with in_process.replaying(Setup(path, Options(loose=loose, strict=strict))) as playing:
+    options = in_process.replay_options(loose, strict or None, clock, random)
+    with in_process.replaying(Setup(path, options)) as playing:
         session = Session(Trace(playing.trace))
         try:
             yield session

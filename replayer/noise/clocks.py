@@ -9,7 +9,9 @@ _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
     r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
 )
-_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?,? )?"
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_WEEKDAY_NAME = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?"
+_WEEKDAY = rf"(?:{_WEEKDAY_NAME},? )?"
 _ZONE = r"(?: ?(?:Z|UTC|GMT)?(?:[+-]\d\d(?::?\d\d)?)?(?<! ))?"
 _TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d{{1,9}})?)?(?: ?(?:[AP]M|[ap]m))?{_ZONE}"
 _DAY = rf"(?:\d\d?[ /-]{_MONTH},?|{_MONTH} \d\d?(?:st|nd|rd|th)?,?)"
@@ -24,15 +26,33 @@ _SPELLINGS = {
     "written": rf"{_WEEKDAY}{_DAY}[ /-]{_YEAR}(?:(?:,? | at |:){_TIME})?",
     "time": rf"(?<![\d:][:.])(?<!\.){_TIME}(?!:)",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?",
+    "east_asian": rf"{_YEAR}[年년] ?\d\d?[月월] ?\d\d?[日일]",
+    "yearless": (
+        rf"{_WEEKDAY}(?:{_MONTH}  ?\d\d?(?:st|nd|rd|th)?(?![:.]\d)"
+        rf"|\d\d? {_MONTH}(?!  ?\d\d?(?![\d:])))|\d\d?[月월] ?\d\d?[日일]"
+    ),
+    "period": (
+        rf"{_MONTH}(?:,? {_YEAR})?|{_YEAR}(?:-[01]\d(?![-/.]\d)|年\d\d?月)|{_WEEKDAY_NAME}"
+        rf"|(?:[Ww]eek |{_YEAR}-W)[0-5]?\d"
+    ),
 }
 READING = re.compile(
     # A reading starts at a word boundary, or after an escape such as \n or %20.
-    r"(?=[0-9A-Wa-f])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
+    r"(?=[0-9A-Wa-fw])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
-    + r")(?![0-9A-Za-z])"
+    + r")(?:(?![0-9A-Za-z])|(?<=[日일]))"
 )
 _TIME_OF_DAY = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M|[ap]m)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
+)
+_VARYING_PARTS = (
+    (r"(?<=:\d\d)[.,]\d+", ""),
+    (r"(:\d\d) ?(?:[AP]M|[ap]m)", r"\1p"),
+    (r"(:\d\dp?) ?(?:(?:Z|UTC|GMT)?[+-]\d\d(?::?\d\d)?|Z|[A-Z]{3,4})", r"\1z"),
+    (_MONTH, "m"),
+    (_WEEKDAY_NAME, "d"),
+    (r"\d+(?:st|nd|rd|th)?", "0"),
+    (" +", " "),
 )
 
 _TOLERANCE = timedelta(minutes=5)
@@ -48,14 +68,30 @@ class Span(NamedTuple):
 
     def holds(self, text: str) -> bool:
         """Whether `text` is a reading that a clock could have given in this span."""
-        if spelling(text) == "time":
-            days = (self.start + timedelta(days=n) for n in (-1, 0, 1))
-            return any(self.holds(f"{day.date()} {text}") for day in days)
         # The order of day and month depends on the locale, so both orders are tried.
-        swapped = re.sub(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)(?=[./-]20)", r"\3\2\1", text, count=1)
-        return self._covers(parse(text)) or (swapped != text and self._covers(parse(swapped)))
+        values = meanings(text, self.start, False) + meanings(text, self.start, True)
+        return spelling(text) != "yearless date" and any(map(self.covers, values))
 
-    def _covers(self, value: datetime | date | None) -> bool:
+    def periods_named(self, text: str) -> set[str]:
+        """The strftime formats under which `text` names this span's month, week or weekday."""
+        numbers = [int(number) for number in re.findall(r"\d+", text)]
+        if text[:3].lower() in _WEEKDAYS:
+            formats, numbers = ["%u"], [_WEEKDAYS.index(text[:3].lower()) + 1]
+        elif text[:3].lower() in _MONTHS:
+            formats, numbers = ["%m", "%m %Y"], [_MONTHS.index(text[:3].lower()) + 1, *numbers]
+        elif "w" in text.lower():
+            formats = ["%V", "%U", "%W", "%G %V", "%Y %V", "%Y %U", "%Y %W"]
+        else:
+            formats = ["%Y %m"]
+        edges = self.start - _TOLERANCE, self.end + _TOLERANCE
+        days = [edge + offset for edge in edges for offset in (timedelta(0), self.utc_offset)]
+        return {
+            format
+            for format in formats
+            if any([int(n) for n in day.strftime(format).split()] == numbers for day in days)
+        }
+
+    def covers(self, value: datetime | date | None) -> bool:
         start, end = self.start - _TOLERANCE, self.end + _TOLERANCE
         if isinstance(value, datetime) and value.tzinfo:
             return start <= value <= end
@@ -79,10 +115,52 @@ def spelling(text: str) -> str | None:
     return kind if has_time else f"{kind} date"
 
 
+def form(text: str) -> tuple[str | None, str]:
+    """What two readings share if they have one spelling and one unit, and both or no zones.
+
+    Fractions of a second do not count, since many programs leave out trailing zeros.
+    """
+    kind = spelling(text)
+    if kind in ("uuid", "epoch"):
+        return kind, text[14] if kind == "uuid" else str(len(text.partition(".")[0]))
+    for pattern, mark in _VARYING_PARTS:
+        text = re.sub(pattern, mark, text)
+    return kind, text
+
+
+def stated_offset(text: str) -> timedelta | None:
+    """The UTC offset that is written in a reading, if there is one."""
+    clock = _TIME_OF_DAY.search(re.sub(r"(?<=\d{4}):", " ", text, count=1))
+    if clock is None or not (clock[5] or clock[6]):
+        return None
+    offset = timedelta(hours=int(clock[7] or 0), minutes=int(clock[8] or 0))
+    return -offset if clock[6] == "-" else offset
+
+
+def meanings(text: str, near: datetime, day_first: bool) -> list[datetime | date]:
+    """The times that a reading may mean. A missing day or year is one of those around `near`."""
+    kind = spelling(text) or ""
+    if day_first:
+        swapped = re.sub(r"(\d+)([./-])(\d+)", r"\3\2\1", text, count=1)
+        texts = [swapped] if kind.startswith("numeric") else []
+    elif kind == "time":
+        texts = [f"{(near + timedelta(days=n)).date()} {text}" for n in (-1, 0, 1)]
+    elif kind == "yearless date":
+        years = (near.year - 1, near.year, near.year + 1)
+        texts = [f"{y}年{text}" if text[-1] in "日일" else f"{text} {y}" for y in years]
+        texts = [" ".join(text.split()) for text in texts]
+    else:
+        texts = [text]
+    values = [value for text in texts if (value := parse(text))]
+    if kind == "yearless date":
+        return sorted(values, key=lambda day: abs(day.toordinal() - near.toordinal()))[:1]
+    return values
+
+
 def parse(text: str) -> datetime | date | None:
     match = READING.fullmatch(text)
     try:
-        if match is None or match["time"]:
+        if match is None or match.lastgroup in ("time", "yearless", "period"):
             return None
         if match["uuid"]:
             return _uuid_time(text)

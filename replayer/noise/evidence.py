@@ -1,24 +1,40 @@
 """Evidence of where a run's values came from: when it ran, and what its responses contained."""
 
+import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import Protocol
 
+from retape import startup
 from retape.cassettes import jsons
 from retape.cassettes.convert import moment
-from retape.cassettes.model import Response
+from retape.cassettes.model import Header, Response
 from retape.cassettes.traces.steps import Run
 from retape.replayer.noise.clocks import Span
+from retape.replayer.shim_log import ShimLog
 
 _SEARCHED_BODY_BYTES = 4 * 1024 * 1024
+_SHIMMED_PROGRAM = re.compile(r"python[\d.]*|node")
+# Python's standard library runs these to describe the machine, and they print no time.
+_PLATFORM_PROBES = frozenset({"uname", "file", "ldconfig", "ip", "ifconfig"})
 
 
 class Evidence(Protocol):
     @property
-    def span(self) -> Span: ...
+    def span(self) -> Span:
+        """When the run took place, by the real clock."""
+
+    @property
+    def clock_is_set(self) -> bool:
+        """Whether the agent may have run on the clock of a recording."""
+
+    @property
+    def reads_real_clock(self) -> bool:
+        """Whether some part of the agent may have read the real clock."""
 
     def issued(self, value: str) -> bool:
         """Whether the agent was given `value` in a response, and so did not generate it."""
@@ -67,15 +83,51 @@ class Live:
     """Evidence for one side, recorded or new, of a replay in progress."""
 
     def __init__(
-        self, span: Callable[[], Span], served: Served, clock_is_set: bool = False
+        self,
+        span: Callable[[], Span],
+        served: Served,
+        clock_is_set: bool = False,
+        shim_log: ShimLog | None = None,
+        recorded: Header | None = None,
     ) -> None:
-        self._span = span
+        """An agent whose clock is set runs in the time zone of the `recorded` header."""
+        self._span, self._recorded = span, recorded
+        self._log = shim_log or ShimLog()
         self.clock_is_set = clock_is_set
         self.issued = served.holds
 
     @property
     def span(self) -> Span:
-        return self._span()
+        span = self._span()
+        if not (self.clock_is_set and self._recorded):
+            return span
+        offset = self._zone.utcoffset(span.start.replace(tzinfo=None)) if self._zone else None
+        if offset is None:
+            offset = stated_offset(self._recorded.utc_offset_minutes)
+        return span._replace(utc_offset=offset)
+
+    @cached_property
+    def _zone(self) -> tzinfo | None:
+        name = self._recorded and self._recorded.time_zone
+        with suppress(ValueError, OSError, EOFError):
+            # For a name that has no file, `zoneinfo` would import a module of that name.
+            if name and any(os.path.isfile(f"{at}/{name}") for at in startup.zoneinfo.TZPATH):
+                return startup.zoneinfo.ZoneInfo(name)
+        return None
+
+    @property
+    def reads_real_clock(self) -> bool:
+        """False only if the shims saw every process of the agent, and set each one's clock."""
+        started = [event for event in self._log.events("clock") if len(event) == 3]
+        if not (self.clock_is_set and started):
+            return True
+        shimmed = {pid for pid, _, _ in started}
+        parents = shimmed | {str(os.getpid())}
+        if any(parent not in parents or given_date != "0" for _, parent, given_date in started):
+            return True
+        programs = ["".join(event) for event in self._log.events("child")]
+        children = [name for name in programs if name not in _PLATFORM_PROBES]
+        return len(children) >= len(shimmed) or not all(map(_SHIMMED_PROGRAM.fullmatch, children))
 
 
 class Traced:
@@ -83,6 +135,8 @@ class Traced:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self.clock_is_set = run.replayed
+        self.reads_real_clock = True
 
     @cached_property
     def span(self) -> Span:

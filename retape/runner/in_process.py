@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from retape.cassettes.diagnostics import Notice
+from retape.cassettes.errors import RetapeError
 from retape.proxy.agent import environment
 from retape.proxy.mcp.link import WrapperSocket
 from retape.proxy.shims.python import _retape_shim
@@ -16,7 +17,17 @@ from retape.reports.text import notice_lines
 from retape.runner import in_process_proxy
 from retape.runner.recording import Recording
 from retape.runner.replaying import Replay
-from retape.runner.setup import Endpoint, Setup
+from retape.runner.setup import Endpoint, Options, Setup
+
+
+def replay_options(
+    loose: bool, strict: bool | None, clock: str | None, random: str | None
+) -> Options:
+    """Checks the options of `retape.replay` and of the marker. None stands for the setting."""
+    for name, value, other in (("clock", clock, "now"), ("random", random, "fresh")):
+        if value not in (None, "recorded", other):
+            raise RetapeError(f'{name} is {value!r}. Use "recorded" or "{other}".')
+    return Options(loose=loose, strict=strict, clock=clock, random=random)
 
 
 @contextmanager
@@ -58,6 +69,8 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
             if setup.shims:
                 _retape_shim.clock.activate()
                 after.callback(_retape_shim.clock.deactivate)  # Runs once TZ is restored.
+                _retape_shim.randomness.activate()
+                after.callback(_retape_shim.randomness.deactivate)
             environ = environment.with_changes(setup.environ, variables)
             yield Endpoint(
                 proxy.listener,

@@ -18,7 +18,7 @@ from retape.runner.recording import Recording
 from retape.runner.setup import Options, Setup
 from retape.testing import names
 
-_OPTIONS = ("name", "loose", "strict", "fail_on")
+_OPTIONS = ("name", "loose", "strict", "fail_on", "clock", "random")
 _CUT_SHORT = (pytest.skip.Exception, pytest.exit.Exception, KeyboardInterrupt)
 
 
@@ -49,13 +49,18 @@ class MarkedTest:
         self._session: Recording | replaying.Replay
 
     def __enter__(self) -> "MarkedTest":
-        loose, strict = (bool(self._options.get(name)) for name in ("loose", "strict"))
+        given = self._options.get
         path = self._path if self._records or self._path.exists() else None
         with _failing_the_test():
             settings = config.load(self._item.path.parent)
             # Runs are stored in the folder where pytest started, even if a test changes folder.
             folder = self._item.config.invocation_params.dir
-            setup = Setup(path, Options(self._records, loose, strict), settings, folder)
+            options = in_process.replay_options(
+                bool(given("loose")), given("strict"), given("clock"), given("random")
+            )
+            setup = Setup(
+                path, Options(record=True) if self._records else options, settings, folder
+            )
             if self._records:
                 self._session = self._stack.enter_context(in_process.recording(setup))
             else:

@@ -50,7 +50,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "retape(name=None, loose=False, strict=False, fail_on='fatal'): "
+        "retape(name=None, loose=False, strict=False, fail_on='fatal', clock=None, random=None): "
         "answer the test's calls from a cassette in cassettes/ beside its file",
     )
     config.stash[_COLLECTED] = []

@@ -40,6 +40,7 @@ function patchTimeOrigin(offsetMs) {
 exports.install = () => {
   const offset = process.env.RETAPE_SHIM_CLOCK ?? "";
   if (!/^-?\d+$/.test(offset)) return;
+  require("./real_clock.cjs").watch();
   const offsetMs = Math.round(Number(offset) / 1e6);
   patchIntl(patchDate(offsetMs));
   patchTimeOrigin(offsetMs);

@@ -86,7 +86,7 @@ LEARNED = {
     "token": lambda w: [{"nonce": w.word(string.ascii_letters + "0123-_", 22), "n": w.twin}],
     "duration": lambda w: chat(f"{3 + w.twin} rows in {w.rng.uniform(0, 20):.3f}s"),
     "duration field": lambda w: [{"elapsed_ms": w.rng.uniform(1, 999), "rows": 5 + w.twin}],
-    "deadline": lambda w: chat(f"By {w.now + timedelta(hours=9)}, or 2031-05-0{1 + w.twin}."),
+    "far deadline": lambda w: chat(f"By {w.now + timedelta(999)}, or 2031-05-0{1 + w.twin}."),
     "temporary path": lambda w: chat(f"/tmp/tmp{w.word(string.ascii_lowercase, 8)}/{w.twin}.txt"),
     "two paths": two_files,
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 import time
 
+from . import log, originals, real_clock
 from .imports import on_import
 from .settings import setting
 
@@ -23,20 +24,18 @@ _UNPATCHED = "it may not follow the recorded clock. Replay with --clock now."
 
 _offset_ns = 0
 _offsets_before: list[int] = []
-_replaced: dict[tuple[Any, str], tuple[Any, Any]] = {}
-"""The original and the replacement, by module or class and name."""
-_travels: list[Any] = []
-"""time-machine's own list of open travels, during which it decides the time."""
 
 
 def install() -> None:
     """Sets the clock of a process that starts inside a replay."""
     if __package__ == "_retape_shim" and setting("RETAPE_SHIM_CLOCK") and not _offsets_before:
-        activate()
+        real_clock.watch()
+        start(setting("RETAPE_SHIM_CLOCK"))
 
 
 def activate() -> None:
     """Sets the clock and the zone as the variables now say, until `deactivate`."""
+    log.write("clock", 0, 0, 1)  # The process may have read the real clock already.
     if (first := _first_copy()) is not None:
         first.start(setting("RETAPE_SHIM_CLOCK"))
     else:
@@ -58,7 +57,7 @@ def start(offset: str) -> None:
         _patch_time()
         on_import("datetime", _patch_datetime, _UNPATCHED)
         on_import("uuid", _patch_uuid, _UNPATCHED)
-        on_import("time_machine", _patch_time_machine, _UNPATCHED)
+        originals.show_to_time_machine()
     _move(int(offset) if is_set else 0)
 
 
@@ -80,7 +79,7 @@ def _move(offset_ns: int) -> None:
 
 def _callers_offset_ns() -> int:
     """The offset for the code that called the function that calls this one."""
-    if not _offset_ns or _travels:
+    if not _offset_ns or originals.travels:
         return 0
     try:
         package = str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0]
@@ -155,7 +154,7 @@ def _patch_time() -> None:
         original = getattr(time, name, None)
         if type(original) is type(len):  # Otherwise it is replaced already, or the agent's mock.
             new[id(original)] = _Function(original, moved)
-            _replaced[time, name] = original, new[id(original)]
+            originals.replaced[time, name] = original, new[id(original)]
     for module in list(sys.modules.values()) if new else ():
         # A subclass of the module type may load itself when it is looked at.
         names = vars(module) if type(module) is type(sys) else {}
@@ -168,7 +167,7 @@ def _patch_time() -> None:
 
 def _patch_datetime(_: Any) -> None:
     classes = sys.modules.get("_datetime")
-    if classes is None or (classes.date, "today") in _replaced:
+    if classes is None or (classes.date, "today") in originals.replaced:
         return  # The pure Python classes read `time.time`.
     date, datetime = classes.date, classes.datetime
     real_now, real_utcnow = vars(datetime)["now"], vars(datetime)["utcnow"]
@@ -203,19 +202,8 @@ def _patch_datetime(_: Any) -> None:
     methods: list[tuple[Any, Any]] = [(datetime, now), (datetime, utcnow), (date, today)]
     for owner, method in methods:
         name = method.__name__
-        _replaced[owner, name] = vars(owner)[name], classmethod(method)
-        _put(owner, name, _replaced[owner, name][1])
-
-
-def _put(owner: Any, name: str, value: Any) -> None:
-    """Sets an attribute of a module, or of a built-in class, which refuses `setattr`."""
-    if not isinstance(owner, type):
-        setattr(owner, name, value)
-        return
-    import gc
-
-    gc.get_referents(vars(owner))[0][name] = value
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        originals.replaced[owner, name] = vars(owner)[name], classmethod(method)
+        originals.put(owner, name, originals.replaced[owner, name][1])
 
 
 def _patch_uuid(module: Any) -> None:
@@ -231,27 +219,3 @@ def _patch_uuid(module: Any) -> None:
 
     if generate:
         module._generate_time_safe = generate_moved
-
-
-def _patch_time_machine(module: Any) -> None:
-    """time-machine writes into the built-in functions' memory, so it needs the originals."""
-    global _travels
-
-    def with_originals(function: Any) -> Any:
-        def call() -> Any:
-            ours = {at: pair for at, pair in _replaced.items() if vars(at[0])[at[1]] is pair[1]}
-            for (owner, name), (original, _) in ours.items():
-                _put(owner, name, original)
-            try:
-                return function()
-            finally:
-                for (owner, name), (_, replacement) in ours.items():
-                    _put(owner, name, replacement)
-
-        return call
-
-    extension = sys.modules["_time_machine"]
-    for name in {"patch", "unpatch", "patch_if_needed"} & vars(extension).keys():
-        setattr(extension, name, with_originals(getattr(extension, name)))
-    names = vars(module)
-    _travels = names["traveller_stack" if "traveller_stack" in names else "coordinates_stack"]
