@@ -72,7 +72,7 @@ def swapped_bounds(readings: Mapping[Change, Sequence[tuple[str, str]]]) -> list
 def _comparable(text: str) -> datetime | None:
     is_ambiguous = str(clocks.spelling(text)).startswith(("numeric", "uuid"))
     value = None if is_ambiguous else clocks.parse(text)
-    return value and _wall(value, timedelta(0))
+    return _wall(value, timedelta(0)) if value else None
 
 
 def _clock_spans(old_run: Evidence, new_run: Evidence) -> Iterator[tuple[Span, Span]]:

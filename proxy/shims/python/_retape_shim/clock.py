@@ -161,7 +161,7 @@ def _patch_time() -> None:
         if names is not globals() and not new.keys().isdisjoint(map(id, list(names.values()))):
             names.update({k: new[id(v)] for k, v in list(names.items()) if id(v) in new})
     # freezegun finds the functions to freeze by the ids that they had when it was imported.
-    known = getattr(sys.modules.get("freezegun.api"), "_real_time_object_ids", set())
+    known: Any = getattr(sys.modules.get("freezegun.api"), "_real_time_object_ids", set())
     known.update(map(id, new.values()))
 
 
