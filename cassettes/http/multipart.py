@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable
 
+from retape.cassettes.http import fragments, intake
+from retape.cassettes.model import Request, Response, media_type
+
 _BOUNDARY = re.compile(rb'(?i)(\bboundary=)(?:"([^"\r\n]{1,200})"|([^\r\n";]{1,200}))')
 _DELIMITER = re.compile(rb"(?m)^--([^\r\n]{1,202})(?=\r?$)")
 _BLANK_LINE = re.compile(rb"(\r?\n\r?\n)")
@@ -40,7 +43,24 @@ def parts(content_type: str, body: bytes) -> list[tuple[bytes, bytes]]:
     return split
 
 
-def made_up_ids(body: bytes) -> list[bytes]:
+def with_content_ids(response: Response, recorded: Request, request: Request) -> Response:
+    """`response` with the made-up Content-IDs of `request`, in place of the recorded ones."""
+    old, new = recorded.body, request.body
+    is_multipart = media_type(request.headers).startswith("multipart/")
+    if not (is_multipart and isinstance(old, bytes) and isinstance(new, bytes)):
+        return response
+    ids = dict(zip(_made_up_ids(old), _made_up_ids(new), strict=False))
+    if not ids:
+        return response
+
+    def search(data: bytes) -> list[fragments.Span]:
+        return [(*m.span(), ids[m[0]]) for m in _MADE_UP.finditer(data) if m[0] in ids]
+
+    chunks = fragments.replace([chunk.data for chunk in response.chunks], search)
+    return intake.rewritten(response, chunks)
+
+
+def _made_up_ids(body: bytes) -> list[bytes]:
     """The random part of each Content-ID, in order of first use."""
     if not any(name in body for name in (b"Content-ID:", b"Content-Id:", b"content-id:")):
         return []  # Much quicker than the pattern, on a large upload.
@@ -50,7 +70,7 @@ def made_up_ids(body: bytes) -> list[bytes]:
 
 def _with_numbered_ids(body: bytes) -> bytes:
     """Numbers the ids in Content-ID headers and `cid:` links. Elsewhere an id is data."""
-    numbers = {token: b"id-%d" % n for n, token in enumerate(made_up_ids(body), 1)}
+    numbers = {token: b"id-%d" % n for n, token in enumerate(_made_up_ids(body), 1)}
     if not numbers:
         return body
     return _ID_USE.sub(lambda use: _MADE_UP.sub(lambda m: numbers.get(m[0], m[0]), use[0]), body)

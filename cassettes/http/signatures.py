@@ -80,7 +80,7 @@ def _masks(fields: Mapping[str, Json]) -> dict[str, str]:
     def present(wanted: Iterable[str]) -> list[tuple[str, str]]:
         return [(names[name], fields[names[name]]) for name in wanted if name in names]
 
-    masks = {}
+    masks: dict[str, str] = {}
     for scheme in _SCHEMES:
         for signature, digest in present([scheme.signature]):
             if not _is_agents_signature(digest):

@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -13,9 +13,10 @@ import h11
 from retape import startup
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.model import Exchange, Headers, Json, Request
-from retape.cassettes.settings import Network
+from retape.cassettes.settings import Network, Rule
 from retape.replayer.net import telemetry
 from retape.replayer.net.routes import Address, PortOwner, Route, Routes, address
+from retape.replayer.noise.rules import Scope, spans
 from retape.replayer.server.connection import ClientConnection
 
 _MAX_NOTES = 10
@@ -38,6 +39,7 @@ class Passthrough:
         forwarder: Callable[[], Forwarder],
         diagnostics: Diagnostics,
         isolated: bool = False,
+        rules: Sequence[Rule] = (),
     ) -> None:
         """`forwarder` is called on first use. If `isolated`, nothing passes through."""
         self.routes = Routes(network, self._holder)
@@ -50,6 +52,9 @@ class Passthrough:
         self._deferred: list[tuple[Address, Callable[[], object]]] = []
         self._answered: dict[int, bool] = {}
         """For each loopback port in the recording, whether any call to it got a response."""
+        self._rules = [rule for rule in rules if rule.pattern and not rule.path]
+        self._movable = set[tuple[str, str, str]]()
+        """The recorded loopback calls whose port does not count, by `_without_port`."""
         self._recorded: dict[tuple[str, str], Exchange] = {}
         for exchange in recorded:
             if exchange.response and not exchange.error:
@@ -57,6 +62,19 @@ class Passthrough:
             if (target := address(exchange.request.url)).loopback:
                 answered = exchange.response is not None
                 self._answered[target.port] = answered or self._answered.get(target.port, False)
+                if answered and self._rule_covers_port(exchange.request):
+                    self._movable.add(_without_port(exchange.request))
+
+    def _rule_covers_port(self, request: Request) -> bool:
+        target = address(request.url)
+        origin = f"{request.method} {target}"
+        name, port_start = origin + urlsplit(request.url).path, origin.rindex(":") + 1
+        return any(
+            start < len(origin) and end > port_start
+            for rule in self._rules
+            if Scope({name}, str(target)).admits(rule)
+            for start, end in spans(rule.pattern or "", name)
+        )
 
     def _holder(self, port: int) -> PortOwner:
         """A port that answered in the recording is replayed, whoever listens on it now."""
@@ -87,8 +105,15 @@ class Passthrough:
         stub = Exchange(Request(method, url), telemetry.stub_response(url, headers))
         return self._recorded.get((method, url), stub)
 
-    def defer_miss(self, target: Address, miss: Callable[[], object]) -> bool:
-        """Defers `miss` and returns True if the agent may still be starting `target`'s server."""
+    def defer_miss(
+        self, target: Address, miss: Callable[[], object], request: Request | None = None
+    ) -> bool:
+        """Defers `miss` and returns True if the agent may still be starting `target`'s server.
+
+        A request is not deferred if it is for a recorded server whose port does not count.
+        """
+        if request and target.loopback and _without_port(request) in self._movable:
+            return False
         if deferring := self.routes.may_be_starting(target):
             self._deferred.append((target, miss))
         return deferring
@@ -135,3 +160,9 @@ class Passthrough:
                     f"could not pass through to {target}: {error.strerror or error}."
                 )
             return False
+
+
+def _without_port(request: Request) -> tuple[str, str, str]:
+    """The method, the host and the path's first segment. Later segments often hold ids."""
+    segment = urlsplit(request.url).path.lstrip("/").partition("/")[0]
+    return request.method, address(request.url).host, segment

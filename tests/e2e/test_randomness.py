@@ -38,7 +38,9 @@ PYTHON_FAMILY = """
             [child.start() for child in children]
             [child.join() for child in children]
         command = [sys.executable, __file__]
-        children = [subprocess.Popen(command, env={**os.environ, "NAME": n}) for n in "abc"]
+        children = []
+        for os.environ["NAME"] in "abc":
+            children.append(subprocess.Popen(command))
         [child.wait() for child in children]
         os.system("NAME=d {0} {1}; NAME=e {0} {1}".format(*command))
 """
@@ -74,6 +76,28 @@ def test_each_process_has_its_own_sequence_in_every_run(project, program, file, 
     assert not set(draws("dev", "02").values()) & set(first.values())
 
 
+def test_the_numbers_of_a_thread_or_task_do_not_depend_on_which_draws_first(project):
+    agent = project.agent("""
+        import asyncio, os, random, time
+        from concurrent.futures import ThreadPoolExecutor
+        pauses = [0.05 * int(digit) for digit in os.environ["ORDER"]]
+
+        async def task(pause):
+            await asyncio.sleep(pause)
+            return random.random()
+
+        async def main():
+            print(*await asyncio.gather(*map(task, pauses)), sep="\\n")
+
+        asyncio.run(main())
+        drawn = ThreadPoolExecutor().map(lambda p: time.sleep(p) or random.random(), pauses)
+        print(*drawn, sep="\\n")
+    """)
+    lines, _ = run(project, *agent, ORDER="012")
+    assert len(set(lines)) == 6
+    assert run(project, *agent, ORDER="210")[0] == lines
+
+
 def test_a_python_library_that_draws_more_does_not_shift_the_agents_numbers(project):
     project.write("sdk.py", "import random\ndef retry(): random.uniform(0, 1), random.Random()")
     agent = project.agent("""
@@ -91,6 +115,11 @@ def test_a_node_library_that_draws_more_does_not_shift_the_agents_numbers(projec
         "a.cjs", "process.env.RETRY && require('sdk').retry(); console.log(Math.random())"
     )
     assert run(project, "node", "a.cjs", RETRY="1") == run(project, "node", "a.cjs", RETRY="")
+
+
+def test_numbers_stay_seeded_however_many_are_drawn(project):
+    agent = project.agent("import random; print([random.random() for _ in range(21_000)][-1])")
+    assert run(project, *agent) == run(project, *agent) != run(project, *agent, seed="02")
 
 
 def test_the_agents_own_seed_gives_the_numbers_that_it_gives_without_retape(project):
@@ -179,3 +208,39 @@ def test_a_replay_reuses_the_seed_unless_it_is_asked_for_fresh_numbers(project, 
     project.replay(agent)
     project.replay(agent, "--isolate")
     project.replay(agent, "--random", "fresh", status=1)
+
+
+PYTHON_TICKETS = """
+    import json, os, random, tempfile, urllib.request, uuid
+    greeting = random.choice([f"Hello {n}" for n in range(10**5)])
+    text = f"{greeting}, ticket {uuid.uuid4().hex[:8]} in {tempfile.mkdtemp(dir='.')} is "
+    body = json.dumps({"text": text + os.environ["STATE"]}).encode()
+    assert json.load(urllib.request.urlopen(os.environ["URL"], body))["text"].startswith(text)
+"""
+NODE_TICKETS = """
+    import assert from "node:assert";
+    import { mkdtempSync } from "node:fs";
+    const ticket = crypto.randomUUID().slice(0, 8);
+    const text = `Hello ${Math.random()}, ticket ${ticket} in ${mkdtempSync("work-")} is `;
+    const body = JSON.stringify({ text: text + process.env.STATE });
+    const answer = await fetch(process.env.URL, { method: "POST", body });
+    assert((await answer.json()).text.startsWith(text));
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "file", "source"),
+    [
+        pytest.param(sys.executable, "agent.py", PYTHON_TICKETS, id="python"),
+        pytest.param("node", "agent.mjs", NODE_TICKETS, id="node", marks=needs_node),
+    ],
+)
+def test_random_values_need_no_rule_and_a_change_beside_them_fails(
+    project, origin, program, file, source
+):
+    origin.routes["*"] = lambda call: call.json
+    agent = [program, project.write(file, source)]
+    project.env |= {"URL": origin.url, "STATE": "open"}
+    project.record(agent)
+    project.replay(agent)
+    assert "closed" in str(project.replay(agent, env={"STATE": "closed"}, status=1).report)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retape.cassettes.http import multipart
+from retape.cassettes.model import Chunk, Request, Response
 from tests.cassettes.http.test_canonical import key
 
 
@@ -64,6 +65,14 @@ def test_the_boundaries_and_content_ids_of_a_batch_do_not_count(newline):
 )
 def test_a_change_inside_a_batch_counts(field, one, other):
     assert batch(**{field: one}) != batch(**{field: other})
+
+
+def test_an_answer_carries_the_content_ids_of_this_run():
+    old, new = (f"Content-ID: <{uuid.uuid4()} + 1>\r\n".encode() for _ in range(2))
+    headers = (("Content-Type", "multipart/mixed"),)
+    answer = Response(200, "OK", headers, (Chunk(old[:20]), Chunk(old[20:])))
+    requests = [Request("POST", "http://api.test/batch", headers, body) for body in (old, new)]
+    assert multipart.with_content_ids(answer, *requests).body == new
 
 
 PIECES = [b"--a", b"--b", b"--", b"\r\n", b"\n", b"Content-Type: multipart/x; boundary=b", b"\xff"]

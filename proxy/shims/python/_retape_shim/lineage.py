@@ -11,7 +11,7 @@ import _thread
 import os
 import sys
 
-from . import log
+from . import callers, log
 from .settings import setting
 
 TYPE_CHECKING = False
@@ -29,7 +29,7 @@ class Process:
         """Without a `name`, the process claims one when it first needs one."""
         self._name = name
         self._parent = os.environ.get(VARIABLE, "")
-        self._children: dict[str, int] = {}
+        self._children: dict[tuple[str, str], int] = {}
         self._lock = _thread.RLock()
 
     def name(self) -> str:
@@ -42,11 +42,12 @@ class Process:
 
     def next_child(self, kind: str) -> str:
         with self._lock:
-            number = self._children[kind] = self._children.get(kind, 0) + 1
-            return f"{self.name()}/{number}"
+            key = caller(), kind
+            number = self._children[key] = self._children.get(key, 0) + 1
+            return f"{self.name()}/{key[0]}:{number}"
 
     def start(self, command: object, spawn: Callable[[Any], Any], env: Any = None) -> Any:
-        """Calls `spawn(env)`, with the child's number in the environment that the child gets."""
+        """Calls `spawn(env)`, with the child's number in `env`, or else in this process's own."""
         words = command if isinstance(command, (list, tuple)) else str(command).split()
         child = self.next_child(_stable_words(os.path.basename(str(word)) for word in words))
         if env is not None:
@@ -61,6 +62,11 @@ class Process:
                     os.putenv(VARIABLE, os.environ[VARIABLE])
                 else:
                     os.unsetenv(VARIABLE)
+
+
+def caller() -> str:
+    """The label of the running thread or task within its process."""
+    return callers.current().removeprefix(os.environ.get("RETAPE_SHIM_CALLER", ""))
 
 
 def _stable_words(words: Iterable[object]) -> str:

@@ -1,7 +1,9 @@
 """Seeds the agent's random numbers.
 
-Each top-level package in each process draws from a sequence of its own. An SDK that draws once more
-in a replay, for the jitter of a retry, therefore does not shift the numbers that the agent gets.
+Each top-level package has a sequence of its own in each process, thread and task. The agent's
+numbers therefore depend neither on scheduling, nor on an SDK that draws once more in a replay for
+the jitter of a retry.
+
 Once the agent seeds the global generator, or reads or sets its state, every package draws from that
 one generator, as without retape.
 """
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 # The names of temporary files must stay unpredictable.
 _NEVER_SEEDED = (*OWN_PACKAGES, "tempfile")
 _COMPILED_FUNCTIONS = ("random", "getrandbits")
+# Finding the caller takes microseconds, so draws beyond this number share the global generator.
+_ATTRIBUTED_DRAWS = 20_000
 
 
 class _Run:
@@ -32,16 +36,17 @@ class _Run:
     def __init__(self, seed: str, process: lineage.Process) -> None:
         self.seed, self.process = seed, process
         self.agent_owns_state = False
+        self.draws = 0
         self.undo: list[Callable[[], object]] = []
         self.forks: dict[int, str] = {}
-        self._sequences: dict[tuple[str, str], Any] = {}
+        self._sequences: dict[tuple[str, str, str], Any] = {}
 
     def sequence(self, purpose: str, package: str = "") -> Any:
-        key = purpose, package
+        key = purpose, package, lineage.caller()
         if key not in self._sequences:
             import random
 
-            text = f"{self.seed} {self.process.name()} {purpose} {package}"
+            text = f"{self.seed} {self.process.name()} {key}"
             made = random.SystemRandom() if package in OWN_PACKAGES else random.Random(text)
             self._sequences.setdefault(key, made)
         return self._sequences[key]
@@ -114,9 +119,15 @@ def _patch_random(module: Any) -> None:
         """The calling package's sequence, or None for the global generator's own state."""
         if not (run := _runs[-1]):
             return None
-        package = calling_package()
-        if run.agent_owns_state and package not in OWN_PACKAGES:
+        if run.agent_owns_state and "retape" not in sys.modules:
             return None
+        package = calling_package()
+        if package not in OWN_PACKAGES:
+            if run.draws >= _ATTRIBUTED_DRAWS and not run.agent_owns_state:
+                inst.seed(run.sequence("global").getrandbits(128))
+            if run.agent_owns_state:
+                return None
+            run.draws += 1
         return run.sequence("draws", package)
 
     class Dispatch(compiled):  # type: ignore[misc,valid-type]
@@ -178,7 +189,8 @@ def _patch_numpy(module: Any) -> None:
 def _seed_numpy(run: _Run, module: Any) -> None:
     state = module.get_state()
     run.undo.append(lambda: module.set_state(state))
-    module.seed([run.sequence("numpy").getrandbits(32) for _ in range(4)])
+    # The seed must not depend on which thread is the first to import numpy.
+    module.seed(list(f"{run.seed} {run.process.name()}".encode("utf-8", "replace")))
 
 
 def _patch_fork(module: Any) -> None:
@@ -205,8 +217,10 @@ def _patch_subprocess(module: Any) -> None:
         def spawn(env: Any) -> Any:
             return execute(self, command, *rest[:position], env, *rest[position + 1 :])
 
-        run = _runs[-1]
-        return run.process.start(command, spawn, rest[position]) if run else spawn(rest[position])
+        run, env = _runs[-1], rest[position]
+        if not run:
+            return spawn(env)
+        return run.process.start(command, spawn, os.environ if env is None else env)
 
     module.Popen._execute_child = _execute_child
 
