@@ -5,7 +5,7 @@ import re
 
 from retape import startup
 from retape.cassettes import jsons
-from retape.cassettes.http import intake, jsonrpc, sse
+from retape.cassettes.http import intake, jsonrpc, multipart, sse
 from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matching.matcher import Miss
 
@@ -21,7 +21,8 @@ def changed_ids(recorded: Request, request: Request) -> dict[str, Json]:
 
 
 def with_request_ids(response: Response, recorded: Request, request: Request) -> Response:
-    """`response` with the JSON-RPC ids of `request`, since a client ignores other ids."""
+    """`response` with the JSON-RPC ids or Content-IDs of `request`, which a client looks for."""
+    response = multipart.with_content_ids(response, recorded, request)
     new_ids = changed_ids(recorded, request)
     old_token, token = jsonrpc.progress_token(recorded.body), jsonrpc.progress_token(request.body)
     if not new_ids and jsons.same(old_token, token):

@@ -131,7 +131,8 @@ class ReplayServer:
         for handler in self._handlers:
             if (keep_open := handler(client, request)) is not None:
                 return keep_open
-        if self._passthrough.defer_miss(address(request.url), partial(self._player.answer, *parts)):
+        miss = partial(self._player.answer, *parts)
+        if self._passthrough.defer_miss(address(request.url), miss, request):
             return False
         may_dial = bool(self._relay) and not header(request.headers, "upgrade")
         answer = self._player.decide(*parts, may_dial, caller)

@@ -58,6 +58,7 @@ class Replay(Session):
             self._tunnel,
             setup.diagnostics,
             isolated=endpoint.namespace is not None,
+            rules=settings.rules,
         )
         self.judgement: startup.judgement.Judgement | None = None
         """The result of the latest call to `review`."""
