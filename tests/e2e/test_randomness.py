@@ -149,6 +149,14 @@ def test_python_secrets_and_ids_stay_unpredictable_and_only_the_ids_are_logged(p
     assert run(project, *agent, seed="")[1] == []
 
 
+def test_id_generators_keep_their_signatures(project):
+    agent = project.agent("""
+        import inspect, uuid, uuid_utils, uuid_utils.compat
+        print(*map(inspect.signature, [uuid.uuid4, uuid_utils.uuid7, uuid_utils.compat.uuid7]))
+    """)
+    assert run(project, *agent)[0] == project.run(*agent).stdout.splitlines()
+
+
 @needs_node
 def test_node_ids_stay_unpredictable_and_are_logged(project):
     source = """

@@ -57,6 +57,7 @@ def _log_in_place(module: Any, name: str) -> None:
     scope: dict[str, Any] = {}
     exec(source, scope)
     function.__code__ = scope[name].__code__
+    function.__wrapped__ = original  # Libraries choose their arguments by `inspect.signature`.
 
 
 def _patch_uuid(module: Any) -> None:
@@ -73,14 +74,15 @@ def _patch_uuid_utils(module: Any) -> None:
         if hasattr(function, "__code__"):
             _log_in_place(module, name)
         else:
-            setattr(module, name, _Builtin(module.__name__, name, _logged(function)))
+            setattr(module, name, _Builtin(module.__name__, name, function))
 
 
 class _Builtin:
     """Stands for a compiled function: it does not bind as a method, and it pickles by name."""
 
-    def __init__(self, module: str, name: str, call: Callable[..., Any]) -> None:
-        self.__module__, self.__name__, self._call = module, name, call
+    def __init__(self, module: str, name: str, function: Callable[..., Any]) -> None:
+        self.__module__, self.__name__, self.__wrapped__ = module, name, function
+        self._call = _logged(function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
