@@ -94,8 +94,9 @@ def _attached(
         enter, view, cwd = namespace.enter if namespace else None, None, None
         arguments = command
         if setup.options.scratch:
-            shared = [log.path, wrappers.listener and wrappers.listener.getsockname()]
-            opened = startup.workspace.open_view(setup, list(filter(None, shared)), enter)
+            shared = [log.path] if log.path else []
+            shared += [wrappers.listener.getsockname()] if wrappers.listener else []
+            opened = startup.workspace.open_view(setup, shared, enter)
             view = stack.enter_context(opened)
             enter, cwd = view.enter, view.translate(str(view.folder))
             arguments = list(map(view.translate, command))

@@ -252,3 +252,15 @@ def test_without_the_flag_the_fix_names_it_only_if_the_files_explain_the_failure
     assert fix.startswith(f"{cause} Replay with --scratch")
     assert not any("--scratch" in fix for fix in fixes("Break shop.py"))
     repo.replay([*command, "Fix shop.py"], "--scratch")
+
+
+def test_settings_and_reports_are_as_the_recording_saw_them(repo, origin):
+    repo.write("retape.toml", "# Uncommitted.\n")
+    repo.record(["true"], "--trace", "trace.json", name="earlier")
+    look = "git status; find . -name .git -prune -o -print | sort; cat *.toml"
+    command = agent(origin, look, "true")
+    repo.record(command)
+    repo.write("retape.toml", "# Uncommitted, and grown since.\n")
+    (repo.path / "trace.json").unlink()
+    repo.replay(command, "--scratch", "--trace", "other.json")
+    repo.replay(command, "--scratch")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,7 @@ class _Repository(NamedTuple):
     commit: str | None
     branch: str | None
     refs: dict[str, str]
-    index: dict[str, str]
+    staged: dict[str, str]
     status: dict[str, str]
 
 
@@ -54,19 +55,33 @@ class Snapshot:
         self._upstream = self._git.commit("@{upstream}") if start else None
         algorithm = "sha256" if start and len(start.commit or "") == 64 else "sha1"
         self._files = Files(view.reach(view.root), self._key, algorithm)
-        self._index, self._status = (start.index, start.status) if start else ({}, {})
+        self._index, self._status = (start.staged, start.status) if start else ({}, {})
         self._limit = MOST_ENTRIES + 2 * len(self._index)
         self._skipped = {*own.tops, os.path.relpath(data, view.root), *[".git"] * bool(start)}
         self._listing = self._files.list(self._limit, self._skipped.__contains__)
         self._copies = self._copy_uncommitted()
         self._home_listing = self._list_home(_MOST_HOME_ENTRIES)
         self._own_states: dict[str, str] = {}
+        self._own_copies: dict[str, bytes] = {}
 
     def note_own_files(self) -> None:
         """Call it just before the agent starts, when the unfinished cassette exists."""
         for path in filter(is_inside, self._own.present(self._files, _MOST_OWN_FILES)):
             is_folder = os.path.isdir(self._files.top / path)
-            self._own_states[path] = FOLDER if is_folder else self._committed(path) or UNKNOWN
+            state = FOLDER if is_folder else self._committed(path)
+            self._own_states[path] = state or self._copy_own_file(path) or UNKNOWN
+
+    def _copy_own_file(self, path: str) -> str | None:
+        """Keeps the settings or a report, which retape may rewrite. Returns the file's state."""
+        if path in self._own.tops and not path.endswith(".jsonl"):
+            with suppress(OSError):
+                status = (self._files.top / path).lstat()
+                if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_COPY:
+                    content = self._files.read(path)
+                    state = self._files.state_of(status.st_mode, content, keyed=True)
+                    self._own_copies[state] = content
+                    return state
+        return None
 
     def finish(self, originals: Originals) -> Workspace:
         """Compares the folder with the snapshot, and saves what git could not restore."""
@@ -75,11 +90,11 @@ class Snapshot:
         listing = self._files.list(self._limit + MOST_EDITS, self._skipped.__contains__)
         changed = _changed(self._listing, listing)
         noted = [path for path in changed if is_inside(path) and path not in self._own.parents]
-        visible = {*self._index, *self._status, *(end.index if end else ())}
+        visible = {*self._index, *self._status, *(end.staged if end else ())}
         visible.update(end.status if end else ())
         noted.sort(key=lambda path: path not in visible)
         uncommitted = [p for p in self._status if is_inside(p) and p not in self._own]
-        files, contents = {}, {}
+        files, contents = {}, dict(self._own_copies)
         for path in dict.fromkeys(noted[:MOST_EDITS] + uncommitted[:_MOST_UNCOMMITTED]):
             # Anyone can test guesses against the plain hash of a short secret.
             keyed = path not in visible or (
@@ -95,7 +110,7 @@ class Snapshot:
                 files[path] = Edit(after, after)
         home = self._new_in_home()
         has_key = any(KEYED in (edit.after or "") for edit in files.values())
-        if (contents or home or has_key) and not self._view.is_throwaway:
+        if contents or home or (has_key and not self._view.is_throwaway):
             originals.save(self._key, contents, home)
         staged = [path for path, letters in self._status.items() if letters[0] not in " ?"]
         return Workspace(
@@ -106,7 +121,7 @@ class Snapshot:
             end_branch=_storable(end.branch) if end else None,
             in_git=bool(start),
             files=dict(sorted(files.items())),
-            staged=_edits(start.index, end.index, staged) if start and end else {},
+            staged=_edits(start.staged, end.staged, staged) if start and end else {},
             refs=_edits(start.refs, end.refs) if start and end else {},
             own_files=self._own_states,
             scratch=self._view.is_throwaway,

@@ -90,6 +90,8 @@ class Undo:
         return lost
 
     def _restore(self, path: str, state: str, modified_ns: int | None = None) -> bool:
+        if _is_in_git_folder(path):
+            return False
         with suppress(OSError, GitError, ValueError, OverflowError):
             if state == FOLDER:
                 self._files.locate(path).mkdir(parents=True, exist_ok=True)
@@ -98,7 +100,7 @@ class Undo:
             content = self._originals.content(state)
             if content is None and self._start.get(path) == state:
                 content = self._git.run("cat-file", "--filters", f"--path={path}", blob)
-            if content is not None and ".git" not in path.lower().split("/"):
+            if content is not None:
                 self._files.write(path, mode, content, modified_ns)
                 return True
         return False
@@ -113,12 +115,11 @@ class Undo:
                 with suppress(OSError):
                     files.remove(path, with_content=path in own)
         for path, state in sorted(recorded.items()):
-            if (path in own or path in own.parents) and not files.has(path, state):
-                if state != UNKNOWN and self._restore(path, state):
-                    continue
+            is_missing = files.state(path) is None and not _is_in_git_folder(path)
+            is_stale = path in own and not files.has(path, state)
+            if (is_missing or is_stale) and not self._restore(path, state) and is_missing:
                 with suppress(OSError):
-                    if path in own and files.state(path) is None:
-                        files.write(path, PLAIN, b"*\n" if path.endswith(".gitignore") else b"")
+                    files.write(path, PLAIN, b"*\n" if path.endswith(".gitignore") else b"")
 
     def _remove_new_files(self, home: Files) -> None:
         for path, modified_ns in sorted(self._originals.new_in_home().items(), reverse=True):
@@ -126,3 +127,8 @@ class Undo:
                 file = home.locate(path)
                 if file.lstat().st_mtime_ns == modified_ns or (not modified_ns and file.is_dir()):
                     home.remove(path)
+
+
+def _is_in_git_folder(path: str) -> bool:
+    """Git runs what its folder names, so a cassette may create nothing there."""
+    return ".git" in path.lower().split("/")
