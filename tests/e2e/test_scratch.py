@@ -90,7 +90,10 @@ def test_a_replay_straight_after_a_recording_passes_and_touches_nothing(repo, or
 
 def test_a_clone_with_the_edits_committed_passes_and_the_users_commit_counts(repo, origin):
     command = agent(origin, LOOK, f"{EDIT}; cat notes")
+    shell(repo, "git clone -q . ../start")
     repo.record(command)
+    shell(repo, "cp -r cassettes ../start")
+    beside(repo, "start").replay(command, "--scratch")
     shell(repo, "git add -A; git commit -qm Record; git clone -q . ../clone")
     clone = beside(repo, "clone")
     before = files(clone.path / ".git")
@@ -186,7 +189,9 @@ def test_mounts_below_a_checkout_on_an_overlay_are_covered_when_the_home_is_the_
         retape record run -- true
         HOME=/ {" ".join(prefix)} retape replay run --scratch -- sh -ec '
             for f in f a/f a/mount/f ../new; do echo 2 >> $f; done; cat f a/f a/mount/f ../new
-            printf "x\\n" >> $RETAPE_SHIM_LOG; test -s $SSL_CERT_FILE'
+            printf "x\\n" >> $RETAPE_SHIM_LOG; test -s $SSL_CERT_FILE
+            python -c "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])" \
+                /tmp/retape-run-$PPID-*/mcp.sock'
         cat f a/f a/mount/f; test ! -e ../new
     """
     environ = {"RETAPE_HOME": str(home / "retape")}

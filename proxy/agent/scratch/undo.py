@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from retape.cassettes.workspace import FOLDER, UNKNOWN, Edit, Workspace
+from retape.cassettes.workspace import FOLDER, Edit, Workspace
 from retape.proxy.agent.scratch import undo_git
 from retape.proxy.agent.scratch.files import KEYED, PLAIN, Files
 from retape.proxy.agent.scratch.git import GitError, is_id
