@@ -23,4 +23,6 @@ exports.watch = () => {
   logChildren(children, "spawnSync", String);
   logChildren(children, "execFileSync", String);
   logChildren(children, "execSync", () => "");
+  // A launcher may replace itself with a native program. Older versions of Node cannot.
+  if (process.execve) logChildren(process, "execve", String);
 };
