@@ -219,11 +219,12 @@ class NoiseClassifier:
         known = list(pending.tokens(difference))
         if self._generated:
             known += self._generated.tokens(difference, pending, self._old.issued)
-        yield from sorted(known, key=lambda token: -token.end)
         for token in rule_tokens.tokens(path_rules, difference):
             old, new, _, persistent = token.substitution
             if not persistent or self._may_bind(old, new, pending):
-                yield token
+                known.append(token)
+        # Longest first: ids that hold the time (UUIDv7) share a start, which one of them has bound.
+        yield from sorted(known, key=lambda token: -token.end)
         if self._strict:
             return
         for start, old, new in text_tokens.matches(clocks.READING, 0, difference):
