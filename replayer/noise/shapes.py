@@ -1,103 +1,167 @@
 """Finds the tokens at which two values differ, and says which are shaped like noise."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import Literal, NamedTuple
 
 from retape.cassettes.identifiers import UUID, ends_with_id_label
 from retape.replayer.json_changes import Change
 from retape.replayer.noise import clocks
+from retape.replayer.text_changes import Block, blocks
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
-_UNIT = r"[nuµm]?s(?:ecs?|econds?)?\b|milliseconds?\b"
-_TOKEN = re.compile(
-    rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?=(?:{_UNIT})|(?![\w-]))|[\w-]+|\s+|(?s:.)"
+_UNIT = r" ?(?:[nuµm]?s(?:ecs?|econds?)?|milliseconds?)\b"
+TOKEN = re.compile(
+    rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?:{_UNIT}|(?![\w-]))|[\w-]+|\s+|(?s:.)"
 )
 _DURATION_NAME = re.compile(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
-_PID_OR_PORT_NAME = re.compile(r"(?i)(\bpid|\bport|localhost:|127\.0\.0\.1:)\W{0,4}$")
+# Words that report how long something took. "timeout" and "duration" also name settings.
+_MEASURED = re.compile(
+    r"(?i)(?<![a-z_-])(?<!max )(?<!maximum )(?<!target )"
+    r"(took|(time[ _]?)?elapsed([ _]?time)?|latency|time[ _]?taken|duration(?=_?ms)"
+    r"|(wall|cpu|run|execution|response)[ _]?time"
+    r"|(passed|failed|finished|completed|done|built|compiled|ran \d+ \w+) in)"
+    r"(_?(m?s|secs?|seconds))?[\s:=\\\"'(]{0,6}$"
+)
+_PID_OR_PORT_NAME = re.compile(
+    r"(?i)((?<![a-z])(p[pg]?ids?|process([ _]?(id|group))?|port)|localhost:|127\.0\.0\.1:|\(node:)"
+    r"( is| was)?\W{0,6}$"
+)
 _TEMP_FOLDER = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
 LEARN_HINT = "If this value varies by itself, `retape learn` writes a rule for it."
-_MAX_CHARS = 200_000
+BEFORE_CHARS = 200
+_MAX_CHARS = 1_000_000
+_MAX_ALIGNED_PAIRS = 40_000
+
+
+class Shape(NamedTuple):
+    """What several values that look like noise have in common."""
+
+    pattern: str
+    kind: Literal["id", "path", "clock", "process", "duration", "measurement"]
+    """A "process" is a process id or a port. A "measurement" is a duration whose label says that
+    it was measured."""
+    unit: str = ""
+    """The text at the end of each value, which `pattern` leaves out."""
+
+
+PROCESS_ID = Shape(r"\d+", "process")
 
 
 class VaryingToken(NamedTuple):
-    first: str
-    second: str
+    """One token that differs, or a longer stretch where the tokens cannot be paired."""
+
+    old: str
+    new: str
+    start: int
     before: str
-    """The text before the token, in the first value."""
+    """The text before the token, in the old value."""
     after: str
-    shape: str | None
-    """A regular expression for tokens of this kind, or None if the token is not like noise."""
-    is_id: bool = False
+    label: str
+    """`before`, or the field's name if the token opens the value."""
 
 
 def varying(change: Change) -> list[VaryingToken] | None:
-    """The tokens that differ, or None if the two values cannot be compared token by token."""
+    """The tokens that differ, or None unless both values are text or both are numbers."""
     kinds = {type(change.old), type(change.new)}
     old, new = str(change.old), str(change.new)
-    if (kinds != {str} and not kinds <= {int, float}) or len(old) > _MAX_CHARS:
+    if (kinds != {str} and not kinds <= {int, float}) or max(len(old), len(new)) > _MAX_CHARS:
         return None
-    olds, news = list(_TOKEN.finditer(old)), list(_TOKEN.finditer(new))
-    if len(olds) != len(news):
-        return None
-    name = next((part for part in reversed(change.path) if isinstance(part, str)), "")
-    return list(_varying(old, olds, news, "" if isinstance(change.path, str) else name))
+    olds, news = ([match[0] for match in TOKEN.finditer(text)] for text in (old, new))
+    offsets = list(accumulate(map(len, olds), initial=0))
+    fields = () if isinstance(change.path, str) else change.path
+    name = next((part for part in reversed(fields) if isinstance(part, str)), "")
+
+    def token(block: Block) -> VaryingToken:
+        start, end = offsets[block.old.start], offsets[block.old.stop]
+        before, after = old[max(0, start - BEFORE_CHARS) : start], old[end : end + 40]
+        value = "".join(news[block.new.start : block.new.stop])
+        return VaryingToken(old[start:end], value, start, before, after, before or f"{name}:")
+
+    if len(olds) == len(news):
+        # In repetitive text, pairing by position is surer than a search for equal stretches.
+        whole = Block(range(len(olds)), range(len(news)))
+        found = list(map(token, _by_position(olds, news, whole)))
+        if all(shape((t.old, t.new), t.label) for t in found):
+            return found
+    return [token(part) for block in blocks(olds, news) for part in _paired(olds, news, block)]
 
 
-def _varying(
-    text: str, olds: list[re.Match[str]], news: list[re.Match[str]], name: str
-) -> Iterator[VaryingToken]:
-    for old, new in zip(olds, news, strict=True):
-        if old[0] != new[0]:
-            before, after = text[max(0, old.start() - 200) : old.start()], text[old.end() :][:40]
-            shape, is_id = _shape(old[0], new[0], before or f"{name}:", after)
-            yield VaryingToken(old[0], new[0], before, after, shape, is_id)
+def _by_position(olds: list[str], news: list[str], block: Block) -> Iterator[Block]:
+    for a, b in zip(block.old, block.new, strict=True):
+        if olds[a] != news[b]:
+            yield Block(range(a, a + 1), range(b, b + 1))
 
 
-def _shape(a: str, b: str, before: str, after: str) -> tuple[str | None, bool]:
-    """A regular expression for both tokens, or None; and whether the tokens are ids."""
+def _paired(olds: list[str], news: list[str], block: Block) -> Iterator[Block]:
+    """Splits a block into single tokens, as far as they can be paired."""
+    parts = [block]
+    sizes = len(block.old), len(block.new)
+    if sizes[0] != sizes[1] and sizes[0] * sizes[1] <= _MAX_ALIGNED_PAIRS:
+        sides = [olds[at] for at in block.old], [news[at] for at in block.new]
+        opcodes = SequenceMatcher(None, *sides, autojunk=False).get_opcodes()
+        parts = [Block(block.old[a:b], block.new[c:d]) for _, a, b, c, d in opcodes]
+    for part in parts:
+        yield from _by_position(olds, news, part) if len(part.old) == len(part.new) else [part]
 
-    def both(pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, a) and re.fullmatch(pattern, b))
 
-    if both(f"(?i){UUID}"):
-        return UUID.replace("a-f", "a-f" if a == a.lower() else "A-F"), True
-    if (spelling := clocks.spelling(a)) and spelling == clocks.spelling(b):
+def shape(values: Sequence[str], label: str) -> Shape | None:
+    """The shape of all `values`, which follow the text `label`; None if they are not like noise."""
+
+    def all_match(pattern: str, texts: Sequence[str] = values) -> bool:
+        return all(re.fullmatch(pattern, text) for text in texts)
+
+    first = values[0]
+    if all_match(f"(?i){UUID}"):
+        return Shape(UUID.replace("a-f", "a-f" if first == first.lower() else "A-F"), "id")
+    if (spelling := clocks.spelling(first)) and all(clocks.spelling(v) == spelling for v in values):
         if spelling.endswith("date"):
-            return None, False  # Today's date needs no rule; another date is a real choice.
-        words = re.sub(r"[A-Z][a-z]{2,}", "[A-Z][a-z]+", escape(a))
-        return re.sub(r"\d+", r"\\d+", words), False
-    if both(_NUMBER):
-        if re.match(rf" ?(?:{_UNIT})", after) or _DURATION_NAME.search(before):
-            return _NUMBER, False
-        if _PID_OR_PORT_NAME.search(before) or (both(r"\d{6,}") and ends_with_id_label(before)):
-            return r"\d+", True
-        if not both(r"\d{6,}") or not ends_with_id_label(before):
-            return None, False
-    if not both(r"[\w-]+"):
-        return None, False
-    prefix = _shared_prefix(a, b)
-    tails = a[len(prefix) :], b[len(prefix) :]
-    if _TEMP_FOLDER.search(before) or prefix == "tmp":
-        return rf"{prefix}[\w-]+", True
-    if all(re.fullmatch(UUID, tail) for tail in tails):
-        return prefix + UUID, True
-    size = len(tails[0])
-    if size != len(tails[1]) or size < 6:
-        return None, False
-    if all(re.fullmatch(r"[0-9a-f]+", tail) for tail in tails) and re.search(r"\d", a + b):
-        return f"{prefix}[0-9a-f]{{{size}}}", True
-    mixed = re.search(r"\d|[a-z][A-Z].*[a-z][A-Z]", "".join(tails))
-    return (rf"{prefix}[\w-]{{{size}}}", True) if size >= 8 and mixed else (None, False)
+            return None  # Today's date needs no rule; another date is a real choice.
+        words = re.sub(r"[A-Z][a-z]{2,}", "[A-Z][a-z]+", escape(first))
+        return Shape(re.sub(r"\d+", r"\\d+", words), "clock")
+    if all_match(f"{_NUMBER}(?:{_UNIT})?"):
+        if all_match(r"\d+") and _PID_OR_PORT_NAME.search(label):
+            return PROCESS_ID
+        if all_match(r"\d{6,}") and ends_with_id_label(label):
+            return Shape(r"\d+", "id")
+        return _duration(values, label)
+    if not all_match(r"[\w-]+"):
+        return None
+    prefix = _shared_prefix(values)
+    tails = [value[len(prefix) :] for value in values]
+    if _TEMP_FOLDER.search(label) or prefix == "tmp":
+        return Shape(rf"{prefix}[\w-]+", "path")
+    if all_match(UUID, tails):
+        return Shape(prefix + UUID, "id")
+    size, joined = len(tails[0]), "".join(tails)
+    if size < 6 or any(len(tail) != size for tail in tails):
+        return None
+    if all_match("[0-9a-f]+", tails) and re.search(r"\d", joined):
+        return Shape(f"{prefix}[0-9a-f]{{{size}}}", "id")
+    mixed = re.search(r"\d|[a-z][A-Z].*[a-z][A-Z]", joined)
+    return Shape(rf"{prefix}[\w-]{{{size}}}", "id") if size >= 8 and mixed else None
 
 
-def _shared_prefix(a: str, b: str) -> str:
+def _duration(values: Sequence[str], label: str) -> Shape | None:
+    units = sorted({re.sub(f"^{_NUMBER}", "", value) for value in values})
+    measured = _MEASURED.search(label)
+    if not (measured or all(units) or _DURATION_NAME.search(label)):
+        return None
+    kind: Literal["measurement", "duration"] = "measurement" if measured else "duration"
+    if len(units) == 1:
+        return Shape(_NUMBER, kind, units[0])
+    return Shape(f"{_NUMBER}(?:{'|'.join(reversed(units))})", kind)
+
+
+def _shared_prefix(values: Sequence[str]) -> str:
     """The constant words at the start of an id. Letters shared by chance are not kept."""
-    words = re.match(r"(?:[A-Za-z]+[-_])*", a)
+    words = re.match(r"(?:[A-Za-z]+[-_])*", values[0])
     prefix = words[0] if words else ""
-    while not b.startswith(prefix):
+    while not all(value.startswith(prefix) for value in values):
         prefix = re.sub(r"[A-Za-z]+[-_]$", "", prefix)
-    return "tmp" if a.startswith("tmp") and b.startswith("tmp") else prefix
+    return "tmp" if all(value.startswith("tmp") for value in values) else prefix
 
 
 def escape(text: str) -> str:
@@ -109,4 +173,7 @@ def escape(text: str) -> str:
 
 def looks_like_noise(changes: list[Change]) -> bool:
     found = [varying(change) for change in changes[:20]]
-    return bool(found) and all(tokens and all(token.shape for token in tokens) for tokens in found)
+    return bool(found) and all(
+        tokens and all(shape((token.old, token.new), token.label) for token in tokens)
+        for tokens in found
+    )

@@ -1,39 +1,60 @@
 """Replays an agent repeatedly to learn matching rules for values that change on every run."""
 
+import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
-from retape import config
-from retape.cassettes.settings import Rule
+from retape.cassettes.settings import Rule, Settings
+from retape.history import folder as runs_folder
 from retape.replayer.learning import reruns
-from retape.runner.child_process import Replayed, replay
+from retape.replayer.server.player import Player
+from retape.runner.child_process import replay
 from retape.runner.setup import Options, Setup
 
-_MAX_ROUNDS = 5
+_MAX_ROUNDS = 6
+_MIN_RERUNS = 3
+_MAX_RERUNS_IN_A_ROUND = 6
 
 
 class Learned(NamedTuple):
     rules: Sequence[Rule]
     unexplained: list[str]
-    """Descriptions of the differences between two replays that no rule covers."""
-    proof: Replayed
-    """The last replay, whose report shows whether the agent passes with the new rules."""
+    """Descriptions of the differences between reruns that no rule covers."""
 
 
-def learn(cassette: Path, command: Sequence[str]) -> Learned:
-    settings = config.load()
-    existing_rule_count = len(settings.rules)
+def learn(cassette: Path, command: Sequence[str], options: Options, settings: Settings) -> Learned:
+    """The rules to add to `settings`. No rerun is stored, since the next could see its files."""
+    options = options._replace(loose=True, stored=False)
+    runs_folder.prepare()  # The recorded agent saw this folder too.
+    existing_rule_count, rerun_count = len(settings.rules), 0
     # A new rule can let the agent run further and reveal more changing values, such as a temporary
-    # path that the model repeats in its answer. So learning takes several rounds.
+    # path that the model repeats in its answer. So learning goes on until a round finds no rule.
     for _ in range(_MAX_ROUNDS):
-        pair = [replay(Setup(cassette, Options(loose=True), settings), command) for _ in range(2)]
-        found = reruns.learn(pair[0].session.player, pair[1].session.player)
-        settings = attrs.evolve(settings, rules=(*settings.rules, *found.rules))
-        stopped_early = any(f.pattern == "missing" for f in pair[0].report.findings)
-        proof = replay(Setup(cassette, Options(), settings), command)
-        if proof.report.passed or not found.rules or not (stopped_early or found.unexplained):
+        players: list[Player] = []
+        process_ids: list[range] = []
+        while len(players) < _MAX_RERUNS_IN_A_ROUND:
+            first_id = _next_process_id()
+            players.append(replay(Setup(cassette, options, settings), command).session.player)
+            process_ids.append(range(first_id, _next_process_id()))
+            rerun_count += 1
+            if len(players) > 1:
+                found = reruns.learn(*players, process_ids=process_ids)
+                if found.rules or (rerun_count >= _MIN_RERUNS and not found.undecided):
+                    break
+        if not found.rules:
             break
-    return Learned(settings.rules[existing_rule_count:], found.unexplained, proof)
+        settings = attrs.evolve(settings, rules=(*settings.rules, *found.rules))
+    return Learned(settings.rules[existing_rule_count:], found.unexplained)
+
+
+def _next_process_id() -> int:
+    """Linux numbers threads and processes from one rising sequence. Elsewhere this gives 0."""
+    if sys.platform != "linux":
+        return 0
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(threading.get_native_id).result()

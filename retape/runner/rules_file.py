@@ -1,5 +1,6 @@
 """Adds rules to the settings file, keeping its comments and layout."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,9 @@ def add(rules: Sequence[Rule]) -> tuple[Path, str]:
             table["rules"] = tomlkit.aot()
         table["rules"].append(entry)
     with file_errors("write", path):
-        crlf = path.exists() and b"\r\n" in path.read_bytes()
-        text = tomlkit.dumps(document).replace("\n", "\r\n" if crlf else "\n")
-        atomic.write(path, [text.encode()])
+        saved = path.read_bytes() if path.exists() else b""
+        text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in saved else "\n")
+        atomic.write(path, [BOM_UTF8 * saved.startswith(BOM_UTF8), text.encode()])
     return path, tomlkit.dumps({"rules": shown})
 
 
@@ -38,4 +39,6 @@ def _fill(table: Any, rule: Rule) -> Any:
     for key in ("tool", "host", "path", "pattern"):
         if (value := getattr(rule, key)) is not None:
             table[key] = tomlkit.string(value, literal=value.isprintable() and "'" not in value)
+    if rule.unordered:
+        table["unordered"] = True
     return table

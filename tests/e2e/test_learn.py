@@ -1,4 +1,5 @@
 import re
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -64,3 +65,37 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     project.retape("diff", "run", "last", "--fail-on", "suspicious")
     project.replay(agent, env={"FILES": "4"}, status=1)
     project.replay(agent, "--strict", "--clock", "now", status=1)
+    project.replay(agent, "--strict", status=1)
+
+
+EDITOR = """
+    import json, os, pathlib, secrets, sys, urllib.request
+
+    source = pathlib.Path("calc.py")
+    text = f"Editor {os.getpid()} opened buffer {secrets.token_hex(8)}: {source.read_text()}"
+    body = {"model": "m", "messages": [{"role": "user", "content": text}]}
+    urllib.request.urlopen(sys.argv[1] + "/v1/chat/completions", json.dumps(body).encode())
+    source.write_text(source.read_text().replace("-", "+"))
+"""
+
+
+def test_learn_with_scratch_sees_through_the_recordings_edits(project, origin):
+    origin.routes |= routes(turns("done"))
+    project.write("calc.py", "a - b")
+    agent = [*project.agent(EDITOR), origin.url]
+    for arguments in (["init", "-q"], ["add", "calc.py"], ["commit", "-qm", "Start"]):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.test"]
+        subprocess.run(["git", *identity, *arguments], cwd=project.path, check=True)
+    project.record(agent)
+
+    learned = project.retape("learn", "run", "--scratch", "--", *agent)
+    assert "learned 2 rules" in learned.stderr and "warning" not in learned.stderr
+    assert (project.path / "calc.py").read_text() == "a + b"
+    rules = (project.path / "retape.toml").read_text()
+
+    unaided = project.retape("learn", "run", "--", *agent, status=1)
+    assert re.match("warning: the recording changed calc.py.*--scratch", unaided.stderr)
+    assert (project.path / "retape.toml").read_text() == rules
+
+    project.write("calc.py", "a * b")
+    project.replay(agent, "--scratch", status=1)
