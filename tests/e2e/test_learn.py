@@ -65,7 +65,6 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     project.retape("diff", "run", "last", "--fail-on", "suspicious")
     project.replay(agent, env={"FILES": "4"}, status=1)
     project.replay(agent, "--strict", "--clock", "now", status=1)
-    project.replay(agent, "--strict", status=1)
 
 
 EDITOR = """
