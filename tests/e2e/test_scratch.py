@@ -114,7 +114,7 @@ def test_a_worktrees_repository_is_not_touched(repo, origin, prefix, tmp_path_fa
     shell(repo, "git config user.name Test; git config user.email test@example.com")
     shell(repo, "git worktree add -q ../tree")
     tree = beside(repo, "tree")
-    command = [*agent(origin, LOOK, f'{EDIT}; echo 1 >> "$0/new"; pwd'), tree.path]
+    command = [*agent(origin, f"pwd; {LOOK}", f'{EDIT}; echo 1 >> "$0/new"; pwd'), tree.path]
     tree.record(command)
     before = files(repo.path.parent)
     result = tree.run(*prefix, RETAPE, "replay", "run", "--scratch", "--", *command)
