@@ -46,6 +46,17 @@ class Step(msgspec.Struct, frozen=True, gc=False):
         )
 
 
+class Excused(msgspec.Struct, frozen=True):
+    """What a replay accepted as noise."""
+
+    baseline: str
+    """The id of the recorded run."""
+    substitutions: tuple[tuple[str, str, str, bool], ...]
+    """The old value, the new value, the kind of noise, and whether the pair is bound."""
+    steps: dict[int, tuple[str, str]]
+    """By step number, the `args_sha` and `output_sha` that a step has without its noise."""
+
+
 @attrs.frozen
 class Run:
     id: str
@@ -59,6 +70,7 @@ class Run:
     """The position of each step's exchange in the cassette. Empty for a trace file."""
     utc_offset_minutes: int = 0
     """The offset of local time on the machine of the run, when a cassette gives it."""
+    excused: Excused | None = None
 
     @cached_property
     def numbered(self) -> dict[int, Step]:

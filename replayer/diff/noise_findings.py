@@ -13,7 +13,8 @@ _REASONS = {
     "generated": "a generated id",
     "folder": "this run's folder",
     "order": "a list in another order",
-    "rule": "a rule",
+    "rule": "a rule in the settings",
+    "built-in": "a built-in rule",
     "credential": "a credential in its place",
 }
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run
+from retape.replayer.diff import excused
 from retape.replayer.diff.differences import differences
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.findings import checks, patterns
 from retape.replayer.noise.classifier import NoiseClassifier
-from retape.replayer.noise.evidence import Traced
 from retape.replayer.report import Finding
 
 
@@ -23,9 +23,18 @@ def diff(
 
     A replay passes its matcher's `noise` classifier, and the inexact matches `noted` so far.
     """
-    noise, noted = noise or NoiseClassifier(Traced(old), Traced(new)), noted or NoiseFindings()
+    shown = noted = noted or NoiseFindings()
+    if noise is None:
+        noise = excused.classifier(old, new)
+        if new.excused or old.excused:
+            differences(old, new, settings.rules, noise, noted)  # Only to note the noise.
+            old, new = (
+                excused.with_recorded_values(old, new),
+                excused.with_recorded_values(new, old),
+            )
+            noted = NoiseFindings()
     findings, roots = differences(old, new, settings.rules, noise, noted)
-    return [*findings, *_patterns(old, new, settings, roots), *noted.findings()]
+    return [*findings, *_patterns(old, new, settings, roots), *shown.findings()]
 
 
 def _patterns(

@@ -5,6 +5,7 @@ import attrs
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
+from retape.replayer.diff import excused
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.findings.comparison import diff
 from retape.replayer.matching import answers
@@ -69,7 +70,9 @@ def judge(
                 noise.add(run, run.numbered[number], hit.noise)
         found = diff(baseline, compared, player.settings, player.matcher.noise, noise)
         _mark_refusals(found, compared, played)
-    return Judgement(cassette, run, found)
+        accepted = player.matcher.noise.accepted.values()
+        kept = excused.of_replay(baseline, run, compared, accepted, player.redactor)
+    return Judgement(cassette, attrs.evolve(run, excused=kept), found)
 
 
 def _mark_refusals(found: list[Finding], run: Run, played: list[Played]) -> None:

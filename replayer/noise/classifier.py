@@ -12,7 +12,15 @@ from urllib.parse import unquote
 from retape.cassettes.placeholders import MARK
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import Change, shared_length
-from retape.replayer.noise import clock_noise, clocks, generated, rule_tokens, rules, text_tokens
+from retape.replayer.noise import (
+    clock_noise,
+    clocks,
+    generated,
+    rule_tokens,
+    rules,
+    structure,
+    text_tokens,
+)
 from retape.replayer.noise.evidence import Evidence
 from retape.replayer.noise.folders import Folders
 from retape.replayer.noise.generated import Generated
@@ -65,13 +73,24 @@ class NoiseClassifier:
             path_rules = list(applicable.at(change.path, built_in=not self._strict))
             return self._explain(change, path_rules, pending, whole)
 
+        def explain_key(old: str, new: str) -> list[Substitution]:
+            found, _ = self._explain(Change("key", old, new), [], Bindings(pending), whole=False)
+            if not all(s.persistent or s.kind == "folder" for s in found):
+                return []
+            for substitution in found:
+                _bind(substitution, pending)
+            return found
+
+        noise: NoiseChanges = {}
+        changes = structure.without_order(changes, applicable, noise)
+        changes = structure.without_renamed_keys(changes, explain_key, noise)
         found: dict[Change, _Explanation] = {}
         # Id fields first, since the same request may quote an id elsewhere too.
         for change in sorted(changes, key=lambda change: not _is_id_field(change)):
             found[change] = explain(change, whole=False)
             if found[change].rest and stop_early and not applicable.any:
                 return [change], {}
-        real, noise = [], {}
+        real = []
         for change in changes:
             substitutions, rest = found[change]
             # A binding found in a later change may explain an earlier change.

@@ -47,8 +47,14 @@ def implied(substitution: Substitution) -> Iterator[Substitution]:
 
 
 class Generated:
-    def __init__(self, old: Iterable[str], new: Callable[[int], Sequence[str]]) -> None:
-        """`new` gives the new run's values so far, less as many as its argument says."""
+    def __init__(
+        self, old: Iterable[str], new: Callable[[int], Sequence[str]], from_traces: bool = False
+    ) -> None:
+        """`new` gives the new run's values so far, less as many as its argument says.
+
+        With `from_traces`, both runs have ended, so a response may hold a value as a mere echo.
+        """
+        self._from_traces = from_traces
         self._parts = {part for part in old if SHORTEST_PART <= len(part) <= LONGEST_PART}
         self._lengths = sorted(set(map(len, self._parts)), reverse=True)
         self._read_values = new
@@ -121,7 +127,7 @@ class Generated:
                         relatives.append((before, piece))
         if bindings.old_of(new) or not all(_agree((old, new), other) for other in relatives):
             return False
-        return is_known or not issued(old)
+        return is_known or self._from_traces or not issued(old)
 
     @cached_property
     def _families(self) -> dict[str, list[str]]:

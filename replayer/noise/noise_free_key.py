@@ -10,8 +10,8 @@ from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.noise import clocks, rules
-from retape.replayer.noise.classifier import ID_FIELD, ID_IN_TEXT
 from retape.replayer.noise.evidence import Traced
+from retape.replayer.noise.text_tokens import ID_FIELD, ID_IN_TEXT
 
 _SORTED = msgspec.json.Encoder(order="sorted")
 # A quick test for arguments that could hold a clock reading or a request id.
@@ -52,12 +52,13 @@ class NoiseFreeKey:
 
     def _blanked(self, value: Json, path: jsons.Path, applicable: rules.Applicable) -> Json:
         path_rules = list(applicable.at(path, built_in=False))
-        if any(rule.pattern is None for rule in path_rules):
+        if any(rule.pattern is None and not rule.unordered for rule in path_rules):
             return "*"
         if isinstance(value, dict):
             return {k: self._blanked(v, (*path, k), applicable) for k, v in value.items()}
         if isinstance(value, list):
-            return [self._blanked(v, (*path, n), applicable) for n, v in enumerate(value)]
+            items = [self._blanked(v, (*path, n), applicable) for n, v in enumerate(value)]
+            return sorted(items, key=_SORTED.encode) if path in applicable.unordered else items
         if type(value) not in (str, int, float):
             return value
         text = str(value)

@@ -7,7 +7,14 @@ from functools import lru_cache
 
 from retape.cassettes.settings import Rule
 from retape.replayer.noise import rules
-from retape.replayer.noise.substitutions import Difference, Substitution, Token, is_distinctive
+from retape.replayer.noise.built_in_rules import BuiltInPattern
+from retape.replayer.noise.substitutions import (
+    Difference,
+    Kind,
+    Substitution,
+    Token,
+    is_distinctive,
+)
 
 _UNIT = r"(?:[a-zµ%]{1,2}|[KMGT]i?B?|B|bytes|secs?|mins?)"
 _QUANTITY = re.compile(
@@ -36,7 +43,11 @@ def tokens(path_rules: Iterable[Rule], difference: Difference) -> Iterator[Token
                 before, after = old[start:end], new[start + shift : stop]
                 is_measured = is_quantity(before) or (len(before) < 64 and _TIME.fullmatch(before))
                 persistent = is_distinctive(before) and not is_measured
-                yield Token(start, Substitution(before, after, "rule", persistent))
+                kind: Kind = "rule"
+                if isinstance(pattern, BuiltInPattern):
+                    is_id = pattern.spans(old)[start, end]
+                    kind, persistent = "built-in", is_id and is_distinctive(before)
+                yield Token(start, Substitution(before, after, kind, persistent))
 
 
 # A text is scanned once for each pattern, however many differences and candidates it has.

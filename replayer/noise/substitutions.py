@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from retape.replayer.json_changes import Change
 
-type Kind = Literal["clock", "id", "rule", "credential", "folder", "generated", "order"]
+type Kind = Literal["clock", "id", "rule", "built-in", "credential", "folder", "generated", "order"]
 
 
 class Substitution(NamedTuple):

@@ -6,14 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import msgspec
 
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.model import Outcome
 from retape.cassettes.traces import trace_file
-from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.steps import Excused, Run
 from retape.history.folder import FOLDER as FOLDER
 from retape.history.folder import new_id as new_id
 from retape.history.folder import prepare
+
+
+class _Noise(msgspec.Struct):
+    """The part of the metadata from which a diff knows what may differ."""
+
+    folders: dict[str, str] = {}
+    generated: tuple[str, ...] = ()
+    excused: Excused | None = None
 
 
 def save(
@@ -30,6 +39,9 @@ def save(
         "steps": len(run.steps),
         "tokens": sum(step.tokens for step in run.steps),
         "exit_code": run.outcome and run.outcome.exit_code,
+        "folders": run.outcome.folders if run.outcome else {},
+        "generated": run.outcome.generated if run.outcome else (),
+        "excused": msgspec.to_builtins(run.excused),
     }
     prepare(project)
     for path, data in (
@@ -54,7 +66,12 @@ def load(run_id: str) -> Run:
     if not metadata:
         return runs[0]
     replayed = runs[0].replayed or metadata["mode"] == "replay"
-    return attrs.evolve(runs[0], outcome=Outcome(metadata["exit_code"]), replayed=replayed)
+    try:
+        noise = msgspec.convert(metadata, _Noise, str_keys=True)
+    except msgspec.ValidationError:
+        noise = _Noise()  # The run can still be compared, and a diff then reports its noise.
+    outcome = Outcome(metadata["exit_code"], folders=noise.folders, generated=noise.generated)
+    return attrs.evolve(runs[0], outcome=outcome, replayed=replayed, excused=noise.excused)
 
 
 def has(run_id: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from datetime import timedelta
 from pathlib import Path
 
 import attrs
@@ -12,6 +13,7 @@ from retape.cassettes.files import reader
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.history import folder as runs_folder
+from retape.proxy.agent import clock, randomness
 from retape.replayer.mcp.mcp_player import McpPlayer
 from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.access import AccessControl
@@ -132,10 +134,15 @@ class Replay(Session):
     def store_trace(self) -> None:
         """Stores the trace that was last reviewed."""
         assert self.judgement
-        setup = self.setup
-        startup.store.save(
-            self.judgement.run, "replay", Path(self.name), setup.options.trace, setup.folder
-        )
+        setup, run, noise = self.setup, self.judgement.run, self.player.matcher.noise
+        with self.player.lock:
+            shown = self.redactor.text
+            folders = {role: path for role, path in self.folders.items() if shown(path) == path}
+            sent = tuple(s.new for s in noise.accepted.values() if s.kind == "generated")
+            sent = tuple(value for value in sent if shown(value) == value)
+        outcome = attrs.evolve(self.judgement.cassette.outcome, folders=folders, generated=sent)
+        run = attrs.evolve(run, outcome=outcome)
+        startup.store.save(run, "replay", Path(self.name), setup.options.trace, setup.folder)
 
     def finish(self, exit_code: int | None, fail_on: str) -> "startup.report.Report":
         result = self.review(exit_code, fail_on)
@@ -157,12 +164,24 @@ class Replay(Session):
             hash_seed=old.hash_seed,
             secrets=tuple(sorted({*old.secrets, *self.redactor.variables})),
             utc_offset_minutes=utc_offset_minutes(),
+            time_zone=clock.zone(self.endpoint.environ),
+            random_seed=randomness.seed(self.endpoint.environ),
         )
+        # The cassette's times are those that the agent's clock showed.
+        shift = timedelta()
+        if self.setup.sets_clock:
+            shift = old.recorded_at - header.recorded_at
+            header = attrs.evolve(
+                header, recorded_at=old.recorded_at, utc_offset_minutes=old.utc_offset_minutes
+            )
+        ended_at = run.outcome.ended_at
+        outcome = attrs.evolve(run.outcome, ended_at=ended_at and ended_at + shift)
         pairs = zip(run.exchanges, self.player.played, strict=False)
         answered = [exchange for exchange, played in pairs if played.source != "miss"]
         with self.player.lock:
             writer = startup.writer.Writer(target, header, self.redactor)
             for exchange in answered:
-                writer.add(exchange)
-            writer.finish(run.outcome, force=True, annotate=self.noted)
+                started = exchange.started
+                writer.add(attrs.evolve(exchange, started=started and started + shift))
+            writer.finish(outcome, force=True, annotate=self.noted)
         return len(answered)

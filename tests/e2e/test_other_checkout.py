@@ -4,16 +4,18 @@ import copy
 import json
 
 EDITOR = """
-    import json, os, sys, urllib.request
+    import json, os, sys, tempfile, urllib.request, uuid
 
     def ask(text):
         body = json.dumps({"prompt": text}).encode()
         return json.load(urllib.request.urlopen(sys.argv[1], body))["prompt"]
 
-    answer = ask(f"{sys.argv[2]} {os.getcwd()}/notes.txt as {os.environ['HOME']}")
+    made = f"ticket_{uuid.uuid4().hex[:8]} {tempfile.mktemp('.txt')}"
+    answer = ask(f"{sys.argv[2]} {os.getcwd()}/notes.txt as {os.environ['HOME']} {made}")
     with open(answer.partition(" ")[2].partition(" as ")[0], "w") as file:
         file.write("edited")
-    ask(f"Done: {answer}")
+    assert answer.endswith(made)
+    ask(f"Done: {answer}" * 500)
 """
 
 
@@ -37,7 +39,9 @@ def test_a_replay_edits_its_own_checkout_and_what_it_saves_replays_elsewhere(pro
     report = build.replay([*agent, "Edit"], "--save", saved, name=name).report
     assert {finding["pattern"] for finding in report["findings"]} == {"noise"}
     assert (build.path / "notes.txt").exists() and not (shop.path / "notes.txt").exists()
+    build.retape("diff", name, "last", "--fail-on", "suspicious")
     build.replay([*agent, "Wipe"], name=name, status=1)
+    build.retape("diff", name, "last", status=1)
 
     # A cassette from before folders were noted.
     *lines, last = name.read_text().splitlines()
