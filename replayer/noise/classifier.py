@@ -222,16 +222,18 @@ class NoiseClassifier:
         self, difference: Difference, path_rules: list[Rule], pending: Bindings
     ) -> Token | None:
         """The token that explains a difference. A folder may hold another token, or lie in one."""
-        folders = self._folders.tokens(difference) if self._folders else iter(())
-        found = []
-        for tokens in (folders, self._other_tokens(difference, path_rules, pending)):
-            for token in tokens:
-                if token.start >= difference.floor and len(set(token.substitution[:2])) == 2:
-                    found.append(token)
-                    break
-        return max(found, key=lambda token: token.end, default=None)
 
-    def _other_tokens(
+        def first(tokens: Iterable[Token]) -> Token | None:
+            usable = (t for t in tokens if t.start >= difference.floor)
+            return next((t for t in usable if t.substitution.old != t.substitution.new), None)
+
+        folder = first(self._folders.tokens(difference)) if self._folders else None
+        other = first(self._known_tokens(difference, path_rules, pending))
+        if folder and other:
+            return other if other.end > folder.end else folder
+        return folder or other or first(self._spelled_tokens(difference, pending))
+
+    def _known_tokens(
         self, difference: Difference, path_rules: list[Rule], pending: Bindings
     ) -> Iterator[Token]:
         yield from text_tokens.credentials(difference)
@@ -244,6 +246,8 @@ class NoiseClassifier:
                 known.append(token)
         # Longest first: ids that hold the time (UUIDv7) share a start, which one of them has bound.
         yield from sorted(known, key=lambda token: -token.end)
+
+    def _spelled_tokens(self, difference: Difference, pending: Bindings) -> Iterator[Token]:
         if self._strict:
             return
         for start, old, new in text_tokens.matches(clocks.READING, 0, difference):

@@ -50,10 +50,15 @@ def _lines(text: str) -> tuple[list[int], list[Hashable]]:
 
 
 def _phrases(text: str) -> tuple[list[int], list[Hashable]]:
-    """Where each token starts, and the token. A word counts together with what follows it."""
+    """Where each token starts, and its key. A word counts together with what follows it."""
+
+    def key(token: re.Match[str]) -> Hashable:
+        if token[0].isspace():  # Spaces are everywhere, so only those before possible noise count.
+            return token[0] if _MAY_VARY.match(text, token.end()) else ""
+        return text[token.start() : token.end() + token[0][0].isalnum()]
+
     tokens = list(_TOKEN.finditer(text))
-    keys = [text[token.start() : token.end() + token[0][0].isalnum()] for token in tokens]
-    return [token.start() for token in tokens], list(keys)
+    return [token.start() for token in tokens], list(map(key, tokens))
 
 
 def _positions(keys: Sequence[Hashable]) -> dict[Hashable, list[int]]:

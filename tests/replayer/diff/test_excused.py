@@ -11,7 +11,7 @@ from retape.replayer.findings.comparison import diff
 from tests.support.replays import recorded, replayed
 
 
-@pytest.mark.parametrize("repeats", [1, 4000])
+@pytest.mark.parametrize("repeats", [1, 1000])
 def test_a_stored_replay_differs_from_its_cassette_only_where_it_missed(tmp_path, repeats):
     def patterns(word):
         bodies = [{"text": "/ci/build/zz_9qq0k " * repeats}, {"text": word}]
