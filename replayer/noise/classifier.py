@@ -278,7 +278,8 @@ def _bind(substitution: Substitution, bindings: Bindings) -> None:
 
 
 def _substituted(text: str, tokens: list[Token]) -> str:
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for token in tokens:
         parts += text[done : token.start], token.substitution.new
         done = token.end
