@@ -1,0 +1,63 @@
+"""`python -m tests.agents [NAME...]` records and replays real coding agents, and shows a table."""
+
+import fcntl
+import os
+import shutil
+import socket
+import struct
+import sys
+import tempfile
+from itertools import zip_longest
+from pathlib import Path
+
+from tests.agents import checks, installing
+from tests.agents.agents import AGENTS
+
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def leave_the_network():
+    """Moves this process, and so every agent, into a network namespace with loopback alone."""
+    user, group = os.getuid(), os.getgid()
+    try:
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    except (AttributeError, OSError) as error:
+        sys.exit(f"The agents run only in a Linux user namespace, which was refused: {error}")
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def row(name, cells):
+    padded = (
+        f"{cell:{max(len(title), 7)}}" for cell, title in zip(cells, checks.CHECKS, strict=True)
+    )
+    print(f"{name:16}{'  '.join(padded)}".rstrip(), flush=True)
+
+
+def main(names):
+    known = {agent.name: agent for agent in AGENTS}
+    if unknown := set(names) - known.keys():
+        sys.exit(f"No agent is named {min(unknown)}. Choose from {', '.join(known)}.")
+    agents = [known[name] for name in names or known]
+    installing.libfaketime()
+    installing.install("pytest", installing.PYTEST)
+    for agent in agents:
+        installing.install(agent.name, agent.package, agent.pythons)
+        installing.programs(agent)  # Gets Node while there is a network.
+    leave_the_network()
+    folder = Path(tempfile.mkdtemp(prefix="agents-"))
+    failures = []
+    row("agent", checks.CHECKS)
+    for agent in agents:
+        results = list(zip_longest(checks.CHECKS, checks.run(agent, folder / agent.name)))
+        row(agent.name, [{"": "ok", None: "not run"}.get(found, "FAILED") for _, found in results])
+        failures += [f"{agent.name}, {check}: {found}" for check, found in results if found]
+    if failures:
+        sys.exit("\n".join(["", *failures, f"The logs and the checkouts are in {folder}."]))
+    shutil.rmtree(folder)
+
+
+main(sys.argv[1:])
