@@ -75,7 +75,8 @@ AGENTS = [
                 model_provider = "scripted"
                 check_for_update_on_startup = false
                 analytics.enabled = false
-                features = { plugins = false, apps = false }
+                features.plugins = false
+                features.apps = false
                 [model_providers.scripted]
                 name = "scripted"
                 base_url = "{MODEL_URL}/v1"
