@@ -32,17 +32,18 @@ def run(agent, folder):
     before = [checkout.contents() for checkout in checkouts]
     yield passes(*here.replay(folder / "replay.log", env={agent.key: KEY}))
     yield passes(*clone.replay(folder / "elsewhere.log"))
-    changed_task = here.replay(folder / "task.log", task=TASK.replace("failing", "broken"))
+    # A word of another length would also change the size of aider's history, which `ls` shows.
+    changed_task = here.replay(folder / "task.log", task=TASK.replace("failing", "skipped"))
     after = [checkout.contents() for checkout in checkouts]
     touched = {
         path for a, b in zip(before, after, strict=True) for path, _ in a.items() ^ b.items()
     }
     yield ", ".join(sorted(map(str, touched)))
-    yield fails_for(*changed_task, "broken")
+    yield fails_for(*changed_task, "skipped")
     file = clone.folder / "cart.py"
     file.write_text(file.read_text().replace("buyer", "payer"))
     # An agent that begins with `git status` meets the change there, before it reads the line.
-    yield fails_for(*clone.replay(folder / "file.log"), "payer", "modified:   cart.py", "M cart.py")
+    yield fails_for(*clone.replay(folder / "file.log"), "payer", "M cart.py", "Changes not staged")
 
 
 def record(checkout, log, env):

@@ -137,3 +137,23 @@ def test_a_commit_of_the_run_matches_wherever_it_recurs_and_another_does_not():
     assert matches(chat("[main 4c1e9a7] Fix"), chat("[main d82f6b0] Fix"), noise)
     assert matches(chat("4c1e9a7 Fix"), chat("d82f6b0 Fix"), noise)
     assert not matches(chat("4c1e9a7 Fix"), chat("77aa310 Fix"), noise)
+
+
+def test_an_owner_or_a_time_in_a_listing_is_excused_nowhere_else():
+    noise, line = classifier(), "-rw-r--r-- 1 {0} {0} 58 {1} cart.py\n".format
+    old = line("ubuntu", "Jan  2 12:00") * 2
+    new = line("runner", "Jan  5 08:14") + line("runner", "Jan  5 08:15")
+    assert matches(chat(old), chat(new), noise)
+    assert noise.bindings.own == {}
+
+
+def test_a_strict_comparison_has_no_built_in_rules():
+    assert not matches(chat("1 passed in 0.12s"), chat("1 passed in 0.31s"), classifier(True))
+
+
+def test_ids_that_begin_alike_are_each_excused_whole():
+    def body(start, *rests):
+        session, window = (f"{start}-{rest}-79c0-a4ed-5a5e9cf37c8e" for rest in rests)
+        return {"client_metadata": {"session_id": session, "turn": f"{session} {window}"}}
+
+    assert matches(body("01a2b1a8", "f221", "f22c"), body("01a2b1a9", "2d9c", "2d9e"))
