@@ -41,11 +41,19 @@ def rerun(
     if check:
         return report, 0
     old = player.cassette
-    header = old.header
+    header, outcome = old.header, old.outcome
+    pairs = _merged(player, judged, keep_noisy_lines=True)
+    if any(before is None or new.request is not before.request for new, before in pairs):
+        # A cassette has one clock and one set of folders and generated values: now this run's.
+        pairs = _merged(player, judged, keep_noisy_lines=False)
+        this_run = replayed.session.header_of_this_run()
+        header = attrs.evolve(this_run, run_id=header.run_id, refreshed_at=header.refreshed_at)
+        outcome = attrs.evolve(outcome, ended_at=judged.cassette.outcome.ended_at)
+        outcome = replayed.session.noted(outcome, [new for new, _ in pairs])
     if player.settings.max_age:
         header = attrs.evolve(header, refreshed_at=now())
-    outcome = attrs.evolve(old.outcome, exit_code=replayed.status, interrupted=False)
-    return report, revision.revise(path, _in_order(list(_merged(player, judged))), header, outcome)
+    outcome = attrs.evolve(outcome, exit_code=replayed.status, interrupted=False)
+    return report, revision.revise(path, _in_order(pairs), header, outcome)
 
 
 def _objections(player: Player, judged: Judgement) -> Iterator[str]:
@@ -72,12 +80,14 @@ def _failed(exchange: Exchange) -> bool:
     return isinstance(exchange.status, str) or not response or is_passing_trouble(response)
 
 
-def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Exchange | None]]:
+def _merged(
+    player: Player, judged: Judgement, keep_noisy_lines: bool
+) -> list[tuple[Exchange, Exchange | None]]:
     """Each exchange to store, with the recording whose place it takes."""
     steps = {index: judged.run.numbered[n] for n, index in judged.run.exchanges.items()}
     recorded = set(player.baseline.exchanges.values())
     # While every request still matches, old lines can stay: their noisy values agree.
-    all_matched = all(player.played[index].hit for index in steps)
+    all_matched = keep_noisy_lines and all(player.played[index].hit for index in steps)
 
     def means_the_same(step: Step | None, index: int) -> bool:
         if step is None or index not in recorded:  # Plumbing, such as a ping, is not a step.
@@ -88,6 +98,7 @@ def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Excha
         identical = (before.output_sha, before.status) == (step.output_sha, step.status)
         return (identical or all_matched) and not drift.step_changes(before, step)
 
+    pairs: list[tuple[Exchange, Exchange | None]] = []
     for index, new in enumerate(judged.cassette.exchanges):
         hit = player.played[index].hit
         old = hit.recording.exchange if hit else None
@@ -96,7 +107,8 @@ def _merged(player: Player, judged: Judgement) -> Iterator[tuple[Exchange, Excha
                 new = old
             elif hit.exact:
                 new = attrs.evolve(new, request=old.request)
-        yield new, old
+        pairs.append((new, old))
+    return pairs
 
 
 def _in_order(pairs: list[tuple[Exchange, Exchange | None]]) -> list[Exchange]:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-from datetime import timedelta
 from pathlib import Path
 
 import attrs
@@ -154,26 +153,29 @@ class Replay(Session):
         if self.player.baseline.steps and not (self.player.played or self.setup.diagnostics.warned):
             self.setup.diagnostics.warn(NOTHING_CAPTURED)
 
-    def save(self, target: Path) -> int:
-        """Saves the finished run as a cassette, without misses. Returns the number of calls."""
-        assert self.judgement
-        old, run = self._cassette.header, self.judgement.cassette
+    def header_of_this_run(self) -> Header:
+        """The header of a cassette that holds this run's calls. Its time is the agent's own."""
+        old, environ = self._cassette.header, self.endpoint.environ
         header = attrs.evolve(
-            run.header,
-            command=tuple(self.endpoint.command),
+            self._header,
+            command=self.redactor.command(self.endpoint.command),
             hash_seed=old.hash_seed,
             secrets=tuple(sorted({*old.secrets, *self.redactor.variables})),
             utc_offset_minutes=utc_offset_minutes(),
-            time_zone=clock.zone(self.endpoint.environ),
-            random_seed=randomness.seed(self.endpoint.environ),
+            time_zone=clock.zone(environ),
+            random_seed=randomness.seed(environ),
         )
-        # The cassette's times are those that the agent's clock showed.
-        shift = timedelta()
-        if self.setup.sets_clock:
-            shift = old.recorded_at - header.recorded_at
-            header = attrs.evolve(
-                header, recorded_at=old.recorded_at, utc_offset_minutes=old.utc_offset_minutes
-            )
+        if not self.setup.sets_clock:
+            return header
+        return attrs.evolve(
+            header, recorded_at=old.recorded_at, utc_offset_minutes=old.utc_offset_minutes
+        )
+
+    def save(self, target: Path) -> int:
+        """Saves the finished run as a cassette, without misses. Returns the number of calls."""
+        assert self.judgement
+        header, run = self.header_of_this_run(), self.judgement.cassette
+        shift = header.recorded_at - run.header.recorded_at
         ended_at = run.outcome.ended_at
         outcome = attrs.evolve(run.outcome, ended_at=ended_at and ended_at + shift)
         pairs = zip(run.exchanges, self.player.played, strict=False)
