@@ -29,7 +29,7 @@ class Sent(NamedTuple):
 
 
 class Observation(NamedTuple):
-    index: int
+    position: int
     """The position of the recorded exchange."""
     step: Step
     sent: list[Sent]

@@ -19,10 +19,10 @@ from retape.replayer.learning import patterns
 from retape.replayer.learning.list_order import Reordering, reorderings
 from retape.replayer.learning.observations import Observation, Place, Slot, observations, slots
 from retape.replayer.noise import shapes
-from retape.replayer.noise.classifier import is_distinctive
 from retape.replayer.noise.evidence import Served
 from retape.replayer.noise.rules import spans
 from retape.replayer.noise.shapes import Shape
+from retape.replayer.noise.substitutions import is_distinctive
 from retape.replayer.server.player import Player
 
 
@@ -77,7 +77,7 @@ class _Learner:
         for call, of_call in zip(calls, values, strict=True):
             for value in of_call:
                 self._learn_value(value)
-            self._served.add(exchanges[call.index].response)
+            self._served.add(exchanges[call.position].response)
 
     def _values(self, call: Observation, rerun_count: int) -> Iterator[_Value]:
         """Learns a call's unordered lists, and yields its other changed values."""

@@ -95,3 +95,8 @@ def test_no_cache_is_suggested_beside_another_change_or_for_a_missing_write():
     findings = found.findings + compared(*(live(s, dialect=None).run for s in ([[write]], [])))
     assert sum(finding.pattern == "missing" for finding in findings) == 2
     assert not any("cache" in finding.fix for finding in findings)
+
+
+def test_a_tools_output_shows_the_real_change_and_not_the_duration_beside_it():
+    [change] = local_change({"log": "1 failed in 0.12s"}, {"log": "1 passed in 0.31s"}).changes
+    assert change.old != change.new == change.old.replace("failed", "passed")

@@ -107,11 +107,13 @@ def test_a_duration_that_a_built_in_rule_covers_gets_no_rule():
 
 
 def test_the_order_of_an_enum_is_learned_even_if_the_reruns_agree():
-    recorded, rerun, other = (tool(unit={"enum": list(order)}) for order in ("abc", "cab", "abd"))
+    recorded, rerun, later, other = (
+        tool(unit={"enum": list(order)}) for order in ("abc", "cab", "bca", "abd")
+    )
     lesson = learn(recorded, rerun, rerun)
     path = "$.tools[*].function.parameters.properties.unit.enum"
     assert lesson.rules == [Rule(path, host="llm.test", unordered=True)]
-    assert not matches(recorded, other, lesson)
+    assert matches(recorded, later, lesson) and not matches(recorded, other, lesson)
 
 
 def test_the_order_of_another_list_is_learned_only_once_it_varies():
