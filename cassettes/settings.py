@@ -11,6 +11,7 @@ from retape import startup
 from retape.cassettes.model import Effect
 
 type Severity = Literal["expected", "suspicious", "fatal"]
+type ToolMode = Literal["run", "recorded", "unchecked"]
 type Pattern = Literal[
     "added", "budget", "changed", "drift", "echo", "exploring", "fanout", "invariant", "missing",
     "mock", "mutation", "noise", "outcome", "poll", "reordered", "repeat", "retry", "stale",
@@ -75,6 +76,7 @@ class Replay:
     scratch: bool = False
     strict: bool = False
     pace: bool = False
+    tools: ToolMode = "run"
 
 
 @attrs.frozen
@@ -85,10 +87,17 @@ class Network:
     shims: bool = True
 
 
+def _valid_function(_: object, __: object, function: str | None) -> None:
+    if function is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", function):
+        raise ValueError(f'{function!r} should read "package.module:name" or "module:Class.method"')
+
+
 @attrs.frozen
 class Tool:
     endpoint: str | None = None
     effect: Effect | None = None
+    replay: ToolMode | None = None
+    function: str | None = attrs.field(default=None, validator=_valid_function)
 
 
 @attrs.frozen

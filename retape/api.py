@@ -60,17 +60,18 @@ def replay(
     fail_on: FailOn = "fatal",
     clock: Literal["recorded", "now"] | None = None,
     random: Literal["recorded", "fresh"] | None = None,
+    tools: Literal["run", "recorded", "unchecked"] | None = None,
 ) -> Iterator[Session]:
     """Answers the block's calls from a cassette, offline.
 
     Raises ReplayError at its end for a finding at or above `fail_on`, even when the block
     swallowed the miss or exited with status 0. Any other exception from the block passes through,
-    with the report as a note. `[replay]` in the settings gives the defaults of `clock` and
-    `random`, and can turn `strict` on.
+    with the report as a note. `[replay]` in the settings gives the defaults of `clock`,
+    `random` and `tools`, and can turn `strict` on.
     """
     _check_level(fail_on)
     path = outline.existing(os.fspath(name))
-    options = in_process.replay_options(loose, strict or None, clock, random)
+    options = in_process.replay_options(loose, strict or None, clock, random, tools)
     with in_process.replaying(Setup(path, options)) as playing:
         session = Session(Trace(playing.trace))
         try:

@@ -19,6 +19,7 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
+from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
@@ -64,12 +65,14 @@ class Player:
         shim_log: ShimLog | None = None,
         clock_is_set: bool = False,
         folders: Mapping[str, str] | None = None,
+        tools: str | None = None,
     ) -> None:
         self.cassette, self.name, self.settings = cassette, name, settings
         self.redactor, self.strict = redactor, strict
         self.diagnostics = diagnostics
         self.shim_log = shim_log or ShimLog()
         self.resends = Resends()
+        self.tool_modes = ToolModes(tools, settings.tools)
         self.folders = FolderTranslation(cassette.outcome.folders, {} if strict else folders or {})
         self._baseline: Run | None = None
         self._baseline_lock = threading.Lock()

@@ -17,7 +17,12 @@ from retape.runner.setup import Options, Setup
 @output.agent_command
 @output.input_options
 def learn(
-    name: str, command: tuple[str, ...], scratch: bool | None, clock: str | None, random: str | None
+    name: str,
+    command: tuple[str, ...],
+    scratch: bool | None,
+    clock: str | None,
+    random: str | None,
+    tools: str | None,
 ) -> None:
     """Find the values that vary by themselves, offline, and write rules for them.
 
@@ -31,7 +36,7 @@ def learn(
     """
     output.recover(outline.locate(name).parent)
     path, settings = outline.existing(name), config.load()
-    options = Options(scratch=scratch, clock=clock, random=random)
+    options = Options(scratch=scratch, clock=clock, random=random, tools=tools)
     if not (settings.replay.scratch if scratch is None else scratch):
         _warn_of_edits(reader.read(path).outcome.workspace)
     rules, unexplained = learning.learn(path, command, options, settings)

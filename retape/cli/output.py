@@ -148,7 +148,13 @@ def input_options[F: Callable[..., object]](command: F) -> F:
         type=click.Choice(["recorded", "fresh"], case_sensitive=False),
         help="The random numbers that a Python or Node agent gets.  [default: recorded]",
     )
-    return scratch_option(clock(random(command)))
+    tools = click.option(
+        "--tools",
+        type=click.Choice(["run", "recorded", "unchecked"], case_sensitive=False),
+        help="Tools inside the agent: run and check them, give them their recorded results, or "
+        "run them and let their results differ.  [default: run]",
+    )
+    return tools(scratch_option(clock(random(command))))
 
 
 def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:

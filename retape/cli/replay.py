@@ -37,6 +37,7 @@ def replay(
     scratch: bool | None,
     clock: str | None,
     random: str | None,
+    tools: str | None,
     isolate: bool,
     live: tuple[str, ...],
     live_from: int | None,
@@ -75,6 +76,7 @@ def replay(
         trace=trace,
         clock=clock,
         random=random,
+        tools=tools,
         scratch=scratch,
     )
     setup = Setup(path, options)

@@ -88,7 +88,10 @@ def _attached(
         listener = stack.enter_context(namespace.listen() if namespace else process.listen())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         log = stack.enter_context(ShimLog())
-        variables = setup.variables(url, shim_log=log.path)
+        shim_socket = setup.open_shim_socket(stack)
+        variables = setup.variables(url, shim_log=log.path) | setup.shim_socket_variables(
+            shim_socket
+        )
         environ = environment.with_changes(setup.environ, variables)
         ports, wrappers = Ports(None, url), stack.enter_context(WrapperSocket())
         enter, view, cwd = namespace.enter if namespace else None, None, None
@@ -96,6 +99,7 @@ def _attached(
         if setup.options.scratch:
             shared = [log.path] if log.path else []
             shared += [wrappers.listener.getsockname()] if wrappers.listener else []
+            shared += [shim_socket.path] if shim_socket else []
             opened = startup.workspace.open_view(setup, shared, enter)
             view = stack.enter_context(opened)
             enter, cwd = view.enter, view.translate(str(view.folder))
@@ -118,6 +122,7 @@ def _attached(
             wrappers,
             namespace,
             shim_log=log,
+            shim_socket=shim_socket,
             cwd=Path(cwd) if cwd else setup.folder,
         )
         yield endpoint, view, start_agent

@@ -21,13 +21,15 @@ from retape.runner.setup import Endpoint, Options, Setup
 
 
 def replay_options(
-    loose: bool, strict: bool | None, clock: str | None, random: str | None
+    loose: bool, strict: bool | None, clock: str | None, random: str | None, tools: str | None
 ) -> Options:
     """Checks the options of `retape.replay` and of the marker. None stands for the setting."""
     for name, value, other in (("clock", clock, "now"), ("random", random, "fresh")):
         if value not in (None, "recorded", other):
             raise RetapeError(f'{name} is {value!r}. Use "recorded" or "{other}".')
-    return Options(loose=loose, strict=strict, clock=clock, random=random)
+    if tools not in (None, "run", "recorded", "unchecked"):
+        raise RetapeError(f'tools is {tools!r}. Use "run", "recorded" or "unchecked".')
+    return Options(loose=loose, strict=strict, clock=clock, random=random, tools=tools)
 
 
 @contextmanager
@@ -63,8 +65,10 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
     proxy = in_process_proxy.shared()
     if setup.shims:
         _retape_shim.install()
-    with ShimLog() as log:
+    with ShimLog() as log, ExitStack() as stack:
+        shim_socket = setup.open_shim_socket(stack)
         variables = setup.variables(proxy.url, shim_log=log.path)
+        variables |= setup.shim_socket_variables(shim_socket)
         with ExitStack() as after, proxy.reserved(variables), WrapperSocket() as wrappers:
             if setup.shims:
                 _retape_shim.clock.activate()
@@ -79,5 +83,6 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
                 wrappers=wrappers,
                 hand_over=proxy.serve,
                 shim_log=log,
+                shim_socket=shim_socket,
                 cwd=Path.cwd(),
             )

@@ -51,6 +51,7 @@ class Replay(Session):
             endpoint.shim_log,
             setup.sets_clock,
             self.folders,
+            options.tools,
         )
         self._passthrough = Passthrough(
             settings.network,
@@ -84,6 +85,7 @@ class Replay(Session):
             endpoint.hand_over(server.handle)
         else:
             accept_connections(endpoint.listener, server.handle, setup.diagnostics)
+        self.serve_shims({})
         if self._mcp:
             self._mcp.replay(mcp)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.model import Exchange, Outcome
 from retape.cassettes.redaction.redactor import Redactor
+from retape.replayer import shim_socket
+from retape.replayer.net.sockets import accept_connections
 from retape.replayer.noise import traffic
 from retape.replayer.noise.evidence import local_offset
 from retape.runner import agent_folders
@@ -35,6 +37,12 @@ class Session:
         self.setup, self.endpoint = setup, endpoint
         self.redactor = new_redactor(setup, endpoint, environ)
         self.folders = agent_folders.find(endpoint.cwd, endpoint.environ)
+
+    def serve_shims(self, handlers: Mapping[str, shim_socket.Handler]) -> None:
+        """Answers the shim's connections, each with the handler for its kind."""
+        if listening := self.endpoint.shim_socket:
+            handle = partial(shim_socket.dispatch, handlers)
+            accept_connections(listening.listener, handle, self.setup.diagnostics)
 
     def noted(self, outcome: Outcome, exchanges: Sequence[Exchange]) -> Outcome:
         """`outcome` with the agent's folders and generated values that the exchanges hold."""

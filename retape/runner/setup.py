@@ -8,6 +8,7 @@ not import the replay server or mitmproxy.
 import os
 import socket
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +23,7 @@ from retape.proxy.agent.ports import Ports
 from retape.proxy.mcp.link import WrapperSocket
 from retape.replayer.net.authority import Authority, home
 from retape.replayer.shim_log import ShimLog
+from retape.replayer.shim_socket import ShimSocket
 
 if TYPE_CHECKING:
     from retape.cassettes.settings import Settings
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from retape.replayer.net.sockets import ConnectionHandler
     from retape.replayer.server.what_if import Plan
 
-_IN_SETTINGS = ("clock", "random", "scratch", "strict", "pace")
+_IN_SETTINGS = ("clock", "random", "scratch", "strict", "pace", "tools")
 NOTHING_CAPTURED = (
     "the agent made no call through the proxy. If it did make calls, its HTTP client probably "
     "ignores HTTPS_PROXY and went direct; docs/clients.md lists the clients that do."
@@ -54,6 +56,8 @@ class Options(NamedTuple):
     clock: str | None = None
     random: str | None = None
     scratch: bool | None = None
+    tools: str | None = None
+    """What a replay does with the tools that run inside the agent: run, recorded or unchecked."""
 
 
 class Endpoint(NamedTuple):
@@ -74,6 +78,8 @@ class Endpoint(NamedTuple):
     shim_log: ShimLog = ShimLog()
     cwd: Path | None = None
     """The agent's working folder. None for a service, which does not know its agent."""
+    shim_socket: ShimSocket | None = None
+    """None unless the run serves tools or records functions."""
 
 
 class Setup:
@@ -125,6 +131,32 @@ class Setup:
             stated and stated.network.passthrough
         )
         return bool(self.outline) and self.shims and options.clock != "now" and not may_go_live
+
+    @property
+    def serves_tools(self) -> bool:
+        """Whether a tool that runs inside the agent may get its result from the cassette."""
+        tools = self._explicit_settings.tools.values() if self._explicit_settings else ()
+        named = any(tool.replay == "recorded" or tool.function for tool in tools)
+        return not self.options.record and (self.options.tools == "recorded" or named)
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The `function` of each tool in the settings that has one."""
+        tools = self._explicit_settings.tools if self._explicit_settings else {}
+        return {name: tool.function for name, tool in tools.items() if tool.function}
+
+    def open_shim_socket(self, stack: ExitStack) -> ShimSocket | None:
+        needed = self.shims and (self.serves_tools or self.functions)
+        return stack.enter_context(ShimSocket()) if needed else None
+
+    def shim_socket_variables(self, shim_socket: ShimSocket | None) -> dict[str, str | None]:
+        """Without a socket the variables are removed, since an enclosing run may have set them."""
+        functions = " ".join(dict.fromkeys(self.functions.values()))
+        return {
+            "RETAPE_SHIM_SOCKET": shim_socket.path if shim_socket else None,
+            "RETAPE_SHIM_TOOLS": "1" if shim_socket and self.serves_tools else None,
+            "RETAPE_SHIM_FUNCTIONS": functions if shim_socket and functions else None,
+        }
 
     def variables(
         self, url: str, shims: bool = True, shim_log: str | None = None

@@ -18,7 +18,7 @@ from retape.runner.recording import Recording
 from retape.runner.setup import Options, Setup
 from retape.testing import names
 
-_OPTIONS = ("name", "loose", "strict", "fail_on", "clock", "random")
+_OPTIONS = ("name", "loose", "strict", "fail_on", "clock", "random", "tools")
 _CUT_SHORT = (pytest.skip.Exception, pytest.exit.Exception, KeyboardInterrupt)
 
 
@@ -56,7 +56,11 @@ class MarkedTest:
             # Runs are stored in the folder where pytest started, even if a test changes folder.
             folder = self._item.config.invocation_params.dir
             options = in_process.replay_options(
-                bool(given("loose")), given("strict"), given("clock"), given("random")
+                bool(given("loose")),
+                given("strict"),
+                given("clock"),
+                given("random"),
+                given("tools"),
             )
             setup = Setup(
                 path, Options(record=True) if self._records else options, settings, folder
