@@ -13,7 +13,6 @@ TESTED_END_TO_END = {
     "proxy/agent",
     "proxy/shims/python",
     "proxy/shims/python/_retape_shim",
-    "replayer/learning",
     "replayer/mcp",
     "replayer/net",
     "retape",
@@ -22,7 +21,6 @@ TESTED_END_TO_END = {
     "retape/collector/migrations",
     "retape/collector/migrations/versions",
     "retape/history",
-    "retape/runner",
     "retape/testing",
 }
 

@@ -114,15 +114,6 @@ class NoiseClassifier:
             real = [*(other for other in real if other.path != change.path), whole]
         return real, noise
 
-    def between(self, other: "NoiseClassifier") -> "NoiseClassifier":
-        """A classifier that compares two replays of one cassette with each other."""
-        both = self._generated and other._generated and self._generated.between(other._generated)
-        return NoiseClassifier(self._new, other._new, self._strict, None, both)
-
-    def explains(self, old: str, new: str) -> bool:
-        clock = not self._strict and self._clock(old, new, self.bindings)
-        return (old, new) in self.accepted or bool(clock)
-
     def repeats_accepted_noise(self, change: Change) -> bool:
         """Whether a change to an output consists only of folders and accepted substitutions."""
         if not (self.accepted or self._folders):

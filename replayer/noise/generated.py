@@ -62,12 +62,6 @@ class Generated:
         self._values: dict[str, str] = {}
         """Maps each form of each new value to the value."""
         self._lines = bytearray(b"\n")
-        self._paired: set[str] = set()
-
-    def between(self, other: "Generated") -> "Generated":
-        """Pairs the values of two replays, from the parts that this one has sent."""
-        whole = (form for value in self._read_values(0) for form in forms(value))
-        return Generated([*self._paired, *whole], other._read_values)
 
     def tokens(
         self, difference: Difference, bindings: Bindings, issued: Callable[[str], bool]
@@ -82,7 +76,6 @@ class Generated:
                 for offset, before, after in _candidates(part, new, start + shift):
                     if form := self._form_holding(after):
                         if self._may_pair(part, before, after, form, bindings, issued):
-                            self._paired.add(after)
                             found = Substitution(before, after, "generated", persistent=True)
                             yield Token(start + offset, found)
                         break

@@ -1,17 +1,13 @@
-"""Agents that make calls at once replay as they were recorded, and real changes still fail.
-
-RETAPE_REPLAYS=20 repeats each passing replay twenty times.
-"""
+"""Agents that make calls at once replay as they were recorded, and real changes still fail."""
 
 import itertools
 import json
-import os
 import shutil
 import time
 
 import pytest
 
-REPLAYS = int(os.environ.get("RETAPE_REPLAYS", 1))
+from tests.support.project import REPLAYS
 
 PRELUDE = """
     import asyncio, json, os, sys, threading, time, urllib.request
@@ -148,15 +144,10 @@ def serve(origin):
     return origin.url
 
 
-def replays(project, command):
-    failed = [r for _ in range(REPLAYS) if (r := project.replay(command, status=None)).returncode]
-    assert not failed, f"{len(failed)} of {REPLAYS} replays failed:\n{failed[0].stderr}"
-
-
 def test_equal_prompts_get_their_callers_answers_and_a_real_swap_fails(project, origin):
     command = [*project.agent(PRELUDE + EQUAL_PROMPTS), serve(origin)]
     project.record(command, env={"CHANGE": "recording"})
-    replays(project, command)
+    project.replay(command)
     project.replay(command, env={"CHANGE": "swap"}, status=1)
 
 
@@ -167,21 +158,21 @@ def test_node_requests_are_told_apart_by_their_order_of_creation(project, origin
     lines = map(json.loads, project.cassette().read_text().splitlines())
     labels = [line["caller"] for line in lines if "caller" in line]
     assert sorted(labels) == sorted(f"request.{n}" for n in [1, 2, 3, 4, 5, 1] * 2)
-    replays(project, command)
+    project.replay(command)
 
 
 @pytest.mark.parametrize("tool", ["local", "http"])
 def test_sub_agents_with_equal_tool_calls_replay_and_a_dropped_call_fails(project, origin, tool):
     command = [*project.agent(PRELUDE + SUB_AGENTS), serve(origin), tool]
     project.record(command, env={"CHANGE": "recording"})
-    replays(project, command)
+    project.replay(command)
     project.replay(command, env={"CHANGE": "drop"}, status=1)
 
 
 def test_calls_joined_as_they_complete_replay_in_the_recorded_order(project, origin):
     command = [*project.agent(PRELUDE + AS_COMPLETED), serve(origin), "join"]
     project.record(command)
-    replays(project, command)
+    project.replay(command)
     project.replay(command, env={"CHANGE": "drop"}, status=1)
 
 
@@ -200,9 +191,8 @@ def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project
     origin.routes["*"] = limited_twice
     command = [*project.agent(PRELUDE + RETRIES), origin.url]
     assert len(json.loads(project.record(command).stdout)) == 6
-    for _ in range(REPLAYS):
-        result = project.replay(command)
-        assert json.loads(result.stdout) == [] and "drift" not in result.stderr
+    result = project.replay(command)
+    assert json.loads(result.stdout) == [] and "drift" not in result.stderr
     assert len(json.loads(project.replay(command, "--pace").stdout)) == 6
 
 
@@ -236,4 +226,4 @@ def test_streams_complete_in_the_recorded_order_for_an_agent_with_no_shim(projec
     script = 'for s in 0.3 0.1 0.2; do (curl -so /dev/null "$0/?s=$s"; echo $s) & done; wait'
     command = ["sh", "-c", script, origin.url]
     recorded = project.record(command).stdout
-    assert [project.replay(command).stdout for _ in range(REPLAYS)] == [recorded] * REPLAYS
+    assert project.replay(command).stdout == recorded

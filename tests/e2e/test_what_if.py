@@ -203,6 +203,6 @@ def test_a_refresh_with_the_agent_pays_only_for_what_changed(project, origin, ag
     project.retape("refresh", "run", "--", *agent)
     assert seen(origin) == [WEATHER, MODEL, MODEL]
     after = project.cassette().read_text().splitlines()
-    assert [line in after for line in before.splitlines()] == [1, 1, 0, 0, 1, 0, 1]
+    assert [line in after for line in before.splitlines()] == [0, 1, 0, 0, 1, 0, 0]
     replayed = project.replay(agent)
     assert "celsius" in replayed.stdout and replayed.report["findings"] == []

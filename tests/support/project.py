@@ -14,6 +14,9 @@ from retape.cli.commands import cli
 
 RETAPE = str(Path(sys.executable).with_name("retape"))
 
+REPLAYS = int(os.environ.get("RETAPE_REPLAYS", 1))
+"""How often each replay with no flags that should pass is run, to count flaky failures."""
+
 NO_TELEMETRY = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "LANGSMITH_TRACING": "false",
@@ -78,7 +81,9 @@ class Project:
         """Replays. The result's `report` is the JSON report, if one was written."""
         report = self.path / "report.json"
         report.unlink(missing_ok=True)
-        result = self.retape("replay", name, "--report", report, *flags, "--", *command, **options)
+        arguments = "replay", name, "--report", report, *flags, "--", *command
+        for _ in range(1 if flags or "status" in options else REPLAYS):
+            result = self.retape(*arguments, **options)
         result.report = json.loads(report.read_text()) if report.exists() else None
         return result
 
