@@ -2,7 +2,14 @@
 
 from contextlib import suppress
 
-from retape.cassettes.dialects import anthropic, bedrock, gemini, openai_chat, openai_responses
+from retape.cassettes.dialects import (
+    anthropic,
+    bedrock,
+    gemini,
+    openai_chat,
+    openai_responses,
+    text_tools,
+)
 from retape.cassettes.dialects.base import Dialect
 from retape.cassettes.jsons import Path
 from retape.cassettes.model import Json
@@ -18,6 +25,7 @@ def in_result(body: Json, path: Path) -> bool:
     for dialect in DIALECTS:
         if path[:1] == (dialect.HISTORY,):
             with suppress(LookupError, TypeError, AttributeError):
-                if dialect.in_result(body[path[0]][path[1]], path[2:]):
+                item = body[path[0]][path[1]]
+                if dialect.in_result(item, path[2:]) or text_tools.in_result(item, path[2:]):
                     return True
     return False

@@ -1,13 +1,13 @@
 """Follows the conversations of a run: which model call continues which, and the tools between."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
 import attrs
 
 from retape.cassettes import jsons
-from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.dialects import DIALECTS, text_tools
 from retape.cassettes.dialects.base import Answer, Dialect, ToolCall, ToolResult
 from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.model import Json
@@ -29,6 +29,7 @@ class Conversations:
         self._by_last_item: dict[int, list[_Turn]] = {}
         self._by_response: dict[str, _Turn] = {}
         self._by_call: dict[str, _Turn] = {}
+        self._by_position: dict[tuple[int, ...], _Turn] = {}
 
     def interpret(self, node: Node) -> list[Node]:
         """Makes an HTTP step a model step if a dialect reads it. Returns the tools asked for."""
@@ -45,9 +46,12 @@ class Conversations:
                     answer = dialect.answer(node.output) if has_answer else None
                     history = node.args.get(dialect.HISTORY)
                     history = history if is_history(history) else []
-                    previous = self._previous(dialect, node.args, history)
-                    added = _added(history, previous.history) if previous else history
+                    previous, added = self._continuation(dialect, node.args, history)
                     results = [result for item in added for result in dialect.results(item)]
+                    if previous and previous.tools and not results:
+                        asked = [ToolCall(t.tool, t.args, t.call_id or "") for t in previous.tools]
+                        results = text_tools.results(asked, added)
+                    calls = _calls(answer, node.args, history) if answer else ()
                     break
         else:
             return []
@@ -70,12 +74,24 @@ class Conversations:
         if answer:
             node.output, node.usage = _output(answer), answer.usage
             node.status = "error" if answer.error else node.status
-            turn.tools = [_tool_node(call, node) for call in answer.tool_calls]
+            turn.tools = [_tool_node(call, node) for call in calls]
             self._by_response[answer.id] = turn
             self._by_call |= {tool.call_id: turn for tool in turn.tools if tool.call_id}
             if history:
                 self._by_last_item.setdefault(id(history[-1]), []).append(turn)
+                if turn.tools:
+                    self._by_position[_position(history)] = turn
         return turn.tools
+
+    def _continuation(
+        self, dialect: Dialect, args: Json, history: list[Json]
+    ) -> tuple[_Turn | None, list[Json]]:
+        """The turn that a request continues, and the items that the request adds to it."""
+        turn = self._by_position.get(_position(history))
+        if turn and (error := text_tools.appended_error(history[-1], turn.history[-1])):
+            return turn, [error]
+        turn = self._previous(dialect, args, history)
+        return turn, _added(history, turn.history) if turn else history
 
     def _previous(self, dialect: Dialect, args: Json, history: list[Json]) -> _Turn | None:
         response_id = args.get("previous_response_id")
@@ -94,6 +110,17 @@ class Conversations:
             if by_call and len(history) - back <= len(by_call.history) - 1:
                 break
         return by_call
+
+
+def _position(history: list[Json]) -> tuple[int, ...]:
+    """A key that two histories share when only their last items differ."""
+    return len(history), *map(id, history[-2:-1])
+
+
+def _calls(answer: Answer, args: Json, history: list[Json]) -> Sequence[ToolCall]:
+    if answer.tool_calls or not answer.text:
+        return answer.tool_calls
+    return text_tools.calls(answer.text, args, history)
 
 
 def _resemblance(turn: _Turn, answer: str) -> int:
