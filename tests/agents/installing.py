@@ -33,7 +33,7 @@ def install(name, package, pythons=()):
     shutil.rmtree(folder, ignore_errors=True)
     if "==" in package:
         subprocess.run([_python(pythons), "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", package], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *package.split()], check=True)
     else:
         env = {**os.environ, "PATH": f"{_node()}{os.pathsep}{os.environ['PATH']}"}
         quietly = ["--no-package-lock", "--no-audit", "--no-fund"]
