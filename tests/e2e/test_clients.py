@@ -134,6 +134,11 @@ def test_boto3_replays(project, origins):
     round_trip(project, python("aws.py", *urls(origins)), origins, 4)
 
 
+def test_httplib2_replays(project, origins, certificate):
+    project.env["ORIGIN_CA"] = str(certificate)
+    round_trip(project, python("http_lib2.py", *urls(origins)), origins, 6)
+
+
 def test_git_replays(project, origins):
     def advertise(call):
         lines = ["# service=git-upload-pack\n", f"{secrets.token_hex(20)} refs/heads/main\0\n"]

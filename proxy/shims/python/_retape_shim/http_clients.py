@@ -26,6 +26,7 @@ _MARK = "_retape_shim"
 _UNPATCHED = (
     "its calls may go live. Give the client the proxy in HTTPS_PROXY, or replay with --isolate."
 )
+_SOCKS_TYPES = (1, 2)  # PySocks's numbers for SOCKS4 and SOCKS5.
 _connections: WeakSet[Any] = WeakSet()
 
 
@@ -42,7 +43,7 @@ def disconnect() -> None:
     _connections.clear()
 
 
-def _proxy() -> Address | None:
+def proxy_address() -> Address | None:
     host, _, port = setting("RETAPE_SHIM_PROXY").rpartition("/")[2].rpartition(":")
     return (host, int(port)) if host else None
 
@@ -50,7 +51,7 @@ def _proxy() -> Address | None:
 def _trust(context: Any) -> None:
     """Adds retape's CA to an SSL context, once."""
     file = setting("RETAPE_SHIM_CA")
-    if file and context is not None and _proxy() and getattr(context, _MARK, None) != file:
+    if file and context is not None and proxy_address() and getattr(context, _MARK, None) != file:
         context.load_verify_locations(cafile=file)
         setattr(context, _MARK, file)
 
@@ -97,7 +98,7 @@ def _http_client(module: Any) -> None:
 
     def connect(self: Any) -> Any:
         _connections.add(self)
-        proxy = _proxy()
+        proxy = proxy_address()
         if not proxy:
             return original(self)
         dial = self._create_connection
@@ -121,12 +122,33 @@ def _http_client(module: Any) -> None:
     module.HTTPConnection.putrequest = putrequest
 
 
+def _httplib2(module: Any) -> None:
+    """httplib2 replaces http.client's `connect` with one that needs PySocks to use a proxy."""
+
+    def patch(connection_class: Any) -> None:
+        original = connection_class.connect
+
+        def connect(self: Any) -> Any:
+            _connections.add(self)
+            proxy, own = proxy_address(), self.proxy_info
+            if not proxy or getattr(own, "proxy_type", None) in _SOCKS_TYPES:
+                return original(self)
+            if own and (own.proxy_host, own.proxy_port) == proxy:
+                self.proxy_info = None  # The connection may be used again after the run.
+            return super(connection_class, self).connect()
+
+        connection_class.connect = connect
+
+    patch(module.HTTPConnectionWithTimeout)
+    patch(module.HTTPSConnectionWithTimeout)
+
+
 def _urllib3(module: Any) -> None:
     original, wrap = module.HTTPConnection._new_conn, module.ssl_wrap_socket
 
     def new_conn(self: Any) -> Any:
         _connections.add(self)
-        proxy = _proxy()
+        proxy = proxy_address()
         if not proxy:
             return original(self)
         address = self._dns_host, self.port
@@ -154,7 +176,7 @@ def _aiohttp(module: Any) -> None:
     original, get_context = module.TCPConnector.connect, module.TCPConnector._get_ssl_context
 
     async def connect(self: Any, req: Any, *args: Any, **options: Any) -> Any:
-        if _proxy():
+        if proxy_address():
             req.update_proxy(make_url(setting("RETAPE_SHIM_PROXY")), None, None)
             if req.url.scheme == "ws":  # A request line to a proxy must use http://.
                 req.url = req.url.with_scheme("http")
@@ -181,7 +203,7 @@ class _Backend:
         return getattr(self._backend, name)
 
     def connect_tcp(self, host: str, port: int, **options: Any) -> Any:
-        proxy = _proxy() or (host, port)
+        proxy = proxy_address() or (host, port)
         stream = self._backend.connect_tcp(*proxy, **options)
         if (host, port) != proxy and not self._for_a_proxy:
             reply, timeout = _Reply(self._error), options.get("timeout")
@@ -197,7 +219,7 @@ class _Backend:
 
 class _AsyncBackend(_Backend):
     async def connect_tcp(self, host: str, port: int, **options: Any) -> Any:
-        proxy = _proxy() or (host, port)
+        proxy = proxy_address() or (host, port)
         stream = await self._backend.connect_tcp(*proxy, **options)
         if (host, port) != proxy and not self._for_a_proxy:
             reply, timeout = _Reply(self._error), options.get("timeout")
@@ -227,7 +249,7 @@ def _httpcore(module: Any) -> None:
 
     def connect(self: Any, request: Any) -> Any:
         backend = self._network_backend
-        if _proxy():
+        if proxy_address():
             self._network_backend = _Backend(backend, request, module.ConnectError)
         try:
             stream = original(self, request)
@@ -244,7 +266,7 @@ def _async_httpcore(module: Any) -> None:
 
     async def connect(self: Any, request: Any) -> Any:
         backend = self._network_backend
-        if _proxy():
+        if proxy_address():
             self._network_backend = _AsyncBackend(backend, request, module.ConnectError)
         try:
             stream = await original(self, request)
@@ -258,6 +280,7 @@ def _async_httpcore(module: Any) -> None:
 
 _PATCHES = {
     "http.client": _http_client,
+    "httplib2": _httplib2,
     "urllib3.connection": _urllib3,
     "aiohttp.connector": _aiohttp,
     "httpcore._sync.connection": _httpcore,
