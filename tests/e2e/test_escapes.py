@@ -5,6 +5,7 @@ import socket
 import socketserver
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -13,9 +14,10 @@ from tests.e2e.test_clients import needs_node
 
 class Mail(socketserver.StreamRequestHandler):
     def handle(self):
-        self.wfile.write(b"220 ready\r\n")
-        if self.rfile.readline():
-            self.wfile.write(b"221 bye\r\n")
+        with suppress(ConnectionError):
+            self.wfile.write(b"220 ready\r\n")
+            if self.rfile.readline():
+                self.wfile.write(b"221 bye\r\n")
 
 
 @pytest.fixture

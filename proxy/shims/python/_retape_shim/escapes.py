@@ -157,7 +157,9 @@ def _socket(module: Any) -> None:
     patch_connect("connect_ex")
     patch_server("bind")  # An agent may bind a port only to find a free one for a child's server.
     patch_server("listen")
-    module.getaddrinfo, module.gethostbyname = noted_getaddrinfo, noted_gethostbyname
+    for name, noted in (("getaddrinfo", noted_getaddrinfo), ("gethostbyname", noted_gethostbyname)):
+        noted.__module__, noted.__qualname__ = "socket", name  # A process pool pickles it by name.
+        setattr(module, name, noted)
 
 
 def _threading(module: Any) -> None:
@@ -216,14 +218,14 @@ def _note_libpq(parse: Callable[[str], dict[str, str]], conninfo: str) -> None:
 
 
 def _psycopg(module: Any) -> None:
-    original = module.BaseConnection._connect_gen.__func__
-    parse = module.conninfo.conninfo_to_dict
+    name = "connect_start" if hasattr(module.generators, "connect_start") else "connect"
+    original, parse = getattr(module.generators, name), module.conninfo.conninfo_to_dict
 
-    def connect_gen(cls: Any, conninfo: str = "", *args: Any, **options: Any) -> Any:
+    def connect(conninfo: str, *args: Any, **options: Any) -> Any:
         _observe(_note_libpq, parse, conninfo)
-        return original(cls, conninfo, *args, **options)
+        return original(conninfo, *args, **options)
 
-    module.BaseConnection._connect_gen = classmethod(connect_gen)
+    setattr(module.generators, name, connect)
 
 
 def _psycopg2(module: Any) -> None:
