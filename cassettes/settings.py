@@ -13,8 +13,9 @@ from retape.cassettes.model import Effect
 type Severity = Literal["expected", "suspicious", "fatal"]
 type ToolMode = Literal["run", "recorded", "unchecked"]
 type Pattern = Literal[
-    "added", "budget", "changed", "drift", "echo", "exploring", "fanout", "invariant", "missing",
-    "mock", "mutation", "noise", "outcome", "poll", "reordered", "repeat", "retry", "stale",
+    "added", "budget", "changed", "drift", "echo", "escape", "exploring", "fanout", "invariant",
+    "missing", "mock", "mutation", "noise", "outcome", "poll", "reordered", "repeat", "retry",
+    "stale",
 ]  # fmt: skip
 
 

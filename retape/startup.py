@@ -33,6 +33,7 @@ _DEFERRED = {
     "report": "retape.replayer.report",
     "mcp_host": "retape.proxy.mcp.host",
     "age": "retape.replayer.findings.age",
+    "escapes": "retape.replayer.findings.escapes",
     "judgement": "retape.replayer.findings.judgement",
     "terminal": "retape.reports.terminal",
     "trace": "retape.cassettes.traces.trace",
@@ -98,6 +99,7 @@ if TYPE_CHECKING:
     from retape.proxy.shims.python import _retape_shim as shim
     from retape.replayer import report as report
     from retape.replayer.findings import age as age
+    from retape.replayer.findings import escapes as escapes
     from retape.replayer.findings import judgement as judgement
     from retape.replayer.net import certificates as certificates
     from retape.replayer.net import routes as routes

@@ -73,6 +73,13 @@ def _finding(finding: Finding, name_run: bool) -> Iterator[str]:
         yield _INDENT + style(plain(label, 600), "magenta")
 
 
+def _escapes(report: Report) -> Iterator[str]:
+    rows = report.extra.get("escapes", ())
+    for blocked, label in ((False, "outside retape"), (True, "blocked")):
+        if number := sum(row["count"] for row in rows if row["blocked"] == blocked):
+            yield f"{count(number, 'connection')} {label}"
+
+
 def summary(report: Report) -> str:
     parts = [f"{number} {severity}" for severity, number in report.counts().items() if number]
     parts = parts or ["no new findings" if report.findings else "no findings"]
@@ -92,6 +99,7 @@ def summary(report: Report) -> str:
         passthrough_count = sum(row["count"] for row in passed) if passed else 0
         live = f"{sources['live'] + passthrough_count} live"
         parts += [f"{live} ({passthrough_count} passed through)" if passthrough_count else live]
+        parts += _escapes(report)
         parts += [f"{sources['injected']} injected"] * bool(sources["injected"])
     outcomes = [run.outcome.exit_code for run in report.runs if run.outcome]
     if len(outcomes) == 2 and outcomes[0] and outcomes[0] == outcomes[1]:

@@ -87,6 +87,8 @@ class Recording(Session):
         if self._proxy:
             self._proxy.stop()
         super().stop()
+        for escape in self.escapes():
+            self.setup.diagnostics.warn(escape.warning())
         if self.setup.diagnostics.first_error:
             self.writer.lose(None)
 

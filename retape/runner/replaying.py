@@ -114,9 +114,14 @@ class Replay(Session):
         )
         self.judgement = judged
         findings = judged.findings + startup.age.findings(header, now(), self.name, settings)
+        with player.lock:
+            escapes = self.escapes()
+        findings += [escape.finding() for escape in escapes]
         result = startup.report.report(
             findings, [player.baseline, judged.run], fail_on, settings.severity
         )
+        if escapes:
+            result.extra["escapes"] = [escape.to_json() for escape in escapes]
         result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
             if player.what_if:

@@ -1,5 +1,6 @@
 """What a recording and a replay have in common."""
 
+import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -8,6 +9,7 @@ from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.model import Exchange, Outcome
 from retape.cassettes.redaction.redactor import Redactor
+from retape.proxy.agent.ports import Ports
 from retape.replayer import shim_socket
 from retape.replayer.net.sockets import accept_connections
 from retape.replayer.noise import traffic
@@ -48,6 +50,18 @@ class Session:
         """`outcome` with the agent's folders and generated values that the exchanges hold."""
         values = [fields[0] for fields in self.endpoint.shim_log.events("generated") if fields]
         return traffic.noted(outcome, exchanges, self.folders, values)
+
+    def escapes(self) -> "list[startup.escapes.Escape]":
+        """The connections that the agent has opened outside retape so far."""
+        endpoint = self.endpoint
+        # An agent in this process may have started its servers before the run.
+        ports = Ports(os.getpid() if endpoint.hand_over else None)
+        return startup.escapes.read(
+            endpoint.shim_log,
+            self.redactor.text,
+            lambda port: ports.holder(port) == "agent",
+            isolated=endpoint.namespace is not None,
+        )
 
     @cached_property
     def _mcp(self) -> "startup.mcp_host.McpHost | None":

@@ -5,7 +5,7 @@ start-up only what Python has loaded already. They import each other relatively,
 is loaded both as `_retape_shim` and, for a run in retape's own process, as a part of `retape`.
 """
 
-from . import callers, clock, http_clients, randomness, retries
+from . import callers, clock, escapes, http_clients, randomness, retries
 from .http_clients import disconnect as disconnect
 from .settings import pinned as pinned
 
@@ -13,6 +13,7 @@ from .settings import pinned as pinned
 def install() -> None:
     """Patches the modules that are imported already, and the others on import. Idempotent."""
     http_clients.install()
+    escapes.install()
     callers.install()
     clock.install()
     randomness.install()
