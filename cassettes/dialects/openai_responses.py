@@ -48,6 +48,8 @@ def results(item: Json) -> Iterator[ToolResult]:
 
 
 def in_result(item: Json, path: jsons.Path) -> bool:
+    if path == ("status",):
+        return _is_result(item)
     return bool(path) and path[0] in _RESULT_FIELDS and (_is_result(item) or _is_call(item))
 
 

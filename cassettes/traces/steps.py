@@ -55,6 +55,8 @@ class Excused(msgspec.Struct, frozen=True):
     """The old value, the new value, the kind of noise, and whether the pair is bound."""
     steps: dict[int, tuple[str, str]]
     """By step number, the `args_sha` and `output_sha` that a step has without its noise."""
+    unchecked: tuple[str, ...] = ()
+    """The tools whose results differed, and were allowed to."""
 
 
 @attrs.frozen
