@@ -1,15 +1,16 @@
 """A finding is one difference or bad pattern; a report is the findings of one comparison."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import attrs
 import msgspec
 
 from retape.cassettes.model import Json
-from retape.cassettes.settings import Pattern, Severity, SeverityRule, matches_glob
+from retape.cassettes.settings import Pattern, Severity, SeverityRule, Tool, matches_glob
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import ABSENT, Change
+from retape.replayer.tool_use import ToolUse, tool_use
 
 RANK: dict[str, int] = {"expected": 0, "suspicious": 1, "fatal": 2, "never": 3}
 _MOST_CHANGES = 50
@@ -89,6 +90,8 @@ class Report:
     """Further fields for the JSON summary."""
     objection: str = ""
     """A reason for the command to fail even if no finding fails it."""
+    local_tools: ToolUse | None = None
+    """What became of the tools inside the agent, if the last run is a replay."""
 
     def gates(self, finding: Finding) -> bool:
         """Whether `finding` fails the command."""
@@ -125,6 +128,8 @@ class Report:
             summary["objection"] = self.objection
         if self.runs and self.runs[-1].replayed and not self.gate_all:
             summary["requests"] = requests(self.runs[-1])
+        if self.local_tools:
+            summary["local_tools"] = attrs.asdict(self.local_tools)
         return {
             "verdict": "pass" if self.passed else "fail",
             "summary": summary,
@@ -153,6 +158,7 @@ def report(
     fail_on: str,
     rules: Iterable[SeverityRule] = (),
     gate_all: bool = False,
+    tools: Mapping[str, Tool] | None = None,
 ) -> Report:
     """Applies the severity `rules`, and sorts `findings` worst first. Ties keep their order."""
     if not gate_all and [run.replayed for run in runs] == [False, True]:
@@ -170,7 +176,8 @@ def report(
 
     groups = [[root, *rest] for root, rest in _groups(findings).items()]
     ordered = [finding for group in sorted(groups, key=precedence) for finding in group]
-    return Report(ordered, runs, fail_on, gate_all)
+    use = tool_use(runs[-1], tools or {}) if runs and runs[-1].replayed and not gate_all else None
+    return Report(ordered, runs, fail_on, gate_all, use.warnings() if use else [], local_tools=use)
 
 
 def requests(run: Run) -> dict[str, int]:

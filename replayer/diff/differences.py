@@ -1,9 +1,11 @@
 """Lists how a run differs from its baseline: in its steps, their order and its exit status."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.diff import local_results
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.causes import Causes
 from retape.replayer.diff.details import ExitStatus, Reordered
@@ -11,22 +13,57 @@ from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.diff.resources import Writes
 from retape.replayer.diff.step_comparison import StepComparison
 from retape.replayer.json_changes import Change
+from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseClassifier
 from retape.replayer.report import Finding
 
 
+class Differences(NamedTuple):
+    findings: list[Finding]
+    roots: dict[int, Finding]
+    """For each affected step of the new run, its root cause."""
+    unreached: set[int]
+    """The baseline's steps that the new run never completed, because of a miss or a failure."""
+
+
 def differences(
-    old: Run, new: Run, rules: Sequence[Rule], noise: NoiseClassifier, noted: NoiseFindings
-) -> tuple[list[Finding], dict[int, Finding]]:
-    """The differences, and for each affected step of the new run, its root cause."""
+    old: Run,
+    new: Run,
+    rules: Sequence[Rule],
+    noise: NoiseClassifier,
+    noted: NoiseFindings,
+    unchecked: UncheckedResults,
+    actual: tuple[Run, Run],
+) -> Differences:
+    """`actual` has both runs as they were before their excused values were reset."""
     alignment = Alignment(old, new, rules)
-    causes = Causes(alignment, StepComparison(alignment, noise, rules, noted))
+    comparison = StepComparison(alignment, noise, rules, noted, unchecked)
+    causes = Causes(alignment, comparison)
     reordered = list(_reordered(alignment, causes))
     findings = [*causes.findings, *reordered]
     if outcome := _outcome(old, new):
         _link_outcome(outcome, findings, alignment)
         findings.append(outcome)
-    return findings, causes.roots
+    local_results.explain_stop(findings, alignment)
+    if unchecked.any:
+        without_noise = comparison.without_noise
+        findings += local_results.unchecked_drift(alignment, actual, unchecked, without_noise)
+    failed = outcome is not None and outcome.severity != "expected"
+    return Differences(findings, causes.roots, _unreached(alignment, failed))
+
+
+def _unreached(alignment: Alignment, failed: bool) -> set[int]:
+    partners = alignment.partners
+    unanswered = {
+        before.step
+        for before in alignment.old.steps
+        if (step := partners.get(before.step))
+        if step.source == "miss" or (step.call_id is not None and before.status and not step.status)
+    }
+    if not (failed or unanswered or any(step.source == "miss" for step in alignment.new.steps)):
+        return set()
+    last = max(partners.keys() - unanswered, default=0)
+    return unanswered | {step.step for step in alignment.old.steps if step.step > last}
 
 
 def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:

@@ -39,6 +39,10 @@ _RESTORE = (
     "Restore the files or other local state that this tool reads, or record again if the change "
     "is intended."
 )
+_TOOL_MODES = (
+    "Or replay with --tools recorded, which serves a Python agent's tools without running them, "
+    "or with --tools unchecked, which runs them and accepts any result."
+)
 _REPARSE = "Update the code that parses this output."
 _WORDING: dict[Reason, tuple[str, str]] = {
     "sampling": (". A model samples its answers", ""),
@@ -84,11 +88,12 @@ class Drift(Detail, frozen=True):
         elif self.in_replay:
             start = f"{self.tool} ran inside the agent, and its result is not the recorded one"
         end, fix = _WORDING[self.reason]
-        if self.local and fix == _PIN:
+        if self.local and (fix == _PIN or self.in_replay):
             fix = _RESTORE
         if self.fields:
             end = f"; {', '.join(map(str, self.fields[:_MOST_FIELDS]))}"
-        return f"{start}{end}.", LEARN_HINT if self.like_noise else fix
+        fix = LEARN_HINT if self.like_noise else fix
+        return f"{start}{end}.", f"{fix} {_TOOL_MODES}" if self.local and self.in_replay else fix
 
 
 def same_hash(old: str, new: str) -> bool:

@@ -9,18 +9,25 @@ from msgspec.structs import replace
 
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.traces.steps import Excused, Run
+from retape.replayer.diff.local_results import UncheckedDrift
 from retape.replayer.noise.classifier import NoiseClassifier
 from retape.replayer.noise.evidence import Traced
 from retape.replayer.noise.folders import Folders, valid
 from retape.replayer.noise.generated import Generated
 from retape.replayer.noise.substitutions import Kind, Substitution
+from retape.replayer.report import Finding
 
 _MAX_SUBSTITUTIONS = 5000
 _MAX_CHARS = 512
 
 
 def of_replay(
-    baseline: Run, run: Run, compared: Run, accepted: Iterable[Substitution], redactor: Redactor
+    baseline: Run,
+    run: Run,
+    compared: Run,
+    accepted: Iterable[Substitution],
+    redactor: Redactor,
+    findings: Iterable[Finding] = (),
 ) -> Excused:
     """`compared` is `run` with its noise reset to the recorded values."""
     kept = (
@@ -35,7 +42,18 @@ def of_replay(
         for sent, reset in pairs
         if (sent.args_sha, sent.output_sha) != (reset.args_sha, reset.output_sha)
     }
-    return Excused(baseline.id, tuple(islice(kept, _MAX_SUBSTITUTIONS)), steps)
+    unchecked = tuple(f.detail.tool for f in findings if isinstance(f.detail, UncheckedDrift))
+    return Excused(baseline.id, tuple(islice(kept, _MAX_SUBSTITUTIONS)), steps, unchecked)
+
+
+def unchecked_tools(old: Run, new: Run) -> list[str]:
+    """The tools whose other results one run accepted, as a replay of the other."""
+    return [
+        tool
+        for replay, other in ((new, old), (old, new))
+        if replay.excused and replay.excused.baseline == other.id
+        for tool in replay.excused.unchecked
+    ]
 
 
 def classifier(old: Run, new: Run) -> NoiseClassifier:

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Hashable, Sequence
 
-from retape.cassettes import dialects, jsons
+from retape.cassettes import dialects
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Severity
 from retape.cassettes.traces.steps import Step
-from retape.replayer.diff import details, drift
+from retape.replayer.diff import details, drift, tool_output
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.diff.resources import PAGING, Writes, same_resource
-from retape.replayer.json_changes import ABSENT, Change, changes
+from retape.replayer.json_changes import Change, changes
 from retape.replayer.matching.nearest import differences, nearest
+from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseClassifier
 from retape.replayer.noise.noise_free_key import call_key, scope
 from retape.replayer.noise.rules import Applicable
@@ -36,11 +37,15 @@ class StepComparison:
         noise: NoiseClassifier,
         rules: Sequence[Rule],
         noted: NoiseFindings,
+        unchecked: UncheckedResults,
     ) -> None:
+        self._unchecked = unchecked
         self._noise, self._rules, self._noted = noise, rules, noted
         self._pairs = alignment.pairs
         self._old, self._new = alignment.old, alignment.new
-        self._is_what_if = any(step.source in ("live", "injected") for step in self._new.steps)
+        self._is_what_if = any(
+            step.source in ("live", "injected") for step in self._new.steps if step.call_id is None
+        )
         # A what-if run is meant to differ, so a difference is fatal there only if it is a miss.
         self._severity: Severity = (
             "fatal" if self._new.replayed and not self._is_what_if else "suspicious"
@@ -73,7 +78,7 @@ class StepComparison:
         return Finding("missing", self._severity, step.tool, [step], detail)
 
     def _added(self, step: Step) -> list[Finding]:
-        if step.source == "injected":
+        if self._source(step) == "injected":
             return []  # An injected fault has no pair, because the agent's retry got the recording.
         finding = Finding("added", self._severity, step.tool, [step], details.Added(step=step.step))
         if step.source != "miss":
@@ -132,13 +137,14 @@ class StepComparison:
         if step.kind == "model" and not self._is_replayed(step):
             found = differences((before.tool, before.args), (step.tool, step.args))
             found = [change for change in found if not self._repeats_model_answer(step, change)]
-            found = self._without_noise(step, found, before.args, step.args)
+            found = self._unchecked.checked(found, before.args, step.args)
+            found = self.without_noise(step, found, before.args, step.args)
             return found, found
         old, new = self._old, self._new
         whole = old.whole_args and new.whole_args
         args = (old.args(before), new.args(step)) if whole else (before.args, step.args)
         found = differences((before.tool, args[0]), (step.tool, args[1]))
-        found = self._without_noise(step, found, *args)
+        found = self.without_noise(step, self._unchecked.checked(found, *args), *args)
         if step.kind != "model":
             return found, found
         self._conversation_changes[step.step] = found
@@ -146,16 +152,22 @@ class StepComparison:
         return found, [change for change in found if change not in seen]
 
     def _is_replayed(self, step: Step) -> bool:
-        return self._new.replayed and step.source != "live"
+        return self._new.replayed and self._source(step) != "live"
 
-    def _without_noise(self, step: Step, found: list[Change], *args: Json) -> list[Change]:
+    def _source(self, step: Step) -> str | None:
+        """Where a step's answer came from; for a tool call, the answer that asked for the tool."""
+        is_asked = step.call_id is not None and step.parents
+        return (self._new.numbered.get(step.parents[0], step) if is_asked else step).source
+
+    def without_noise(self, step: Step, found: list[Change], *args: Json) -> list[Change]:
         """`args` are both steps' arguments. Leave them out for changes to an output."""
         if not found:
             return found
         applicable = self._applicable(step, *args)
-        real, noted = self._noise.split(found, applicable)
-        if not args and applicable.any:
-            real = [change for change in real if not self._is_noise_as_json(change, applicable)]
+        if args:
+            real, noted = self._noise.split(found, applicable)
+        else:
+            real, noted = tool_output.split(self._noise, found, applicable)
         self._noise.accept([swap for swaps in noted.values() for swap in swaps])
         if args and step.call_id is None and step.source != "miss":
             self._noted.add(self._new, step, noted)
@@ -163,20 +175,6 @@ class StepComparison:
 
     def _applicable(self, step: Step, *args: Json) -> Applicable:
         return Applicable(self._rules, scope(self._new, step), *args)
-
-    def _is_noise_as_json(self, change: Change, applicable: Applicable) -> bool:
-        """Whether a field of a tool's output is excused in the JSON text that the model is sent.
-
-        A trace holds that text parsed, where a pattern that includes the field's name cannot match.
-        """
-        if isinstance(change.path, str) or not change.path or ABSENT in (change.old, change.new):
-            return False
-        name = jsons.spell(change.path[-1])
-        for colon in (": ", ":"):
-            old, new = (f"{name}{colon}{jsons.spell(v)}" for v in (change.old, change.new))
-            if not self._noise.split([Change(change.path, old, new)], applicable)[0]:
-                return True
-        return False
 
     def _repeats_model_answer(self, step: Step, change: Change) -> bool:
         """Whether a change only resends the model's last answer, which is compared separately."""
@@ -203,18 +201,20 @@ class StepComparison:
         if tools and not self._is_replayed(step):
             return True
         return any(
-            self._without_noise(tool, list(changes(self._pairs[tool.step].output, tool.output)))
+            self.without_noise(tool, list(changes(self._pairs[tool.step].output, tool.output)))
             for tool in tools
-            if tool.step in self._pairs
+            if tool.step in self._pairs and not self._unchecked.covers(self._pairs[tool.step])
         )
 
     def _compare_answers(self, before: Step, step: Step) -> list[Finding]:
         in_agent = step.call_id is not None
         if step.source == "miss" or (in_agent and None in (before.status, step.status)):
             return []
+        if in_agent and self._unchecked.covers(before):
+            return []
         found = drift.step_changes(before, step)
         if in_agent or step.kind == "model":
-            found = self._without_noise(step, found)
+            found = self.without_noise(step, found)
         else:  # In a service's answer, only values copied from a request count as noise.
             found = [c for c in found if not self._noise.repeats_accepted_noise(c)]
         # The cassette has no answer for a model call that carries a different tool result.
@@ -222,9 +222,9 @@ class StepComparison:
         if (
             breaks_replay
             and (self._has_misses or not self._is_what_if)
-            and step.source == "cassette"
+            and self._source(step) == "cassette"
         ):
-            found = self._without_noise(step, list(changes(before.output, step.output)))
+            found = self.without_noise(step, list(changes(before.output, step.output)))
             if not found:
                 return []
             finding = drift.drift(before, step, found, in_replay=True)
@@ -233,8 +233,8 @@ class StepComparison:
         if not found:
             return []
         # An answer that retape made up says nothing about the service.
-        if step.source == "injected" or before.source in ("injected", "miss"):
-            in_baseline = step.source != "injected"
+        if self._source(step) == "injected" or before.source in ("injected", "miss"):
+            in_baseline = self._source(step) != "injected"
             missed = in_baseline and before.source == "miss"
             detail = details.SyntheticAnswer(in_baseline, missed, step=step.step)
             return [Finding("drift", "expected", step.tool, [step, before], detail, found)]

@@ -8,6 +8,7 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.diff import drift
 from retape.replayer.diff.resources import Writes
+from retape.replayer.diff.tool_output import Outputs
 from retape.replayer.findings import invariants, patterns
 from retape.replayer.findings.patterns import Calls, Occurrence
 from retape.replayer.noise.noise_free_key import call_key
@@ -19,7 +20,7 @@ def check_run(
 ) -> list[Occurrence]:
     """The patterns and broken invariants in one run. `groups` holds its steps grouped by call."""
     return [
-        *patterns.occurrences(run, groups, settings.thresholds, baseline),
+        *patterns.occurrences(run, groups, settings, baseline),
         *invariants.occurrences(run, groups, settings.invariants),
     ]
 
@@ -33,10 +34,12 @@ def check(runs: list[Run], settings: Settings) -> list[Finding]:
         findings += [occurrence.finding for occurrence in check_run(run, groups, settings, None)]
         for key, steps in groups.items() if len(runs) > 1 else ():
             answers[key].append(steps[-1])
-    return findings + list(_drift_between_runs(runs, answers))
+    return findings + list(_drift_between_runs(runs, answers, Outputs(runs, settings.rules)))
 
 
-def _drift_between_runs(runs: list[Run], answers: dict[Hashable, list[Step]]) -> Iterator[Finding]:
+def _drift_between_runs(
+    runs: list[Run], answers: dict[Hashable, list[Step]], outputs: Outputs
+) -> Iterator[Finding]:
     writes = {run.id: [step for step in run.steps if step.effect == "write"] for run in runs}
     write_indexes = {run_id: Writes(steps) for run_id, steps in writes.items() if steps}
     write_keys = {run_id: set(map(call_key, writes[run_id])) for run_id in write_indexes}
@@ -50,7 +53,7 @@ def _drift_between_runs(runs: list[Run], answers: dict[Hashable, list[Step]]) ->
         for step in answered or steps[:1]:
             distinct.setdefault(step.output_sha, step)
         first, *others = distinct.values()
-        differing = [(step, c) for step in others if (c := drift.step_changes(first, step))]
+        differing = [(step, c) for step in others if (c := outputs.changes(first, step))]
         if not differing:
             continue
         step, changes = differing[0]

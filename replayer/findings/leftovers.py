@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
+from retape.replayer.diff.local_results import StoppedInTool
 from retape.replayer.json_changes import ABSENT
 from retape.replayer.report import Detail, Finding, Report
 
@@ -49,6 +50,7 @@ def explain(
         words = (word for line in lines for word in re.findall(r"\b[0-9a-f]{7,64}\b", line))
         quotes = [*(line for line in lines if len(line) >= _SHORTEST_QUOTE), *words]
         is_local = root.pattern == "drift" and root.steps[0].call_id is not None
+        is_local |= isinstance(root.detail, StoppedInTool)
         is_quoted = any(quote in quotable for quote in quotes)
         if edited and (named or is_quoted or (is_local and not named_own)):
             paths = list(dict.fromkeys([*named, *edited]))

@@ -10,10 +10,10 @@ from msgspec import UNSET
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.cassettes.settings import Rule, Severity, Thresholds
+from retape.cassettes.settings import Rule, Settings, Severity, Thresholds
 from retape.cassettes.traces.steps import Run, Step
-from retape.replayer.diff.drift import step_changes
 from retape.replayer.diff.resources import PAGING, resource_ids
+from retape.replayer.diff.tool_output import Outputs
 from retape.replayer.json_changes import Change
 from retape.replayer.noise.noise_free_key import NoiseFreeKey, call_key
 from retape.replayer.report import Detail, Finding
@@ -107,14 +107,16 @@ def calls(run: Run, rules: Sequence[Rule]) -> Calls:
 
 
 def occurrences(
-    run: Run, groups: Calls, thresholds: Thresholds, baseline: Run | None = None
+    run: Run, groups: Calls, settings: Settings, baseline: Run | None = None
 ) -> list[Occurrence]:
+    thresholds, outputs = settings.thresholds, Outputs([run], settings.rules)
     stale = list(_stale(run))
     found = [*stale, *_exploring(groups, thresholds), *_fanout(run, thresholds, baseline)]
     stale_at = {step.step: o.finding for o in stale for step in o.finding.steps[:-1]}
     for key, steps in groups.items():
         if len(steps) > 1:
-            for occurrence in _repetitions(key, [step for step in steps if step.source != "miss"]):
+            answered = [step for step in steps if step.source != "miss"]
+            for occurrence in _repetitions(key, answered, outputs):
                 occurrence.finding.caused_by = stale_at.get(occurrence.finding.steps[-1].step)
                 found.append(occurrence)
     if any(step.within is not None for step in run.steps):
@@ -145,7 +147,7 @@ def _listed(steps: Sequence[int]) -> str:
     return f"{', '.join(names)} and {last}" if names else last
 
 
-def _repetitions(key: Hashable, steps: list[Step]) -> Iterator[Occurrence]:
+def _repetitions(key: Hashable, steps: list[Step], outputs: Outputs) -> Iterator[Occurrence]:
     """Classifies the steps that make the same call as a retry, a poll or a repeat."""
     if len(steps) < 2:
         return
@@ -162,7 +164,7 @@ def _repetitions(key: Hashable, steps: list[Step]) -> Iterator[Occurrence]:
         return
     first = succeeded[0]
     varies = any(
-        step.output_sha != first.output_sha and step_changes(first, step) for step in succeeded
+        step.output_sha != first.output_sha and outputs.changes(first, step) for step in succeeded
     )
     writes = first.effect == "write"
     numbers = tuple(step.step for step in succeeded)

@@ -18,6 +18,7 @@ from retape.cassettes.model import Exchange
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.matching.nearest import nearest
+from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable, Scope, host_of
 
@@ -75,10 +76,11 @@ class Matcher:
         rules: Sequence[Rule] = (),
         tools_of: Callable[[int], set[str]] = lambda _: set(),
         loose: bool = False,
+        unchecked: UncheckedResults | None = None,
     ) -> None:
         """`tools_of` maps an exchange's index to its tool names in the trace, which rules may
         name."""
-        self.noise = noise
+        self.noise, self._unchecked = noise, unchecked
         self._rules, self._tools_of, self._loose = rules, tools_of, loose
         self._recordings = [
             Recording(n, e, canon.cached_call(e.request)) for n, e in enumerate(exchanges)
@@ -89,8 +91,9 @@ class Matcher:
         self._by_caller_and_key: dict[tuple[str, tuple[str, str]], deque[Recording]] = {}
         self._by_tool: dict[str, list[Recording]] = {}
         self._explained_pairs: dict[tuple[int, int], object] = {}
-        """Pairs of list items, such as chat messages, that differ only in noise and need no second
-        comparison. Keys are `id()`s; the values keep the items alive, so the ids stay valid."""
+        """Pairs of list items, such as chat messages, that differ only in noise or in unchecked
+        results, and need no second comparison.
+        Keys are `id()`s; the values keep the items alive, so the ids stay valid."""
         for recording in self._recordings:
             for queue in self._queues(recording):
                 queue.append(recording)
@@ -184,7 +187,14 @@ class Matcher:
         needs_tool_names = any(rule.tool for rule in self._rules)
         tools = {old.tool, *(self._tools_of(recording.index) if needs_tool_names else ())}
         applicable = Applicable(self._rules, Scope(tools, host_of(old.tool)), old.args, new.args)
-        return self.noise.split(found, applicable, stop_early=stop_early)
+        checked = self._unchecked.checked(found, old.args, new.args) if self._unchecked else found
+        if self._unchecked is None or len(checked) == len(found):
+            return self.noise.split(found, applicable, stop_early=stop_early)
+        if stop_early and (real := self.noise.split(checked, applicable, stop_early=True)[0]):
+            return real, {}
+        # An unchecked result may hold noise too, such as a new id that the next answer repeats.
+        real, noise = self.noise.split(found, applicable)
+        return self._unchecked.checked(real, old.args, new.args), noise
 
     def _differing_pieces(
         self, old: Call, new: Call

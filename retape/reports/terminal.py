@@ -101,6 +101,9 @@ def summary(report: Report) -> str:
         parts += [f"{live} ({passthrough_count} passed through)" if passthrough_count else live]
         parts += _escapes(report)
         parts += [f"{sources['injected']} injected"] * bool(sources["injected"])
+    if use := report.local_tools:
+        counts = (use.ran, "ran for real"), (use.served, "served"), (use.no_result, "may have run")
+        parts += [f"{count(number, 'local tool')} {what}" for number, what in counts if number]
     outcomes = [run.outcome.exit_code for run in report.runs if run.outcome]
     if len(outcomes) == 2 and outcomes[0] and outcomes[0] == outcomes[1]:
         parts.append(f"reproduced the recorded failure (exit status {outcomes[0]})")

@@ -1,7 +1,7 @@
 import pytest
 
 from retape.cassettes import jsons
-from retape.cassettes.settings import Invariants, Settings, SeverityRule, Thresholds
+from retape.cassettes.settings import Invariants, Rule, Settings, SeverityRule, Thresholds
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.findings.checks import check
 from retape.replayer.findings.comparison import diff
@@ -122,3 +122,18 @@ def test_the_settings_change_a_severity_by_pattern_and_tool():
     rules = [SeverityRule("expected", "repeat"), SeverityRule("fatal", "repeat", "b")]
     ranked = report(findings, [], "fatal", rules).findings
     assert [(f.tool, f.severity) for f in ranked] == [("b", "fatal"), ("a", "expected")]
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [("===== 3 passed in 0.{}s =====", ()), ("batch {}", (Rule(pattern=r"batch (\d+)"),))],
+)
+def test_the_rules_apply_to_a_tools_output(text, rules):
+    first, second, other = (
+        call("test", output=output, call_id="c", status="ok")
+        for output in (text.format(12), text.format(57), "1 failed")
+    )
+    assert found(run(first), run(second, name="b"), rules=rules) == []
+    assert found(run(first), run(other, name="b"), rules=rules) == [("drift", "suspicious", [1, 1])]
+    assert found(run(first, second), rules=rules) == [("repeat", "suspicious", [1, 2])]
+    assert found(run(first, other), rules=rules) == [("poll", "expected", [1, 2])]

@@ -1,0 +1,113 @@
+"""Finds the changes to a model request that lie inside the result of an unchecked tool.
+
+Only the content of a result is excused. Its call id, its tool's name and its place in the
+conversation are other fields of the request, which are compared as usual.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.dialects.base import ToolResult
+from retape.cassettes.model import Json
+from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.json_changes import Change
+from retape.replayer.local_tools import local_tools
+from retape.replayer.matching.tool_modes import ToolModes
+
+
+class UncheckedResults:
+    def __init__(
+        self, modes: ToolModes, baseline: Callable[[], Run], tools: Iterable[str] = ()
+    ) -> None:
+        """`tools` are unchecked whatever their mode. `baseline` is called only when needed."""
+        self._modes, self._baseline, self._tools = modes, baseline, set(tools)
+        self._calls: set[tuple[str, str]] = set()
+
+    def excuse(self, call_id: str, tool: str) -> None:
+        """Lets the result of one recorded call differ, as a served one may in its spelling."""
+        self._calls.add((call_id, tool))
+
+    def against(self, baseline: Run) -> "UncheckedResults":
+        """The same excuses, for another trace of the baseline."""
+        other = UncheckedResults(self._modes, lambda: baseline, self._tools)
+        other._calls = self._calls
+        return other
+
+    @property
+    def any(self) -> bool:
+        return bool(self._calls or self._tools) or self._modes.uses("unchecked")
+
+    def covers(self, step: Step) -> bool:
+        """Whether the result of a step of the baseline may differ."""
+        if not self.any or step.step not in self._local:
+            return False
+        named = step.tool in self._tools or self.is_single_call(step)
+        return named or self._modes.of(step.tool) == "unchecked"
+
+    def is_single_call(self, step: Step) -> bool:
+        return (step.call_id, step.tool) in self._calls
+
+    def checked(self, found: list[Change], old: Json, new: Json) -> list[Change]:
+        """`found` without the excused changes. `old` and `new` are the requests' arguments."""
+        if not self.any:
+            return found
+        verdicts: dict[jsons.Path, bool] = {}
+
+        def is_excused(path: jsons.Path | str) -> bool:
+            if isinstance(path, str):
+                return False
+            # No dialect needs more of a path to find a result, and one result has many changes.
+            start = path[:6]
+            if start not in verdicts:
+                verdicts[start] = self._is_excused(old, new, start)
+            return verdicts[start]
+
+        return [change for change in found if not is_excused(change.path)]
+
+    def _is_excused(self, old: Json, new: Json, path: jsons.Path) -> bool:
+        result = _result_at(old, path)
+        if result is None or _result_at(new, path) is None:
+            return False
+        steps = self._steps_of(result)
+        return bool(steps) and all(map(self.covers, steps))
+
+    def _steps_of(self, result: ToolResult) -> list[Step]:
+        """A step for each tool that may have given a recorded result. Hosts omit and reuse ids."""
+        sha = hashlib.sha256(jsons.dumps(result.output)).hexdigest()
+        for key in ((result.id, sha), result.id or None, ("", sha)):
+            if steps := self._index.get(key):
+                return [steps[result.name]] if result.name in steps else list(steps.values())
+        return []
+
+    @cached_property
+    def _local(self) -> set[int]:
+        return {step.step for step in local_tools(self._baseline())}
+
+    @cached_property
+    def _index(self) -> dict[Hashable, dict[str, Step]]:
+        index: dict[Hashable, dict[str, Step]] = {}
+        for step in self._baseline().steps:
+            if step.call_id is not None and step.status:
+                for key in ((step.call_id, step.output_sha), step.call_id):
+                    index.setdefault(key, {}).setdefault(step.tool, step)
+        return index
+
+
+def _result_at(args: Json, path: jsons.Path) -> ToolResult | None:
+    """The tool result whose content `path` leads into."""
+    for dialect in DIALECTS:
+        with suppress(LookupError, TypeError, AttributeError, ValueError):
+            if path[0] != dialect.HISTORY:
+                continue
+            item, inside = args[path[0]][path[1]], path[2:]
+            if not dialect.in_result(item, inside):
+                continue
+            if len(inside) > 2 and isinstance(inside[1], int):
+                # One message may hold several results, each in a block of its own.
+                item = item | {inside[0]: item[inside[0]][inside[1] : inside[1] + 1]}
+            return next(iter(dialect.results(item)), None)
+    return None

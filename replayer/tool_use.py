@@ -1,0 +1,64 @@
+"""Counts the tools inside the agent that a replay ran or served, and warns of their writes."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+import attrs
+
+from retape.cassettes.settings import Tool
+from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.tools import Tools
+from retape.replayer.local_tools import local_tools
+
+_WRITING_VERB = re.compile(
+    r"(?:^|\.|__)(?i:send|create|delete|refund|remove|update|insert|write|charge|cancel|publish"
+    r"|deploy|upload|transfer|pay|notify|submit|drop|save|edit)(?![a-z])"
+)
+_MOST_NAMES = 5
+
+
+@attrs.frozen
+class ToolUse:
+    ran: int
+    served: int
+    no_result: int
+    """Calls that were not served, and show neither a result nor a request. They may have run."""
+    writes: dict[str, int]
+    """How often each tool that is stated to be a write ran, or may have run."""
+    possible_writes: dict[str, int]
+    """The same for the tools of unknown effect whose names say that they write."""
+
+    def warnings(self) -> list[str]:
+        advice = "--tools recorded serves a Python agent's tools without running them."
+        ran = "was left to run for real" if self.no_result else "ran for real"
+        kinds = (("a write", self.writes), ("a tool that may be a write", self.possible_writes))
+        return [
+            f"warning: {kind} {ran}: {_listed(names)}. {advice}" for kind, names in kinds if names
+        ]
+
+
+def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
+    steps, tools = local_tools(run), Tools(settings)
+    callers = {step.within for step in run.steps}
+    unserved = [step for step in steps if step.source != "cassette"]
+    writes: Counter[str] = Counter()
+    possible: Counter[str] = Counter()
+    for step in unserved:
+        # A tool that made calls has their effect in the trace, but those calls were replayed.
+        effect = tools.stated_effect(step.tool) or (
+            "unknown" if step.step in callers else step.effect
+        )
+        if effect == "write":
+            writes[step.tool] += 1
+        elif effect == "unknown" and _WRITING_VERB.search(step.tool):
+            possible[step.tool] += 1
+    ran = sum(step.status is not None or step.step in callers for step in unserved)
+    served = len(steps) - len(unserved)
+    return ToolUse(ran, served, len(unserved) - ran, dict(writes), dict(possible))
+
+
+def _listed(counts: dict[str, int]) -> str:
+    names = [f"{name[:80]} ({n:,} times)" if n > 1 else name[:80] for name, n in counts.items()]
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)

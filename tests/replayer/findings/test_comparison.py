@@ -1,0 +1,33 @@
+"""What a replay that ended early says."""
+
+from retape.replayer.findings import leftovers
+from tests.support.conversations import conversation, replay
+
+
+def polling(*statuses, prompt="help"):
+    turns = [([(f"c{n}", "status", {})], [(f"c{n}", "", s, False)]) for n, s in enumerate(statuses)]
+    return conversation(turns, prompt=prompt)
+
+
+def test_a_pattern_that_the_run_never_reached_is_not_fixed():
+    recorded = polling("waiting", "done")
+    missed = replay(recorded, polling("waiting", "done", prompt="hurry"))
+    for run in (missed, replay(recorded, recorded[:2], exit_code=1)):
+        assert not run.report.passed
+        assert [f.pattern for f in run.report.findings if f.state == "fixed"] == []
+
+
+def test_a_crash_in_a_tool_names_the_tool_and_the_flag_that_fits():
+    recorded = polling("done")
+    for exit_code in (1, None):
+        result = replay(recorded, recorded[:1], exit_code=exit_code).report
+        root = result.findings[0]
+        assert "The result of status" in root.message and "--tools recorded" in root.fix
+    leftovers.explain(result, ["jobs.db"], "", [], ", ".join)
+    assert "--scratch" in root.fix
+
+
+def test_a_failure_after_the_last_result_blames_no_tool():
+    recorded = polling("done")
+    [finding] = replay(recorded, recorded, exit_code=1).report.findings
+    assert finding.pattern == "outcome" and "--tools" not in finding.fix
