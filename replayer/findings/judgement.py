@@ -68,10 +68,12 @@ def judge(
         for number, index in run.exchanges.items():
             if (hit := played[index].hit) and hit.noise and sources[index] == "cassette":
                 noise.add(run, run.numbered[number], hit.noise)
-        found = diff(baseline, compared, player.settings, player.matcher.noise, noise)
+        found = diff(
+            baseline, compared, player.settings, player.matcher.noise, noise, player.unchecked, run
+        )
         _mark_refusals(found, compared, played)
         accepted = player.matcher.noise.accepted.values()
-        kept = excused.of_replay(baseline, run, compared, accepted, player.redactor)
+        kept = excused.of_replay(baseline, run, compared, accepted, player.redactor, found)
     return Judgement(cassette, attrs.evolve(run, excused=kept), found)
 
 

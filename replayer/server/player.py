@@ -20,6 +20,7 @@ from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
 from retape.replayer.matching.tool_modes import ToolModes
+from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
@@ -98,8 +99,15 @@ class Player:
             self.folders.known,
             None if strict else Generated(cassette.outcome.generated, self.generated_values),
         )
+        self.unchecked = UncheckedResults(self.tool_modes, lambda: self.baseline)
         self.matcher = Matcher(
-            cassette.exchanges, self.canon, noise, settings.rules, self._tools_of, loose
+            cassette.exchanges,
+            self.canon,
+            noise,
+            settings.rules,
+            self._tools_of,
+            loose,
+            self.unchecked,
         )
         self.what_if = startup.what_if.WhatIfPolicy(plan, self.baseline, settings) if plan else None
 

@@ -118,7 +118,11 @@ class Replay(Session):
             escapes = self.escapes()
         findings += [escape.finding() for escape in escapes]
         result = startup.report.report(
-            findings, [player.baseline, judged.run], fail_on, settings.severity
+            findings,
+            [player.baseline, judged.run],
+            fail_on,
+            settings.severity,
+            tools=settings.tools,
         )
         if escapes:
             result.extra["escapes"] = [escape.to_json() for escape in escapes]
