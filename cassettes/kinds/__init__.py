@@ -1,12 +1,13 @@
 """The kinds of exchange. A new kind is one file in this folder and one line in `KINDS`."""
 
-from retape.cassettes.kinds import mcp, websocket
+from retape.cassettes.kinds import function, mcp, websocket
 from retape.cassettes.kinds.base import ExchangeKind
 from retape.cassettes.model import Exchange, Request
 
 HTTP = ExchangeKind()
 
 KINDS: tuple[ExchangeKind, ...] = (
+    function.Function(),
     websocket.WebSocket(),
     mcp.McpOverStdio(),
     mcp.StdioLine(),
