@@ -218,14 +218,16 @@ def _note_libpq(parse: Callable[[str], dict[str, str]], conninfo: str) -> None:
 
 
 def _psycopg(module: Any) -> None:
-    name = "connect_start" if hasattr(module.generators, "connect_start") else "connect"
-    original, parse = getattr(module.generators, name), module.conninfo.conninfo_to_dict
+    # psycopg 3.1 imports the function by name, and 3.3 has renamed it.
+    owner = module.connection if hasattr(module.connection, "connect") else module.generators
+    name = "connect_start" if hasattr(owner, "connect_start") else "connect"
+    original, parse = getattr(owner, name), module.conninfo.conninfo_to_dict
 
     def connect(conninfo: str, *args: Any, **options: Any) -> Any:
         _observe(_note_libpq, parse, conninfo)
         return original(conninfo, *args, **options)
 
-    setattr(module.generators, name, connect)
+    setattr(owner, name, connect)
 
 
 def _psycopg2(module: Any) -> None:
@@ -238,12 +240,34 @@ def _psycopg2(module: Any) -> None:
     module._connect = connect
 
 
+def _note_mysql(args: tuple[Any, ...], options: dict[str, Any]) -> None:
+    names = ("host", "user", "password", "database", "port", "unix_socket")
+    stated = {**dict(zip(names, args)), **options}  # noqa: B905  Python 3.9 has no `strict`.
+    if stated.get("host") not in (None, "", "localhost"):
+        _note_tcp(stated["host"], stated.get("port") or 3306)
+    elif stated.get("unix_socket"):
+        _note_unix(stated["unix_socket"])
+    else:  # The client library or an option file chooses the server.
+        _write("connect", "MySQL's default server", "", "")
+
+
+def _mysqlclient(module: Any) -> None:
+    original = module.Connection.__init__
+
+    def init(self: Any, *args: Any, **options: Any) -> None:
+        _observe(_note_mysql, args, options)
+        original(self, *args, **options)
+
+    module.Connection.__init__ = init
+
+
 _PATCHES = {
     "socket": _socket,
     "threading": _threading,
     "uvloop": _uvloop,
     "psycopg": _psycopg,
     "psycopg2": _psycopg2,
+    "MySQLdb.connections": _mysqlclient,
 }
 
 
