@@ -41,7 +41,8 @@ class ToolUse:
 def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
     steps, tools = local_tools(run), Tools(settings)
     callers = {step.within for step in run.steps}
-    unserved = [step for step in steps if step.source != "cassette"]
+    # A call that retape refused or withheld is a miss or has no source, and did not run.
+    unserved = [step for step in steps if step.source in ("live", "injected")]
     writes: Counter[str] = Counter()
     possible: Counter[str] = Counter()
     for step in unserved:
@@ -54,7 +55,7 @@ def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
         elif effect == "unknown" and _WRITING_VERB.search(step.tool):
             possible[step.tool] += 1
     ran = sum(step.status is not None or step.step in callers for step in unserved)
-    served = len(steps) - len(unserved)
+    served = sum(step.source == "cassette" for step in steps)
     return ToolUse(ran, served, len(unserved) - ran, dict(writes), dict(possible))
 
 

@@ -5,13 +5,15 @@ conversation are other fields of the request, which are compared as usual.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 
 from retape.cassettes import jsons
-from retape.cassettes.dialects import DIALECTS
-from retape.cassettes.dialects.base import ToolResult
+from retape.cassettes.dialects import DIALECTS, text_tools
+from retape.cassettes.dialects.base import ToolCall, ToolResult
 from retape.cassettes.model import Json
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import Change
@@ -70,14 +72,28 @@ class UncheckedResults:
 
     def _is_excused(self, old: Json, new: Json, path: jsons.Path) -> bool:
         result = _result_at(old, path)
-        if result is None or _result_at(new, path) is None:
-            return False
-        steps = self._steps_of(result)
+        if result is None:
+            steps = self._steps_of_text(old, new, path)
+        else:
+            steps = self._steps_of(result) if _result_at(new, path) else []
         return bool(steps) and all(map(self.covers, steps))
+
+    def _steps_of_text(self, old: Json, new: Json, path: jsons.Path) -> list[Step]:
+        """The tools whose results are all that changed in the text of a message."""
+        if (texts := _observations(old, new, path)) is None:
+            return []
+        if steps := self._index.get((None, _sha(texts[0]))):
+            return list(steps.values())
+        # The results of parallel calls have a line each.
+        before, after = (text.split("\n") for text in texts)
+        if len(before) == len(after):
+            before = [a for a, b in zip(before, after, strict=True) if a != b]
+        found = [self._index.get((None, _sha(line)), {}) for line in before]
+        return [step for steps in found for step in steps.values()] if all(found) else []
 
     def _steps_of(self, result: ToolResult) -> list[Step]:
         """A step for each tool that may have given a recorded result. Hosts omit and reuse ids."""
-        sha = hashlib.sha256(jsons.dumps(result.output)).hexdigest()
+        sha = _sha(result.output)
         for key in ((result.id, sha), result.id or None, ("", sha)):
             if steps := self._index.get(key):
                 return [steps[result.name]] if result.name in steps else list(steps.values())
@@ -92,9 +108,32 @@ class UncheckedResults:
         index: dict[Hashable, dict[str, Step]] = {}
         for step in self._baseline().steps:
             if step.call_id is not None and step.status:
-                for key in ((step.call_id, step.output_sha), step.call_id):
+                for key in ((step.call_id, step.output_sha), (None, step.output_sha), step.call_id):
                     index.setdefault(key, {}).setdefault(step.tool, step)
         return index
+
+
+def _sha(output: Json) -> str:
+    """The `output_sha` of a step with this output."""
+    return hashlib.sha256(jsons.dumps(output)).hexdigest()
+
+
+def _observations(old: Json, new: Json, path: jsons.Path) -> tuple[str, str] | None:
+    """The old and new result in the text at `path`, if the text around them is the same."""
+    with suppress(LookupError, TypeError, AttributeError):
+        items = [args[path[0]][path[1]] for args in (old, new)]
+        if not all(text_tools.in_result(item, path[2:]) for item in items):
+            return None
+        before, after = (text_tools.results([ToolCall("", None)], [item])[0] for item in items)
+        old_text, new_text = (reduce(getitem, path, args) for args in (old, new))
+        for label in re.finditer(r"Observation:[ \n]?|Error:\n", old_text):
+            if old_text.startswith(before.output, label.end()):
+                rest = old_text[label.end() + len(before.output) :]
+                same_frame = new_text == old_text[: label.end()] + after.output + rest
+                # An error has a label and an ending of its own.
+                if same_frame or before.failed != after.failed:
+                    return before.output, after.output
+    return None
 
 
 def _result_at(args: Json, path: jsons.Path) -> ToolResult | None:

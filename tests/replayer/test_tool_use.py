@@ -65,3 +65,8 @@ def test_a_write_that_the_cassette_answered_is_no_local_write():
 def test_a_tool_with_no_result_may_have_run():
     result = replayed({"tool": "send_mail", "status": None})
     assert terminal.summary(result).endswith("0 live · 1 local tool may have run") and result.notes
+
+
+def test_a_call_that_retape_refused_did_not_run():
+    result = replayed(*({"tool": "send_mail", "source": source} for source in ("miss", None)))
+    assert terminal.summary(result).endswith("0 live") and result.notes == []

@@ -159,3 +159,27 @@ def test_no_rule_is_learned_for_an_unchecked_result():
         return found.rules + found.unexplained
 
     assert learned("run") and not learned("unchecked")
+
+
+@pytest.mark.parametrize("in_models_message", [True, False])
+def test_a_result_in_a_messages_text_is_excused_without_the_text_around_it(in_models_message):
+    def talk(found, order=17):
+        asked = f'Action: lookup\nAction Input: {{"order": {order}}}'
+        start = [{"role": "system", "content": "Write Action: and Action Input: lines."}]
+        added = [("assistant", asked), ("user", f"Observation: {found}")]
+        if in_models_message:
+            added = [("assistant", f"{asked}\nObservation: {found}")]
+        history = [*start, *({"role": role, "content": text} for role, text in added)]
+        return [
+            (
+                "https://model.test/v1/chat/completions",
+                {"model": "m", "messages": messages},
+                {"choices": [{"message": {"content": answer}}]},
+            )
+            for messages, answer in ((start, asked), (history, "done"))
+        ]
+
+    assert replay(talk("open"), talk("no\ndatabase"), LOOKUP).roots == [DRIFT]
+    assert not replay(talk("open"), talk("x", order=71), LOOKUP).report.passed
+    other = Settings(tools={"price": Tool(replay="unchecked")})
+    assert not replay(talk("open"), talk("x"), other).report.passed
