@@ -54,6 +54,7 @@ _DEFERRED = {
     "relay": "retape.proxy.outbound.relay",
     "report_files": "retape.reports.files",
     "shipping": "retape.collector.shipping",
+    "tool_player": "retape.replayer.tools.tool_player",
     "tunnel": "retape.proxy.outbound.tunnel",
     "websocket": "retape.replayer.server.websocket",
     "what_if": "retape.replayer.server.what_if",
@@ -107,6 +108,7 @@ if TYPE_CHECKING:
     from retape.replayer.noise import shapes as shapes
     from retape.replayer.server import websocket as websocket
     from retape.replayer.server import what_if as what_if
+    from retape.replayer.tools import tool_player as tool_player
     from retape.reports import explain as explain
     from retape.reports import files as report_files
     from retape.reports import scrubbing as scrubbing

@@ -13,6 +13,8 @@ TESTED_END_TO_END = {
     "proxy/agent",
     "proxy/shims/python",
     "proxy/shims/python/_retape_shim",
+    "proxy/shims/python/_retape_shim/tools",
+    "proxy/shims/python/_retape_shim/tools/adapters",
     "replayer/mcp",
     "replayer/net",
     "retape",

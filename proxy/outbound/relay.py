@@ -1,7 +1,7 @@
 """Sends a replay's live calls to the real service, and streams the answer back."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -33,7 +33,12 @@ class Relay:
                 if not intake.has_body(method, head.status):
                     call.end()
                 exchange = Exchange(request, attrs.evolve(head, streamed=True))
-                return client.play(exchange, method, False, call.collect(chunks))
+                body: Iterable[Chunk] = call.collect(chunks)
+                if self._player.reads_first(played):
+                    body = list(body)
+                    if refusal := self._player.withhold(played):
+                        return client.play(refusal, method, False)
+                return client.play(exchange, method, False, body)
         except OutboundError as error:
             self._player.diagnostics.warn(f"{method} {request.url.partition('?')[0]}: {error}")
             call.end(Failure("disconnect", str(error)))

@@ -1,6 +1,7 @@
 """Turns a finished replay into its trace and its findings."""
 
 import attrs
+import msgspec
 
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
 from retape.cassettes.traces.steps import Run
@@ -8,6 +9,7 @@ from retape.cassettes.traces.trace import trace
 from retape.replayer.diff import excused
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.findings.comparison import diff
+from retape.replayer.local_tools import local_tools
 from retape.replayer.matching import answers
 from retape.replayer.report import Detail, Finding
 from retape.replayer.server.player import Played, Player
@@ -40,7 +42,9 @@ def so_far(player: Player, header: Header, outcome: Outcome) -> tuple[Cassette, 
             player.redactor.settle(entry.exchange for entry in player.played)
         actual = tuple(_redacted_again(player, entry) for entry in player.played)
         cassette = Cassette(header, actual, outcome)
-        return cassette, trace(cassette, player.canon, player.settings, sources)
+        return cassette, _with_tool_sources(
+            trace(cassette, player.canon, player.settings, sources), player
+        )
 
 
 def judge(
@@ -52,9 +56,17 @@ def judge(
         played, actual, compared = player.played, cassette.exchanges, run
         sources = [entry.source for entry in played]
         baseline, recorded = player.baseline, player.cassette
-        if before_cleanup and (cleanup := recorded.outcome.cleanup_from):
-            early = tuple(exchange for exchange in recorded.exchanges if exchange.order < cleanup)
-            baseline = trace(attrs.evolve(recorded, exchanges=early), player.canon, player.settings)
+        cleanup = before_cleanup and recorded.outcome.cleanup_from
+        skipped = player.tools.skipped if player.tools else set()
+        if skipped:  # A call that was made after all belongs to a tool that ran.
+            skipped = skipped - {entry.hit.recording.index for entry in played if entry.hit}
+        if cleanup or skipped:
+            due = tuple(
+                exchange
+                for index, exchange in enumerate(recorded.exchanges)
+                if index not in skipped and not (cleanup and exchange.order >= cleanup)
+            )
+            baseline = trace(attrs.evolve(recorded, exchanges=due), player.canon, player.settings)
 
         # The matcher saw whole requests, so it identifies noise better than a diff of traces can.
         # Values that it found to be noise are reset to their recorded form before the diff.
@@ -72,9 +84,21 @@ def judge(
             baseline, compared, player.settings, player.matcher.noise, noise, player.unchecked, run
         )
         _mark_refusals(found, compared, played)
+        found += player.tools.findings(run) if player.tools else []
         accepted = player.matcher.noise.accepted.values()
         kept = excused.of_replay(baseline, run, compared, accepted, player.redactor, found)
     return Judgement(cassette, attrs.evolve(run, excused=kept), found)
+
+
+def _with_tool_sources(run: Run, player: Player) -> Run:
+    """`run` with the source of each local tool, which the trace takes from the model's answer."""
+    sources = player.tools.sources() if player.tools else {}
+    changed = {}
+    for step in local_tools(run):
+        key = run.exchanges.get(step.parents[0] if step.parents else 0, -1), step.call_id, step.tool
+        if step.call_id is not None:
+            changed[step.step] = msgspec.structs.replace(step, source=sources.get(key, "live"))
+    return attrs.evolve(run, steps=[changed.get(s.step, s) for s in run.steps]) if changed else run
 
 
 def _mark_refusals(found: list[Finding], run: Run, played: list[Played]) -> None:
@@ -83,7 +107,8 @@ def _mark_refusals(found: list[Finding], run: Run, played: list[Played]) -> None
         step = finding.steps[0] if finding.pattern in ("changed", "added") else None
         index = run.exchanges.get(step.step) if step and step.run_id == run.id else None
         if index is not None and played[index].refusal:
-            finding.detail, finding.changes = Refused(played[index].refusal), []
+            finding.detail = played[index].withheld or Refused(played[index].refusal)
+            finding.changes = []
 
 
 def _redacted_again(player: Player, entry: Played) -> Exchange:

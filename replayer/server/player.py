@@ -8,12 +8,23 @@ from functools import cached_property
 import attrs
 
 from retape import startup
+from retape.cassettes import jsons
 from retape.cassettes.diagnostics import Diagnostics, describe
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import Parser
-from retape.cassettes.model import Cassette, Exchange, Failure, Headers, Request, Response
+from retape.cassettes.kinds import function
+from retape.cassettes.model import (
+    Cassette,
+    Exchange,
+    Failure,
+    Headers,
+    Json,
+    Outcome,
+    Request,
+    Response,
+)
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
@@ -40,6 +51,8 @@ class Played:
     """How many secrets the redactor knew when it redacted the request."""
     refusal: str = ""
     """Why the request missed, when the cause is a limit or an internal error and not a change."""
+    withheld: "startup.report.Detail | None" = None
+    """Why a recorded answer was not given: it asks for a tool that cannot be served."""
     error_message: str = ""
     """The message in the error response, for a miss or an injected status."""
 
@@ -75,6 +88,8 @@ class Player:
         self.resends = Resends()
         self.tool_modes = ToolModes(tools, settings.tools)
         self.folders = FolderTranslation(cassette.outcome.folders, {} if strict else folders or {})
+        self.tools: startup.tool_player.ToolPlayer | None = None
+        """None unless the replay serves tools that run inside the agent."""
         self._baseline: Run | None = None
         self._baseline_lock = threading.Lock()
         self.canon = Canonicalizer(settings.match)
@@ -110,6 +125,39 @@ class Player:
             self.unchecked,
         )
         self.what_if = startup.what_if.WhatIfPolicy(plan, self.baseline, settings) if plan else None
+
+    def serve_tools(self, has_shim: bool) -> "startup.tool_player.ToolPlayer":
+        def recorded() -> "startup.tool_player.RecordedCalls":
+            modes, settings = self.tool_modes, self.settings.tools
+            functions = function.names(self.cassette.exchanges)
+            return startup.tool_player.RecordedCalls(self.baseline, modes, settings, functions)
+
+        self.tools = startup.tool_player.ToolPlayer(recorded, self._fit_value, self.lock, has_shim)
+        return self.tools
+
+    def _fit_value(self, value: Json) -> Json:
+        response = Response(200, "", (), intake.whole(jsons.dumps(value)))
+        fitted = self.fitted(response, {})
+        return value if fitted.body == response.body else jsons.loads(fitted.body)
+
+    def reads_first(self, played: Played) -> bool:
+        """Whether a live answer may ask for a served tool, and so must pass `withhold` whole."""
+        with self.lock:
+            request = played.exchange.request
+            return bool(self.tools) and startup.what_if.is_model(self.canon.call(request))
+
+    def withhold(self, played: Played) -> Exchange | None:
+        """The error to play in place of a finished answer that is not from the cassette, if that
+        answer asks for a tool that cannot be served."""
+        with self.lock:
+            if not self.tools:
+                return None
+            alone = Cassette(self.cassette.header, (played.exchange,), Outcome())
+            answer = startup.trace.trace(alone, self.canon, self.settings)
+            if not (problem := self.tools.open_new(answer, played.exchange.order - 1)):
+                return None
+            request, message = played.exchange.request, ". ".join(problem.describe())
+            return Exchange(request, answers.error_response(request, f"retape: {message}"))
 
     def generated_values(self, start: int = 0) -> list[str]:
         """The random ids and temporary names that the agent has made, less the first `start`."""
@@ -220,6 +268,7 @@ class Player:
         return rewriting.rewritten(response, values.values(), self.folders.translations)
 
     def _answer(self, request: Request, may_dial: bool, caller: str) -> Exchange | Played:
+        request = self.tools.read(request) if self.tools else request
         call = self.canon.call(request)
         match = self.matcher.match(call, caller)
         self.folders.infer(match.changes)
@@ -239,6 +288,12 @@ class Player:
         if response:
             self._bind_header_ids(recorded.request, request, response)
             response = self.fitted(response, match.noise)
+        index, position = match.recording.index, len(self.played)
+        if self.tools and (problem := self.tools.open_recorded(index, position)):
+            self.matcher.release(match.recording)  # A retry is withheld for the same reason.
+            refusal = self._refusal(request, ". ".join(problem.describe()))
+            self.played[-1].withheld = problem
+            return refusal
         # An exact match keeps the recorded request, whose canonical form is already known.
         sent = recorded.request if match.exact else request
         kept = self._add_to_run(
@@ -261,7 +316,7 @@ class Player:
                 self.redactor.exchange(attrs.evolve(exchange, latency_ms=0)), "injected"
             )
             self.played[-1].error_message = injection.error_message
-            return exchange
+            return self.withhold(self.played[-1]) or exchange
         return self.begin(request, hit) if live else None
 
     def _bind_header_ids(self, old: Request, new: Request, response: Response) -> None:

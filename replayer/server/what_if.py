@@ -131,7 +131,7 @@ class WhatIfPolicy:
                 if injection.fault:
                     # The agent's retry of a step before --live-from still uses the cassette.
                     self._unplayed_before_live |= self._before_live & {recording.index}
-                elif _is_model(call) and _streams(recording.exchange) != _is_sse(injection.answer):
+                elif is_model(call) and _streams(recording.exchange) != _is_sse(injection.answer):
                     form = "events (data: …)" if _streams(recording.exchange) else "one JSON body"
                     self._notes.append(
                         f"--answer {injection.target}: the model answered with {form} and the "
@@ -150,7 +150,7 @@ class WhatIfPolicy:
 
         if kind_of(request).supports_tools(request):
             return "tools" in self.plan.live
-        if _is_model(call):
+        if is_model(call):
             wanted = "model" in self.plan.live
         else:
             chosen = any(matches_glob(only, tool) for only in self.plan.only for tool in tool_names)
@@ -203,7 +203,7 @@ class WhatIfPolicy:
     def _is_write(
         self, call: Call, name: str, tool_names: set[str], recorded_steps: list[Step]
     ) -> bool:
-        if _is_model(call):
+        if is_model(call):
             return False
         if stated := self._tools.stated_effect(name):
             return stated == "write"
@@ -232,7 +232,7 @@ def _is_similar_endpoint(old: str, new: str) -> bool:
     return left[0] == right[0] and len(left) == len(right) and sum(map(str.__ne__, left, right)) < 2
 
 
-def _is_model(call: Call) -> bool:
+def is_model(call: Call) -> bool:
     path = "/" + unquote(call.tool.partition("/")[2])
     for dialect in DIALECTS if call.tool.startswith("POST ") else ():
         with suppress(Exception):

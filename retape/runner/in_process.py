@@ -75,6 +75,7 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
                 after.callback(_retape_shim.clock.deactivate)  # Runs once TZ is restored.
                 _retape_shim.randomness.activate()
                 after.callback(_retape_shim.randomness.deactivate)
+                after.callback(_retape_shim.serve_tools())
             environ = environment.with_changes(setup.environ, variables)
             yield Endpoint(
                 proxy.listener,

@@ -21,6 +21,7 @@ from retape.replayer.net.sockets import accept_connections
 from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Forwarder, Passthrough
 from retape.replayer.server.player import Player
+from retape.replayer.shim_socket import Handler
 from retape.runner.session import Session, now, utc_offset_minutes
 from retape.runner.setup import NOTHING_CAPTURED, Endpoint, Setup
 
@@ -71,6 +72,7 @@ class Replay(Session):
         pace, plan = bool(setup.options.pace), setup.options.plan
         mcp = McpPlayer(player)
         recorded = (exchange.request.url for exchange in player.cassette.exchanges)
+        tools = self._serve_tools()
         server = ReplayServer(
             player,
             setup.authority,
@@ -85,9 +87,18 @@ class Replay(Session):
             endpoint.hand_over(server.handle)
         else:
             accept_connections(endpoint.listener, server.handle, setup.diagnostics)
-        self.serve_shims({})
+        self.serve_shims(tools)
         if self._mcp:
             self._mcp.replay(mcp)
+
+    def _serve_tools(self) -> dict[str, Handler]:
+        if not self.setup.serves_tools:
+            return {}
+        endpoint = self.endpoint
+        tools = self.player.serve_tools(endpoint.shim_socket is not None)
+        if self.player.tool_modes.uses("recorded") and (warning := tools.warning(endpoint.command)):
+            self.setup.diagnostics.warn(warning)
+        return tools.handlers
 
     def _tunnel(self) -> Forwarder:
         namespace = self.endpoint.namespace

@@ -9,6 +9,7 @@ def _start() -> None:
         import _retape_shim  # type: ignore[import-not-found]
 
         _retape_shim.install()
+        _retape_shim.serve_tools()
 
     # Restore the agent's sys.path, and run any sitecustomize that this module shadows.
     folder = os.path.dirname(__file__)

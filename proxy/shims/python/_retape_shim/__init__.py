@@ -5,9 +5,16 @@ start-up only what Python has loaded already. They import each other relatively,
 is loaded both as `_retape_shim` and, for a run in retape's own process, as a part of `retape`.
 """
 
+from __future__ import annotations
+
 from . import callers, clock, escapes, http_clients, randomness, retries
 from .http_clients import disconnect as disconnect
 from .settings import pinned as pinned
+from .settings import setting
+
+TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 def install() -> None:
@@ -18,3 +25,13 @@ def install() -> None:
     clock.install()
     randomness.install()
     retries.install()
+
+
+def serve_tools() -> Callable[[], None]:
+    """Begins to serve tools, if the run asks for that. Returns a function that ends it."""
+    if not setting("RETAPE_SHIM_TOOLS"):
+        return lambda: None
+    from . import tools  # It loads much of the standard library.
+
+    tools.activate()
+    return tools.deactivate

@@ -1,0 +1,310 @@
+"""Tools inside a Python agent get their recorded results, and do not run."""
+
+import pytest
+
+from tests.support import models
+
+LOOP = """
+import json, openai
+
+def ran(name):
+    with open("ran", "a") as log:
+        log.write(name + " ")
+
+def chat(dispatch, spell=json.dumps, call_id=lambda call: call.id, prompt="go", stream=False):
+    client, messages = openai.OpenAI(api_key="k"), [{"role": "user", "content": prompt}]
+    while True:
+        if stream:
+            with client.chat.completions.stream(model="m", messages=messages) as events:
+                message = events.get_final_completion().choices[0].message
+        else:
+            answer = client.chat.completions.create(model="m", messages=messages)
+            message = answer.choices[0].message
+        if not message.tool_calls:
+            return message.content
+        messages.append(message.model_dump(exclude_none=True))
+        for call in message.tool_calls:
+            try:
+                content = spell(dispatch(call.function.name, json.loads(call.function.arguments)))
+            except Exception as error:
+                content = f"{type(error).__name__}: {error}"
+            messages.append({"role": "tool", "tool_call_id": call_id(call), "content": content})
+"""
+
+MANY_SHAPES = """
+import asyncio, enum, functools, itertools, os, pydantic
+from loop import chat, ran
+
+counter = itertools.count()
+
+class Speed(enum.Enum):
+    FAST = "fast"
+
+class Address(pydantic.BaseModel):
+    city: str
+    country: str = "NO"
+
+def with_database(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        ran("connect")
+        return function("database", *args, **kwargs)
+    return wrapper
+
+def lookup(order, verbose=False):
+    ran(f"lookup{order}")
+    return {"order": order, "n": next(counter) if order == 17 else 0, "at": os.getcwd()}
+
+@with_database
+def stock(database, item):
+    ran("stock")
+    return [item, 3]
+
+async def ship(speed: Speed, to: Address) -> Address:
+    ran("ship")
+    return to
+
+def broken():
+    ran("broken")
+    raise KeyError("no such thing")
+
+def deliver(to):
+    ran("deliver")
+    return "sent"
+
+class Shop:
+    def refund(self, order):
+        ran("refund")
+        return order * 2
+
+RENAMED = {"send_mail": deliver}
+
+def dispatch(name, args):
+    def late(word):
+        ran(name)
+        return word.upper()
+
+    if name == "ship":
+        return asyncio.run(ship(Speed(args["speed"]), Address(**args["to"]))).model_dump()
+    if name == "lookup":
+        result = lookup(**args)
+        assert result["order"] == 17
+        return result
+    function = locals().get(name) or globals().get(name) or RENAMED.get(name)
+    return (function or getattr(Shop(), name))(**args)
+
+print(chat(dispatch), lookup(17)["order"])
+"""
+
+SMALL = """
+import os, httpx
+from loop import chat, ran
+
+def lookup(order):
+    ran("lookup")
+    return {"order": order, "state": "shipped on Monday"}
+
+def track(parcel):
+    ran("track")
+    return httpx.get(f"{os.environ['ANTHROPIC_BASE_URL']}/parcel?id={parcel}").json()
+
+def dispatch(name, args):
+    return lookup(**args) if name == "lookup" else track(**args)
+
+print(chat(dispatch))
+"""
+
+
+def record(project, origin, source, *turns):
+    origin.routes |= models.routes(models.turns(*turns, "done"))
+    origin.routes["/parcel"] = lambda call: call.reply({"at": "Oslo"})
+    project.env |= models.urls(origin)
+    project.write("loop.py", LOOP)
+    command = project.agent(source)
+    project.record(command)
+    assert ran(project)
+    return command
+
+
+def ran(project):
+    """The tools that have run since the last look."""
+    log = project.path / "ran"
+    names = log.read_text().split() if log.exists() else []
+    log.unlink(missing_ok=True)
+    return names
+
+
+def sources(project):
+    return [(s["tool"], s["source"]) for s in project.steps() if s.get("call_id")]
+
+
+@pytest.fixture
+def small(project, origin):
+    turns = [("lookup", {"order": 17})], [("track", {"parcel": "P1"})]
+    return record(project, origin, SMALL, *turns)
+
+
+def test_a_loop_written_by_hand_gets_the_result_of_every_shape_of_function(project, origin):
+    first = [("lookup", {"order": 17}), ("lookup", {"order": 17}), ("stock", {"item": "tea"})]
+    second = [
+        ("ship", {"speed": "fast", "to": {"city": "Oslo"}}),
+        ("broken", {}),
+        ("send_mail", {"to": "a@example.com"}),
+        ("refund", {"order": 17}),
+        ("late", {"word": "hi"}),
+    ]
+    command = record(project, origin, MANY_SHAPES, first, second)
+
+    result = project.replay(command, "--tools", "recorded")
+
+    assert "done 17" in result.stdout
+    assert ran(project) == ["lookup17"]  # The call that no model asked for.
+    assert sources(project) == [(name, "cassette") for name, _ in first + second]
+
+
+def test_a_tool_with_recorded_calls_runs_unless_the_settings_name_it(project, small):
+    project.replay(small, "--tools", "recorded")
+    assert ran(project) == ["track"]
+    assert sources(project) == [("lookup", "cassette"), ("track", "live")]
+
+    project.write("retape.toml", '[tools.track]\nreplay = "recorded"')
+    assert not project.replay(small).report["findings"]
+    assert ran(project) == ["lookup"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("chat(dispatch)", "chat(dispatch, call_id=lambda call: 'other')"),
+        ("chat(dispatch)", "chat(dispatch, lambda result: str(result)[:20])"),
+        ("lookup(**args)", "lookup(71)"),
+    ],
+)
+def test_a_bug_around_a_served_tool_fails_the_replay(project, small, old, new):
+    project.replay(project.agent(SMALL.replace(old, new)), "--tools", "recorded", status=1)
+    assert "lookup" not in ran(project)
+
+
+def test_an_answer_is_withheld_until_the_settings_point_at_its_tool(project, small):
+    renamed = SMALL.replace("lookup(", "find(") + "\n"
+    command = project.agent("def lookup(table, key): pass\n" + renamed)
+
+    result = project.replay(command, "--tools", "recorded", status=1)
+
+    assert not ran(project)
+    assert any('function = "module:name"' in f["fix"] for f in result.report["findings"])
+    project.write("retape.toml", '[tools.lookup]\nfunction = "agent:find"')
+    project.replay(command)
+    assert ran(project) == ["track"]
+
+
+def test_an_agent_without_the_shim_is_pointed_to_unchecked(project, small):
+    project.write("retape.toml", "[network]\nshims = false")
+    result = project.replay(small, "--tools", "recorded", status=1)
+    assert not ran(project)
+    assert "--tools unchecked" in result.stderr
+    assert "--scratch" in result.stderr
+
+
+def test_a_live_model_gets_recorded_results_but_none_for_new_arguments(project, origin, small):
+    command = project.agent(SMALL.replace("(dispatch))", "(dispatch, prompt='new', stream=True))"))
+    flags = "--tools", "recorded", "--live", "model"
+    assert "done" in project.replay(command, *flags, status=None).stdout
+    assert sources(project) == [("lookup", "cassette"), ("track", "live")]
+    assert ran(project) == ["track"]
+
+    origin.routes |= models.routes(models.turns([("lookup", {"order": 18})], "done"))
+    result = project.replay(command, *flags, status=1)
+    assert not ran(project)
+    assert sources(project) == [("lookup", "miss")]
+    assert any("no recorded result" in f["message"] for f in result.report["findings"])
+
+
+def test_in_process_every_hook_is_removed_when_the_block_ends(project, small):
+    driver = """
+        import gc, retape
+        exec(open("agent.py").read().replace("print(chat(dispatch))", ""))
+        code = lookup.__code__
+        for _ in range(2):
+            with retape.replay("run", tools="recorded"):
+                chat(dispatch)
+            assert lookup.__code__ is code and not gc.get_freeze_count()
+    """
+    project.run(*project.agent(driver, "driver.py"))
+    assert ran(project) == ["track", "track"]
+
+
+FRAMEWORK_TOOLS = '''
+import asyncio, enum, pydantic
+from loop import ran
+
+class Speed(enum.Enum):
+    FAST = "fast"
+
+class Parcel(pydantic.BaseModel):
+    city: str
+    weight: float = 1
+
+def find(order: int, verbose: bool = False) -> dict:
+    """Finds an order."""
+    ran("find")
+    return {"order": order, "city": "Tromsø", "paid": True}
+
+async def ship(speed: Speed, parcel: Parcel) -> Parcel:
+    """Ships a parcel."""
+    ran("ship")
+    return parcel
+
+def broken() -> str:
+    """Fails."""
+    ran("broken")
+    raise Failure("out of order")
+'''
+
+FRAMEWORKS = {
+    "openai-agents": """
+from agents import Agent, Runner, function_tool
+Failure = ValueError
+tools = [function_tool(find, name_override="shop_lookup"), *map(function_tool, (ship, broken))]
+clerk = Agent(name="clerk", model="m", tools=tools)
+print(Runner.run_sync(Agent(name="desk", model="m", handoffs=[clerk]), "go").final_output)
+""",
+    "langgraph": """
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.prebuilt import ToolNode, create_react_agent
+Failure = ValueError
+tools = ToolNode([tool("shop_lookup")(find), tool(ship), tool(broken)], handle_tool_errors=True)
+agent = create_react_agent(ChatOpenAI(model="m"), tools)
+print(asyncio.run(agent.ainvoke({"messages": "go"}))["messages"][-1].content)
+""",
+    "pydantic-ai": """
+from pydantic_ai import Agent, FunctionToolset, ModelRetry as Failure, Tool
+shop = FunctionToolset([Tool(find, name="lookup")]).prefixed("shop")
+agent = Agent("openai-chat:m", tools=[ship, broken], toolsets=[shop], output_type=Parcel)
+print(agent.run_sync("go").output.city)
+""",
+}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_framework_sends_the_recorded_requests_though_no_tool_runs(project, origin, framework):
+    calls = [
+        ("shop_lookup", {"order": 17}),
+        ("shop_lookup", {"order": 17}),
+        ("ship", {"speed": "fast", "parcel": {"city": "Oslo"}}),
+        ("broken", {}),
+    ]
+    handoff = [[("transfer_to_clerk", {})]] * (framework == "openai-agents")
+    output = [[("final_result", {"city": "done"})]] * (framework == "pydantic-ai")
+    project.env["OPENAI_API_KEY"] = "k"
+    source = FRAMEWORK_TOOLS + FRAMEWORKS[framework]
+    command = record(project, origin, source, *handoff, calls, *output)
+
+    result = project.replay(command, "--tools", "recorded", "--strict")
+
+    assert "done" in result.stdout
+    assert not ran(project)
+    assert [name for name, source in sources(project) if source == "cassette"] == [
+        name for name, _ in calls
+    ]
