@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+from retape.cassettes.dialects.text_tools import INTERPRETER
 from retape.replayer.report import Detail
 
 type Reason = Literal["no shim", "not found", "new call", "no result", "arguments", "not called"]
@@ -32,6 +33,10 @@ class NotServed(Detail, frozen=True):
             case "not found" if self.function:
                 message = f"{self.function}, the function of {tool}, was not found, {withheld}"
                 return message, f"Correct `function`, or {run}"
+            case "not found" if tool == INTERPRETER:
+                message = f"the tools that a model's code calls cannot be served, {withheld}"
+                fix = 'Give each tool a `function = "module:name"` in the settings, record again'
+                return message, f"{fix}, and {run}"
             case "not found":
                 return f"the function of {tool} was not found in the agent, {withheld}", point
             case "new call":

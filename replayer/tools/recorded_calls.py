@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from retape.cassettes.dialects.text_tools import INTERPRETER
 from retape.cassettes.settings import Tool
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.matching.tool_modes import ToolModes
@@ -52,7 +53,7 @@ class RecordedCalls:
             return False
         if name in self.functions and name in self._recorded_functions:
             return False
-        if stated:
+        if stated or name == INTERPRETER:  # A model's code may call any tool, HTTP or not.
             return True
         if step and not self._calls(step) and not self.unowned(step):
             return True

@@ -10,10 +10,13 @@ and False for one that needs no serving, such as a handoff or a final answer.
 
 from typing import Any
 
-from . import langchain, openai_agents, pydantic_ai
+from . import crewai, langchain, llama_index, openai_agents, pydantic_ai, smolagents
 
 ADAPTERS: list[Any] = [
+    crewai,
     langchain,
+    llama_index,
     openai_agents,
     pydantic_ai,
+    smolagents,
 ]
