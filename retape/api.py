@@ -103,7 +103,9 @@ def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Repo
     settings = config.load()
     old, new = (_runs(run, settings)[-1] for run in (a, b))
     found = compare(old, new, settings)
-    return _scrubbed(report.report(found, [old, new], fail_on, settings.severity), settings)
+    return _scrubbed(
+        report.report(found, [old, new], fail_on, settings.severity, tools=settings.tools), settings
+    )
 
 
 def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:

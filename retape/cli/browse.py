@@ -107,7 +107,7 @@ def diff(
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
     findings = comparison.diff(pair[0], pair[1], settings)
-    result = report(findings, pair, fail_on, settings.severity)
+    result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
     _scrub(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
 

@@ -154,7 +154,9 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
                 raise _no_run(run_id)
             pair.append(lookup.with_stated_effects(run, settings))
         findings = diff(pair[0], pair[1], settings)
-        return _json(report(findings, pair, fail_on, settings.severity).to_json())
+        return _json(
+            report(findings, pair, fail_on, settings.severity, tools=settings.tools).to_json()
+        )
 
     return api
 

@@ -117,7 +117,9 @@ def _diff_page(query: Mapping[str, str], library: Library, settings: Settings) -
     if len(ids) != 2:
         raise RetapeError("A diff needs two runs. Pick a baseline and a new run from the list.")
     old, new = (_load(run_id, library, settings) for run_id in ids)
-    compared = report(diff(old, new, settings), [old, new], "fatal", settings.severity)
+    compared = report(
+        diff(old, new, settings), [old, new], "fatal", settings.severity, tools=settings.tools
+    )
     return rendering.report_page(compared, settings.rules, served=True)
 
 
