@@ -59,6 +59,9 @@ class RecordedCalls:
             return True
         return name not in self._callers
 
+    def is_named(self, name: str) -> bool:
+        return self._modes.stated(name) == "recorded"
+
     def result(self, step: Step) -> results.Spelled | None:
         carrier = self._carriers.get(step.step)
         return carrier and results.recorded(self.run, step, carrier)

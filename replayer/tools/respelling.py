@@ -5,15 +5,21 @@ more. What that adds is undone before matching. A result that lost or gained con
 """
 
 import ast
+import re
 from contextlib import suppress
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.replayer.tools.results import Spelled
 
+_ERROR = re.compile("error|exception|fail|traceback", re.IGNORECASE)
+_ERROR_WITHIN = 30
+
 
 def is_respelling(sent: Spelled, served: Spelled, by_framework: bool) -> bool:
     new, old = sent.text, served.text
+    # Most APIs have no mark for an error, so only the wording shows that a tool raised.
+    raised = served.failed or bool(_ERROR.search(old[:_ERROR_WITHIN]))
     if sent.failed and not served.failed:
         return False
     value = _value(old)
@@ -22,10 +28,10 @@ def is_respelling(sent: Spelled, served: Spelled, by_framework: bool) -> bool:
     forms = {old, jsons.spell(old), jsons.spell(old)[1:-1], repr(old), str(value)}
     for form in filter(None, forms):
         before, found, after = new.partition(form)
-        # The agent's wording around a result is in the recording too. Its wording of an error
-        # may hold the exception's class, which is not the recorded one.
+        # The agent's wording around a result is in the recording too. An error may take
+        # another path through the agent than the exception did, and get other wording.
         repeated = old.startswith(before) and old.endswith(after)
-        if found and (repeated or by_framework or served.failed):
+        if found and (repeated or by_framework or raised):
             return True
     return _is_wrapped_again(_value(new), value)
 

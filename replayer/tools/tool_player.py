@@ -25,7 +25,21 @@ from retape.replayer.tools.recorded_calls import RecordedCalls as RecordedCalls
 from retape.replayer.tools.results import Spelled
 
 _SHOWN_CHARACTERS = 200
-_OTHER_LANGUAGES = {"bun", "cargo", "deno", "dotnet", "go", "java", "node", "npx", "ruby", "tsx"}
+_OTHER_LANGUAGES = {
+    "bun",
+    "cargo",
+    "deno",
+    "dotnet",
+    "go",
+    "java",
+    "node",
+    "npm",
+    "npx",
+    "pnpm",
+    "yarn",
+    "ruby",
+    "tsx",
+}
 
 
 @attrs.define(eq=False)
@@ -66,6 +80,7 @@ class ToolPlayer:
         self._dialects: dict[str, Dialect] = {}
         self._items: dict[int, tuple[Json, Json]] = {}
         """By `id()`, each conversation item that was seen, and its form for matching."""
+        self.notes: list[str] = []
         self.skipped: set[int] = set()
         """The positions of the recorded exchanges that served tools would have made."""
 
@@ -77,14 +92,18 @@ class ToolPlayer:
     def _wanted(self) -> Message:
         """What the shim needs to find each served tool. One search then finds them all."""
         return {
-            name: self._description(name, steps[0].args)
+            name: self._description(name, steps[-1].args)
             for name, steps in self._recorded.by_name.items()
             if any(self._recorded.serves(name, step) for step in steps)
         }
 
     @property
     def handlers(self) -> dict[str, Handler]:
-        return {"tools": self._agents.attend, "tool call": self._answer_hook}
+        return {
+            "tools": self._agents.attend,
+            "tool call": self._answer_hook,
+            "tool list": self._list,
+        }
 
     def warning(self, command: Sequence[str]) -> str:
         """What to say as the run starts, if its tools evidently cannot be served."""
@@ -157,7 +176,7 @@ class ToolPlayer:
         if dialect := results.dialect_of(model):
             self._dialects[dialect.NAME] = dialect
         for call in calls:
-            if call.hook != "exempt":
+            if call.hook != "exempt" or (call.result and self._recorded.is_named(call.name)):
                 self._open.append(call)
                 self._by_id.setdefault(call.id, []).append(call)
         return None
@@ -167,6 +186,15 @@ class ToolPlayer:
         function = self._recorded.functions.get(call.name)
         call.problem = NotServed(call.name, reason, function, shown)
         return {"refusal": ". ".join(call.problem.describe())}
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _list(self, _: Message, connection: ShimConnection) -> None:
+        with self._lock:
+            wanted = dict(self._wanted)
+        connection.send(wanted)
 
     def _answer_hook(self, message: Message, connection: ShimConnection) -> None:
         with self._lock:
@@ -193,6 +221,8 @@ class ToolPlayer:
             return self._refuse(call, "no result")
         call.taken, call.by_framework = True, message["by_framework"]
         self.skipped |= self._recorded.exchanges_within(call.recording)
+        if self._recorded.unowned(call.recording):
+            self._note(f"{call.name} was served, so a call that it may have made is not checked")
         result = call.result
         return {"result": {"content": result.content, "text": result.text, "failed": result.failed}}
 
@@ -225,6 +255,7 @@ class ToolPlayer:
                 if served and respelling.is_respelling(sent, served, call.by_framework):
                     if sent.path and served.path and sent.fields != served.fields:
                         restored = respelling.restored(restored, sent.path[:-1], sent, served)
+                        self._note(f"the agent spelled the served result of {call.name} otherwise")
                     break
             else:
                 call = calls[-1] if calls and result.id else None

@@ -139,6 +139,7 @@ class Replay(Session):
             result.extra["escapes"] = [escape.to_json() for escape in escapes]
         result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
+            result.notes.extend(player.tools.notes if player.tools else ())
             if player.what_if:
                 player.what_if.add_to_report(result)
                 result.notes[:] = map(self.redactor.text, result.notes)

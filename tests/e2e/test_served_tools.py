@@ -220,6 +220,22 @@ def test_a_live_model_gets_recorded_results_but_none_for_new_arguments(project, 
     assert any("no recorded result" in f["message"] for f in result.report["findings"])
 
 
+def test_a_tool_in_a_spawned_worker_is_served(project, small):
+    worker = """
+def in_worker(name, args):
+    import multiprocessing
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(lookup, (), args) if name == "lookup" else track(**args)
+
+if __name__ == "__main__":
+    chat(in_worker)
+"""
+    project.replay(
+        project.agent(SMALL.replace("print(chat(dispatch))", worker)), "--tools=recorded"
+    )
+    assert ran(project) == ["track"]
+
+
 def test_in_process_every_hook_is_removed_when_the_block_ends(project, small):
     driver = """
         import gc, retape

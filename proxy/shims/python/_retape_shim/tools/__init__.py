@@ -10,12 +10,15 @@ import _thread
 import os
 import traceback
 from contextlib import suppress
+from typing import Any
 
 from ..link import Link
-from . import patches
+from . import patches, workers
 from .finder import Finder
 
 _listener: _Listener | None = None
+_inherited: list[_Listener] = []
+"""Kept after a fork, since freeing one would wait for a lock that its lost thread holds."""
 
 
 class _Listener:
@@ -61,8 +64,17 @@ def deactivate() -> None:
 def _after_fork() -> None:
     global _listener
     if _listener:
+        _inherited.append(_listener)
+        os.close(_listener.link._socket.detach())  # Or the run would not see the parent end.
         _listener = None
         activate()
 
 
+def _hook_all(tools: dict[str, Any]) -> None:
+    if listener := _listener:
+        with listener.busy:
+            listener.finder.search(tools, list(tools))
+
+
 os.register_at_fork(after_in_child=_after_fork)
+workers.install(_hook_all)

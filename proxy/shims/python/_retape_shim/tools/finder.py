@@ -26,10 +26,10 @@ class Finder:
         """
         is_new = not self._found.keys() >= set(now)
         if self._froze and (is_new or len(sys.modules) != self._modules):
-            self._search(tools, now)  # Sees only the objects made since the last whole search.
+            self.search(tools, now)  # Sees only the objects made since the last whole search.
         if not self._found.keys() >= set(now):
             gc.unfreeze()
-            self._search(tools, now)
+            self.search(tools, now)
             gc.freeze()
             self._froze = True
         return self._found
@@ -38,7 +38,7 @@ class Finder:
         if self._froze:
             gc.unfreeze()
 
-    def _search(self, tools: Mapping[str, Any], now: list[str]) -> None:
+    def search(self, tools: Mapping[str, Any], now: list[str]) -> None:
         heap = Heap()
         unnamed = {name: tool for name, tool in tools.items() if not tool["function"]}
         found = dict.fromkeys(plain_functions.hook(unnamed, heap), "function")

@@ -9,12 +9,14 @@ from __future__ import annotations
 import ast
 import dataclasses
 import json
+import re
 import typing
 from contextlib import suppress
 from typing import Any
 
 from .calls import Result
 
+_ERROR = re.compile("error|exception|fail|traceback", re.IGNORECASE)
 _MAKES_TEXT = {"dumps", "model_dump_json", "to_json", "read", "read_text", "text", "stdout"}
 
 
@@ -22,9 +24,22 @@ class RecordedToolError(Exception):
     """Stands for the exception that a tool raised in the recording, whose class is not known."""
 
 
-class _Spelled:
+class _Recorded:
     _text: str
+    _keys: set[str]
+    """The strings in the function's code, among which are the keys of what it returns."""
 
+    def __missing__(self, key: Any) -> Any:
+        """The agent reads a field that the recorded text lacks, so the text was made from that
+        field, or else from an exception."""
+        if _ERROR.search(self._text[:80]):
+            raise RecordedToolError(self._text)
+        if key in self._keys:
+            return self
+        raise KeyError(key)
+
+
+class _Spelled(_Recorded):
     def __str__(self) -> str:
         return self._text
 
@@ -32,7 +47,8 @@ class _Spelled:
 
 
 class _List(_Spelled, list):  # type: ignore[type-arg]
-    pass
+    def __getitem__(self, key: Any) -> Any:
+        return self.__missing__(key) if isinstance(key, str) else list.__getitem__(self, key)
 
 
 class _Object(_Spelled, dict):  # type: ignore[type-arg]
@@ -48,14 +64,23 @@ class _Object(_Spelled, dict):  # type: ignore[type-arg]
         return self._text
 
 
-class _JsonText(str):
-    """Text that also gives its fields, for a function that may have returned either."""
+class _Text(_Recorded, str):
+    """Text that can be read like an object, for a function that may have returned either."""
 
     def __getitem__(self, key: Any) -> Any:
-        return json.loads(self)[key] if isinstance(key, str) else str(self)[key]
+        if not isinstance(key, str):
+            return self._text[key]
+        value = literal(self._text)
+        return value[key] if isinstance(value, dict) and key in value else self.__missing__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return json.loads(self).get(key, default)
+        value = literal(self._text)
+        return value.get(key, default) if isinstance(value, dict) else default
+
+    def model_dump(self, **_: Any) -> str:
+        return self._text
+
+    model_dump_json = model_dump
 
 
 def returned(result: Result, function: Any) -> Any:
@@ -64,20 +89,22 @@ def returned(result: Result, function: Any) -> Any:
         raise RecordedToolError(result.text)
     text, annotation = result.text, _return_annotation(function)
     value = literal(text)
-    if isinstance(value, str):
+    if isinstance(value, str) and value != text:
         return value
     if annotation is str:
         return text
     with suppress(Exception):  # The text may be the agent's own wording of an error.
         return _instance(annotation, value)
-    if not isinstance(value, (dict, list)):
+    if not isinstance(value, (dict, list, str)):
         return value
-    if annotation is None and _MAKES_TEXT.intersection(function.__code__.co_names):
-        with suppress(ValueError):
-            return _JsonText(text) if isinstance(json.loads(text), dict) else text
-    spelled = _Object(value) if isinstance(value, dict) else _List(value)
-    spelled._text = text
-    return spelled
+    code = function.__code__
+    is_text = isinstance(value, str) or (annotation is None and _MAKES_TEXT & set(code.co_names))
+    kind = _Object if isinstance(value, dict) else _List
+    rebuilt = _Text(text) if is_text else kind(value)
+    constants = (c if isinstance(c, tuple) else (c,) for c in code.co_consts)
+    rebuilt._keys = {key for group in constants for key in group if isinstance(key, str)}
+    rebuilt._text = text
+    return rebuilt
 
 
 def literal(text: str) -> Any:

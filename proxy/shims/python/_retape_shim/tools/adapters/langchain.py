@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .. import calls, patches, values
+from .. import calls, patches, stubs, values
 from ..heap import Heap
 
 MODULE = "langchain_core.tools.base"
@@ -22,7 +22,11 @@ def hook(heap: Heap) -> dict[str, bool]:
 
 
 def _hands_off(tool: Any) -> bool:
-    return "__handoff_destination" in (vars(tool).get("metadata") or ())
+    fields = vars(tool)
+    code = getattr(fields.get("func") or fields.get("coroutine"), "__code__", None)
+    if code and fields["name"].startswith(("transfer_", "handoff_")):
+        return "Command" in stubs.original(code).co_names
+    return "__handoff_destination" in (fields.get("metadata") or ())
 
 
 def _run(original: Any) -> Any:
@@ -43,7 +47,7 @@ def _arun(original: Any) -> Any:
 
 def _served(tool: Any, arguments: Any, call_id: str | None) -> list[Any]:
     """The tool's output in a list, or an empty list if the tool should run."""
-    if not (result := calls.take(tool.name, calls.parsed(arguments), call_id)):
+    if not (result := calls.take(tool.name, calls.parsed(arguments), call_id, call_id is not None)):
         return []
     if call_id is None:  # The agent's own loop builds the message.
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run

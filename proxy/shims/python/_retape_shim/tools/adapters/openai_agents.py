@@ -29,7 +29,9 @@ def hook(heap: Heap) -> dict[str, bool]:
     agents = heap.instances(sys.modules["agents.agent"].Agent)
     found = {handoff.default_tool_name(agent): False for agent in agents}
     found |= {each.tool_name: False for each in heap.instances(handoff)}
-    return found | {tool.name: True for tool in heap.instances(tools.FunctionTool)}
+    for tool in heap.instances(tools.FunctionTool):
+        found[tool.name] = found.get(tool.name) or not getattr(tool, "_is_agent_tool", False)
+    return found
 
 
 def _take(tool: Any, context: Any, arguments: str) -> calls.Result | None:
