@@ -5,10 +5,10 @@ status 200 holds the result, and one with status 500 the exception. The exchange
 of the call's own, from which the labels of the calls made inside the function descend.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote, unquote
 
-from retape.cassettes import jsons
 from retape.cassettes.http import intake
 from retape.cassettes.http.canonical import Call
 from retape.cassettes.kinds.base import ExchangeKind, StepFields
@@ -64,7 +64,9 @@ def ending(message: dict[str, Json] | None) -> tuple[Response | None, Failure | 
     if "problem" in message:
         return None, Failure("omitted", message["problem"])
     status, key = (RETURNED, "result") if "result" in message else (RAISED, "exception")
-    return Response(status, "", HEADERS, intake.whole(jsons.spell(message[key]).encode())), None
+    # Not canonical JSON: the agent can see the order of keys, and whether a number is 1 or 1.0.
+    body = json.dumps(message[key], ensure_ascii=False).encode()
+    return Response(status, "", HEADERS, intake.whole(body)), None
 
 
 def enclosing_calls(exchanges: Sequence[Exchange]) -> dict[int, int]:

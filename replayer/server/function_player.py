@@ -1,5 +1,6 @@
 """Answers the shim's calls of listed functions, and checks the results of those that run."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -148,6 +149,6 @@ def _ending(exchange: Exchange) -> tuple[int | str, object]:
     if exchange.response is None:
         return exchange.status, None
     try:
-        return exchange.status, jsons.loads(exchange.response.body)
-    except ValueError:  # `--answer` may give any text.
+        return exchange.status, json.loads(exchange.response.body)
+    except (ValueError, RecursionError):  # `--answer` may give any text.
         return exchange.status, bodies.content(exchange.response)

@@ -18,6 +18,7 @@ from retape.proxy.agent import clock, randomness
 from retape.proxy.writers import SingleWriter, Writers
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.routes import Routes
+from retape.runner.function_recorder import FunctionRecorder
 from retape.runner.session import Session, now, utc_offset_minutes
 from retape.runner.setup import Endpoint, Setup
 
@@ -79,6 +80,8 @@ class Recording(Session):
         except BaseException:
             recording.writer.discard()
             raise
+        functions = FunctionRecorder(recording.function_names, recording.writer, setup.diagnostics)
+        recording.serve_shims({"function": functions.handle})
         if recording._mcp:
             recording._mcp.record(recording.writer)
         return recording
@@ -87,6 +90,7 @@ class Recording(Session):
         if self._proxy:
             self._proxy.stop()
         super().stop()
+        self.check_function_hooks()
         for escape in self.escapes():
             self.setup.diagnostics.warn(escape.warning())
         if self.setup.diagnostics.first_error:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from retape import startup
 from retape.cassettes.diagnostics import Notice
+from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Exchange, Outcome
 from retape.cassettes.redaction.redactor import Redactor
 from retape.proxy.agent.ports import Ports
@@ -45,6 +46,25 @@ class Session:
         if listening := self.endpoint.shim_socket:
             handle = partial(shim_socket.dispatch, handlers)
             accept_connections(listening.listener, handle, self.setup.diagnostics)
+
+    @cached_property
+    def function_names(self) -> dict[str, str]:
+        """For each `function` in the settings, the name of the first tool that lists it."""
+        return {target: name for name, target in reversed(self.setup.functions.items())}
+
+    def check_function_hooks(self) -> None:
+        """Reports each listed function that the shim could not hook, or did not find."""
+        diagnostics, log = self.setup.diagnostics, self.endpoint.shim_log
+        if self.function_names and self.endpoint.hand_over and self.setup.shims:
+            startup.shim_functions.report()
+        for target, name in self.function_names.items():
+            states = {e[1]: e[2] for e in log.events("function") if len(e) == 3 and e[0] == target}
+            what = f'function = "{target}" under [tools.{name}] is neither recorded nor replayed'
+            if "failed" in states:
+                diagnostics.fail(what, RetapeError(f"{states['failed']}. See docs/functions.md."))
+            elif not states.keys() & {"hooked", "unused"}:
+                reason = states.get("absent", "no Python process with the shim found its module")
+                diagnostics.warn(f"{what}: {reason}. See docs/functions.md.")
 
     def noted(self, outcome: Outcome, exchanges: Sequence[Exchange]) -> Outcome:
         """`outcome` with the agent's folders and generated values that the exchanges hold."""

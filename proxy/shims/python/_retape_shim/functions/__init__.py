@@ -21,7 +21,13 @@ def activate(at_start_up: bool = False) -> None:
     _discovery = Discovery(setting("RETAPE_SHIM_FUNCTIONS").split())
     _discovery.start(at_start_up)
     if at_start_up:
-        atexit.register(_discovery.report)
+        atexit.register(report)
+
+
+def report() -> None:
+    """Tells the run why each listed function that is not hooked is not."""
+    if _discovery:
+        _discovery.report()
 
 
 def deactivate() -> None:

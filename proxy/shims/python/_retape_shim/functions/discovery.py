@@ -38,7 +38,6 @@ class Discovery:
             on_import("multiprocessing.spawn", self._spawn, "a script's functions are not hooked.")
 
     def stop(self) -> None:
-        self.report()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         for hook in self._hooks.values():
