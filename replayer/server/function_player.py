@@ -35,6 +35,8 @@ class FunctionPlayer:
         for inner, outer in function.enclosing_calls(player.cassette.exchanges).items():
             self._inside.setdefault(outer, []).append(inner)
         self._ran: set[Played] = set()
+        self.notes: dict[str, str] = {}
+        """For the report, by the name of the function."""
 
     def handle(self, call: Message, connection: ShimConnection) -> None:
         player, name = self._player, self._names[call["target"]]
@@ -127,7 +129,7 @@ class FunctionPlayer:
                 f"{self._player.name} holds no call of the function {name}. If it was recorded "
                 f"before `function` was set under [tools.{name}], record again."
             )
-            self._player.diagnostics.warn(message)
+            self.notes[name] = message
             message = f"retape: {message}"
         if message:
             return {"action": "refuse", "message": message}
