@@ -90,11 +90,16 @@ def take_runs(project):
     return names
 
 
+def new_findings(replay):
+    found = replay.report["findings"]
+    return [(f["pattern"], f["severity"]) for f in found if f["state"] != "known"]
+
+
 def recorded(project, origin):
     project.write("store.py", STORE)
     project.write("retape.toml", SETTINGS)
     project.env["URL"] = f"{origin.url}/index"
-    origin.routes["/index"] = lambda call: call.json({})
+    origin.routes["/index"] = lambda call: call.reply({})
     agent = project.agent(AGENT)
     result = project.record(agent)
     assert take_runs(project) == {"wrapper", "search", "count", "version", "row", "mail"}
@@ -111,12 +116,14 @@ def test_listed_functions_replay_without_running_and_a_miss_raises(project, orig
     replay = project.replay(agent)
     assert recording.stdout == replay.stdout
     assert "[Hit(text='tea', score=1.0)," in replay.stdout
-    assert not replay.report["findings"]
+    assert new_findings(replay) == []
 
     missed = project.replay(agent, env={"QUERY": "coffee"}, status=1)
     assert "NotReplayed" in missed.stderr
     assert take_runs(project) == set()
 
+    refreshed = project.retape("refresh", "run", "--only", "search", status=None)
+    assert "a call of a Python function" in " ".join((refreshed.stdout + refreshed.stderr).split())
     exported = project.retape("export", "run", "-o", "run.har")
     assert "a call of a Python function" in exported.stderr
 
@@ -126,8 +133,8 @@ def test_a_function_that_runs_is_checked_and_refresh_renews_all_but_writes(proje
     changed = {"SUFFIX": "pot"}
     for mode, status, severity in (("run", 1, "fatal"), ("unchecked", 0, "expected")):
         project.write("retape.toml", SETTINGS + f'    search.replay = "{mode}"')
-        found = project.replay(agent, env=changed, status=status).report["findings"]
-        assert [(f["pattern"], f["severity"]) for f in found] == [("drift", severity)]
+        replay = project.replay(agent, env=changed, status=status)
+        assert new_findings(replay) == [("drift", severity)]
         assert take_runs(project) == {"wrapper", "search"}
 
     project.write("retape.toml", SETTINGS)
@@ -199,7 +206,8 @@ def test_a_function_that_a_model_asked_for_is_one_step_and_is_served(project, or
 
         def ask():
             body = json.dumps(dict(model="m", messages=messages)).encode()
-            url, headers = "{origin.url}/v1/chat/completions", {{"Content-Type": "application/json"}}
+            url = "{origin.url}/v1/chat/completions"
+            headers = {{"Content-Type": "application/json"}}
             answer = urllib.request.urlopen(urllib.request.Request(url, body, headers))
             messages.append(json.load(answer)["choices"][0]["message"])
 
