@@ -15,7 +15,6 @@ from retape.cassettes.model import Exchange
 from retape.cassettes.traces.steps import Run
 from retape.replayer.diff import drift
 from retape.replayer.json_changes import changes
-from retape.replayer.matching.matcher import Hit
 from retape.replayer.noise.noise_free_key import scope
 from retape.replayer.noise.rules import Applicable
 from retape.replayer.report import Finding
@@ -96,10 +95,7 @@ class FunctionPlayer:
             waiting += found
             inside += found
         for index in sorted(inside):
-            recording = self._player.matcher._recordings[index]
-            if not recording.played:
-                recording.played = True
-                self._player._add_to_run(recording.exchange, "cassette", Hit(recording, exact=True))
+            self._player.count_as_played(index)
 
     def _run(self, name: str, played: Played, connection: ShimConnection) -> None:
         player, clock, last = self._player, time.monotonic(), None

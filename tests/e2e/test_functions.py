@@ -124,7 +124,7 @@ def test_listed_functions_replay_without_running_and_a_miss_raises(project, orig
 
     refreshed = project.retape("refresh", "run", "--only", "search", status=None)
     assert "a call of a Python function" in " ".join((refreshed.stdout + refreshed.stderr).split())
-    exported = project.retape("export", "run", "-o", "run.har")
+    exported = project.retape("export", "run", "--format", "har", "-o", "run.har")
     assert "a call of a Python function" in exported.stderr
 
 

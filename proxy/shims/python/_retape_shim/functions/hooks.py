@@ -46,6 +46,7 @@ def resolve(namespace: dict[str, Any], path: str) -> Found:
             value = _attribute(owner, name)
     if value is None or _attribute(value, "__name__") == "_overload_dummy":
         raise NotHookable(f"its module has no {path}")
+    receiver: Any
     receiver = owner if isinstance(owner, type) and not isinstance(value, staticmethod) else None
     if isinstance(value, MethodType):
         receiver = value.__self__
