@@ -47,6 +47,8 @@ _DEFERRED = {
     "certificates": "retape.replayer.net.certificates",
     "explain": "retape.reports.explain",
     "jsonpath_rfc9535": "jsonpath_rfc9535",
+    "function_player": "retape.replayer.server.function_player",
+    "shim_functions": "retape.proxy.shims.python._retape_shim.functions",
     "pages": "retape.pages.rendering",
     "policy": "retape.proxy.outbound.policy",
     "readers": "retape.cassettes.formats.readers",
@@ -98,6 +100,7 @@ if TYPE_CHECKING:
     from retape.proxy.outbound import relay as relay
     from retape.proxy.outbound import tunnel as tunnel
     from retape.proxy.shims.python import _retape_shim as shim
+    from retape.proxy.shims.python._retape_shim import functions as shim_functions
     from retape.replayer import report as report
     from retape.replayer.findings import age as age
     from retape.replayer.findings import escapes as escapes
@@ -106,6 +109,7 @@ if TYPE_CHECKING:
     from retape.replayer.net import routes as routes
     from retape.replayer.noise import noise_free_key as noise_free_key
     from retape.replayer.noise import shapes as shapes
+    from retape.replayer.server import function_player as function_player
     from retape.replayer.server import websocket as websocket
     from retape.replayer.server import what_if as what_if
     from retape.replayer.tools import tool_player as tool_player
@@ -127,6 +131,7 @@ if TYPE_CHECKING:
         "pages",
         "report_files",
         "shim",
+        "shim_functions",
         "urls",
     ]
 else:

@@ -10,12 +10,13 @@ from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import extends, is_history
-from retape.cassettes.kinds import kind_of
+from retape.cassettes.kinds import function, kind_of
 from retape.cassettes.kinds.base import StepFields
 from retape.cassettes.model import Cassette, Effect, Exchange, Json
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import graph, outputs
 from retape.cassettes.traces.conversations import Conversations
+from retape.cassettes.traces.function_steps import FunctionSteps
 from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.cassettes.traces.nodes import Node
 from retape.cassettes.traces.steps import Kind, Run, Source, Step
@@ -35,7 +36,10 @@ def trace(
     calls: list[Node] = []
     tools_asked: dict[Node, list[Node]] = {}
     latest_by_tool: dict[str, Node] = {}
+    functions = FunctionSteps(cassette.exchanges)
     for node, call in _exchange_nodes(cassette.exchanges, canonicalizer, sources):
+        if node.api == function.API and functions.carries_out_a_tool(node):
+            continue
         calls.append(node)
         if node.api:
             continue
@@ -44,10 +48,12 @@ def trace(
             node.whole_args, node.args_sha = node.args, canonicalizer.sha(node.tool, node.args)
         else:
             tools_asked[node] = conversations.interpret(node)
+            functions.expect(tools_asked[node])
         if node.kind == "http" and node.tool in latest_by_tool:
             node.args = _without_history(node.args, latest_by_tool[node.tool].whole_args)
         latest_by_tool[node.tool] = node
 
+    functions.adopt(calls)
     graph.adopt([call for call in calls if not is_housekeeping(call)], tools_asked)
     nodes = list(_in_start_order(calls, tools_asked))
     graph.link_values([node for node in nodes if not is_housekeeping(node)])
@@ -121,7 +127,7 @@ def _without_history(args: dict[str, Json], before: dict[str, Json]) -> dict[str
 def _in_start_order(calls: list[Node], tools_asked: dict[Node, list[Node]]) -> Iterator[Node]:
     """A tool goes just before its first call or, with no calls, after the model that asked."""
     for call in calls:
-        if call.within and call.within.children[0] is call:
+        if call.within and call.within.call_id is not None and call.within.children[0] is call:
             yield call.within
         yield call
         yield from (tool for tool in tools_asked.get(call, ()) if not tool.children)

@@ -136,6 +136,12 @@ class Matcher:
         same = (r for r in self._by_tool[call.tool] if r.call.key == call.key)
         return [r for r in same if r.awaits_client and not r.claimed]
 
+    def take(self, index: int) -> Hit | None:
+        """Marks the recording at `index` as played. None if it was played already."""
+        recording = self._recordings[index]
+        was_played, recording.played = recording.played, True
+        return None if was_played else Hit(recording, exact=True)
+
     def release(self, recording: Recording) -> None:
         """Makes a recording available again, after it was matched but not served."""
         recording.played = recording.loosely_matched = False

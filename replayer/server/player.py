@@ -234,6 +234,12 @@ class Player:
                 url, reason = "http://unknown.invalid/", describe(error)
             return self._refusal(Request(method, url), reason)
 
+    def count_as_played(self, index: int) -> None:
+        """Adds a recorded exchange to the run, although the agent did not send its request."""
+        with self.lock:
+            if hit := self.matcher.take(index):
+                self._add_to_run(hit.recording.exchange, "cassette", hit)
+
     def begin(self, request: Request, hit: Hit | None = None) -> Played:
         with self.lock:
             self.open_count += 1
@@ -274,6 +280,7 @@ class Player:
         self.folders.infer(match.changes)
         if self.what_if and (override := self._apply_what_if(request, call, match, may_dial)):
             self.resends.note_progress()
+            self.played[-1].exchange = attrs.evolve(self.played[-1].exchange, caller=caller)
             return override
         if isinstance(match, Miss):
             self.resends.note_miss(call, match, caller)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.errors import RetapeError
 from retape.proxy.agent import environment
@@ -76,6 +77,9 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
                 _retape_shim.randomness.activate()
                 after.callback(_retape_shim.randomness.deactivate)
                 after.callback(_retape_shim.serve_tools())
+            if shim_socket and setup.functions:
+                startup.shim_functions.activate()
+                after.callback(startup.shim_functions.deactivate)
             environ = environment.with_changes(setup.environ, variables)
             yield Endpoint(
                 proxy.listener,

@@ -65,6 +65,10 @@ class Replay(Session):
         )
         self.judgement: startup.judgement.Judgement | None = None
         """The result of the latest call to `review`."""
+        names = self.function_names
+        self._functions = (
+            startup.function_player.FunctionPlayer(names, self.player) if names else None
+        )
         self._serve()
 
     def _serve(self) -> None:
@@ -87,7 +91,8 @@ class Replay(Session):
             endpoint.hand_over(server.handle)
         else:
             accept_connections(endpoint.listener, server.handle, setup.diagnostics)
-        self.serve_shims(tools)
+        functions = {"function": self._functions.handle} if self._functions else {}
+        self.serve_shims(tools | functions)
         if self._mcp:
             self._mcp.replay(mcp)
 
@@ -128,6 +133,10 @@ class Replay(Session):
         with player.lock:
             escapes = self.escapes()
         findings += [escape.finding() for escape in escapes]
+        if self._functions:
+            self.check_function_hooks()
+            with player.lock:
+                findings += self._functions.findings(judged.run)
         result = startup.report.report(
             findings,
             [player.baseline, judged.run],
@@ -137,6 +146,7 @@ class Replay(Session):
         )
         if escapes:
             result.extra["escapes"] = [escape.to_json() for escape in escapes]
+        result.notes.extend(self._functions.notes.values() if self._functions else ())
         result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
             result.notes.extend(player.tools.notes if player.tools else ())

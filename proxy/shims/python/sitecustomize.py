@@ -9,6 +9,8 @@ def _start() -> None:
         import _retape_shim  # type: ignore[import-not-found]
 
         _retape_shim.install()
+        if os.environ.get("RETAPE_SHIM_FUNCTIONS"):
+            __import__("_retape_shim.functions").functions.activate(at_start_up=True)
         _retape_shim.serve_tools()
 
     # Restore the agent's sys.path, and run any sitecustomize that this module shadows.
