@@ -54,13 +54,17 @@ STORE = """
     VERSION = Db.version()
 """
 AGENT = """
-    import asyncio, multiprocessing, os, sys
+    import asyncio, dataclasses, multiprocessing, os, sys
     from concurrent.futures import ThreadPoolExecutor
     from store import VERSION, Db, Gone, ran, search
 
-    def mail(to):
+    @dataclasses.dataclass
+    class Receipt:
+        to: str
+
+    def mail(to) -> Receipt:
         ran("mail")
-        return "sent"
+        return Receipt(to)
 
     if __name__ == "__main__":
         print(VERSION, search(os.environ.get("QUERY", "tea"), password="correct-horse-battery"))
@@ -91,7 +95,8 @@ def take_runs(project):
 
 
 def new_findings(replay):
-    found = replay.report["findings"]
+    """Less a change of order, since the agent's threads race."""
+    found = [f for f in replay.report["findings"] if f["pattern"] != "reordered"]
     return [(f["pattern"], f["severity"]) for f in found if f["state"] != "known"]
 
 

@@ -97,7 +97,7 @@ class Discovery:
 
     def _watch(self, names: tuple[str, ...]) -> Callable[[], None]:
         """Traces the next module that runs under one of `names`. Returns a function that stops."""
-        before = sys.gettrace()
+        before, begun = sys.gettrace(), False
         if before and not hasattr(before, "retape_watches"):
             return lambda: None  # A debugger or a coverage tool keeps its place.
 
@@ -106,9 +106,12 @@ class Discovery:
                 sys.settrace(before)
 
         def on_call(frame: Any, event: str, _: Any) -> Any:
-            if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") in names:
-                return on_line(frame, event, None)
-            return None
+            nonlocal begun
+            # Later frames of the same kind come from `exec`, which `dataclass` uses.
+            if begun or frame.f_code.co_name != "<module>":
+                return None
+            begun = frame.f_globals.get("__name__") in names
+            return on_line(frame, event, None) if begun else None
 
         def on_line(frame: Any, event: str, _: Any) -> Any:
             if self._hook_all(frame.f_globals, finished=False) or event == "return":
