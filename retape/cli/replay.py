@@ -54,7 +54,7 @@ def replay(
 ) -> None:
     """Run an agent offline from a cassette, and diff the run against the recording.
 
-    Tools that run inside the agent run again, side effects included.
+    Tools that run inside the agent run again, side effects included, unless --tools says otherwise.
 
     \b
     Example:
