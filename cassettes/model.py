@@ -18,6 +18,9 @@ type Sender = Literal["client", "server"]
 type Effect = Literal["read", "write", "unknown"]
 type Body = dict[str, Json] | list[Json] | bytes
 
+FEATURES: tuple[str, ...] = ()
+"""The kinds of evidence that this version records and that an older cassette may lack."""
+
 
 def header(headers: Headers, name: str) -> str:
     """The values of the header `name` (in lower case) joined by commas, or ""."""
@@ -123,6 +126,8 @@ class Header:
     time_zone: str | None = None
     """The recording machine's time zone, as a value for the variable TZ."""
     random_seed: str | None = None
+    features: tuple[str, ...] = ()
+    """The names in FEATURES that the recorder had. A check that needs an absent one is lenient."""
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ from retape import startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files.writer import Writer
 from retape.cassettes.http.canonical import Canonicalizer
-from retape.cassettes.model import Cassette, Header, Outcome
+from retape.cassettes.model import FEATURES, Cassette, Header, Outcome
 from retape.cassettes.redaction.names import Names
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
@@ -63,6 +63,7 @@ class Recording(Session):
             hash_seed=endpoint.environ.get("PYTHONHASHSEED"),
             secrets=tuple(sorted(self.redactor.variables)),
             utc_offset_minutes=utc_offset_minutes(),
+            features=FEATURES,
             time_zone=clock.zone(endpoint.environ),
             random_seed=randomness.seed(endpoint.environ),
         )

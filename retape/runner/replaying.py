@@ -193,6 +193,7 @@ class Replay(Session):
             self._header,
             command=self.redactor.command(self.endpoint.command),
             hash_seed=old.hash_seed,
+            features=old.features,
             secrets=tuple(sorted({*old.secrets, *self.redactor.variables})),
             utc_offset_minutes=utc_offset_minutes(),
             time_zone=clock.zone(environ),
