@@ -132,7 +132,9 @@ class Player:
             functions = function.names(self.cassette.exchanges)
             return startup.tool_player.RecordedCalls(self.baseline, modes, settings, functions)
 
-        self.tools = startup.tool_player.ToolPlayer(recorded, self._fit_value, self.lock, has_shim)
+        self.tools = startup.tool_player.ToolPlayer(
+            recorded, self._fit_value, self.matcher.take, self.lock, has_shim
+        )
         return self.tools
 
     def _fit_value(self, value: Json) -> Json:
@@ -154,7 +156,7 @@ class Player:
                 return None
             alone = Cassette(self.cassette.header, (played.exchange,), Outcome())
             answer = startup.trace.trace(alone, self.canon, self.settings)
-            if not (problem := self.tools.open_new(answer, played.exchange.order - 1)):
+            if not (problem := self.tools.open_new(answer, int(played.exchange.order) - 1)):
                 return None
             request, message = played.exchange.request, ". ".join(problem.describe())
             return Exchange(request, answers.error_response(request, f"retape: {message}"))

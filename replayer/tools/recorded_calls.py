@@ -64,7 +64,7 @@ class RecordedCalls:
 
     def result(self, step: Step) -> results.Spelled | None:
         carrier = self._carriers.get(step.step)
-        return carrier and results.recorded(self.run, step, carrier)
+        return results.recorded(self.run, step, carrier) if carrier else None
 
     def unowned(self, step: Step) -> list[Step]:
         """The calls that `step` or a tool beside it made."""

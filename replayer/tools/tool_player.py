@@ -7,7 +7,7 @@ gets a result only for an open call. No answer opens a call unless the tool is k
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import attrs
@@ -55,6 +55,8 @@ class _Call:
     taken: bool = False
     by_framework: bool = False
     problem: NotServed | None = None
+    beside: Sequence["_Call"] = ()
+    """The served calls of the same answer."""
 
 
 class ToolPlayer:
@@ -64,10 +66,13 @@ class ToolPlayer:
         self,
         recorded: Callable[[], RecordedCalls],
         fit: Callable[[Json], Json],
+        skip: Callable[[int], object],
         lock: threading.Condition,
         has_shim: bool,
     ) -> None:
-        """`fit` puts this run's folders and generated values into a recorded value."""
+        """`fit` puts this run's folders and generated values into a recorded value. `skip` is told
+        the position of each recorded exchange that a served tool does not make."""
+        self._skip = skip
         self._load, self._fit, self._lock, self._has_shim = recorded, fit, lock, has_shim
         self._agents = AgentProcesses()
         self._calls: list[_Call] = []
@@ -145,7 +150,7 @@ class ToolPlayer:
         return self._open_calls(calls, answer, answer.steps[0]) if calls else None
 
     def _call(self, position: int, step: Step, args: Json, recording: Step | None) -> _Call:
-        result = recording and self._recorded.result(recording)
+        result = self._recorded.result(recording) if recording else None
         if recording and result:
             self._uses[recording.step] += 1
             content, fields = self._fit([result.content, result.fields])
@@ -162,6 +167,7 @@ class ToolPlayer:
         names = [call.name for call in calls]
         found = self._agents.hook(self._wanted, names) if self._has_shim else None
         for call in calls:
+            call.beside = calls
             call.hook = (found or {}).get(call.name, "")
             if not (call.hook or call.result) and _is_forced(run.args(model), call.name):
                 call.hook = "exempt"  # The request uses a tool's schema for structured output.
@@ -221,7 +227,10 @@ class ToolPlayer:
             return self._refuse(call, "no result")
         call.taken, call.by_framework = True, message["by_framework"]
         self.skipped |= self._recorded.exchanges_within(call.recording)
-        if self._recorded.unowned(call.recording):
+        if not self._recorded.unowned(call.recording):
+            for index in self._recorded.exchanges_within(call.recording):
+                self._skip(index)
+        else:
             self._note(f"{call.name} was served, so a call that it may have made is not checked")
         result = call.result
         return {"result": {"content": result.content, "text": result.text, "failed": result.failed}}
@@ -252,7 +261,10 @@ class ToolPlayer:
             call: _Call | None
             for call in calls:
                 served = call.result if call.taken else None
-                if served and respelling.is_respelling(sent, served, call.by_framework):
+                if served and any(
+                    respelling.is_respelling(sent, other, call.by_framework)
+                    for other in self._interchangeable(call)
+                ):
                     if sent.path and served.path and sent.fields != served.fields:
                         restored = respelling.restored(restored, sent.path[:-1], sent, served)
                         self._note(f"the agent spelled the served result of {call.name} otherwise")
@@ -263,6 +275,12 @@ class ToolPlayer:
                 self._open.remove(call)
         self._items[id(item)] = item, restored
         return restored
+
+    def _interchangeable(self, call: _Call) -> Iterator[Spelled]:
+        """The call's result, then those of its equals, which threads may take in any order."""
+        for other in (call, *call.beside):
+            if other.result and (other.name, other.args) == (call.name, call.args):
+                yield other.result
 
     def sources(self) -> dict[tuple[int, str | None, str], Source]:
         """The source of each call that did not run, by its answer's position, its id and name."""

@@ -81,7 +81,7 @@ def replay(
     )
     setup = Setup(path, options)
     runs_folder.note_outputs(setup.folder, [*reports, trace])
-    replayed = child_process.replay(setup, command, fail_on)
+    replayed = child_process.replay(setup, command, fail_on, output.print_notices)
     if target:
         saved = count(replayed.session.save(target), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from retape import startup
+from retape.cassettes.diagnostics import Notice
 from retape.proxy.agent import environment, process
 from retape.proxy.agent.network_namespace import NetworkNamespace
 from retape.proxy.agent.ports import Ports
@@ -50,8 +51,16 @@ def record(
         return recording, recording.finish(status, force, workspace=workspace), status
 
 
-def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Replayed:
-    """Runs `command` to its end. Calls stay offline unless a what-if plan sends them live."""
+def replay(
+    setup: Setup,
+    command: Sequence[str],
+    fail_on: str = "fatal",
+    show: Callable[[list[Notice]], None] | None = None,
+) -> Replayed:
+    """Runs `command` to its end. Calls stay offline unless a what-if plan sends them live.
+
+    `show` is given at once any warning that the agent's tools cannot be served.
+    """
     with _attached(setup, command) as (endpoint, view, start_agent):
         if view:
             startup.workspace.undo_recording(setup, view)
@@ -60,6 +69,8 @@ def replay(setup: Setup, command: Sequence[str], fail_on: str = "fatal") -> Repl
         session = startup.replaying.Replay(setup, endpoint) if setup.options.plan else None
         agent = start_agent()
         session = session or startup.replaying.Replay(setup, endpoint)
+        if show and setup.serves_tools:
+            show(session.notices())
         session.player.resends.on_limit = agent.end
         # Builds the baseline trace and imports the reporting modules while the agent runs.
         _ = session.player.baseline, startup.judgement, startup.store, startup.terminal

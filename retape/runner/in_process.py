@@ -76,10 +76,11 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
                 after.callback(_retape_shim.clock.deactivate)  # Runs once TZ is restored.
                 _retape_shim.randomness.activate()
                 after.callback(_retape_shim.randomness.deactivate)
-                after.callback(_retape_shim.serve_tools())
             if shim_socket and setup.functions:
                 startup.shim_functions.activate()
                 after.callback(startup.shim_functions.deactivate)
+            if setup.shims:  # Undone first, since these hooks may lie over those of functions.
+                after.callback(_retape_shim.serve_tools())
             environ = environment.with_changes(setup.environ, variables)
             yield Endpoint(
                 proxy.listener,

@@ -246,8 +246,10 @@ def test_in_process_every_hook_is_removed_when_the_block_ends(project, small):
                 chat(dispatch)
             assert lookup.__code__ is code and not gc.get_freeze_count()
     """
-    project.run(*project.agent(driver, "driver.py"))
-    assert ran(project) == ["track", "track"]
+    for settings in ("", '[tools.lookup]\nfunction = "driver:lookup"'):
+        project.write("retape.toml", settings)
+        project.run(*project.agent(driver, "driver.py"))
+        assert ran(project) == ["track", "track"]
 
 
 FRAMEWORK_TOOLS = '''
@@ -324,3 +326,45 @@ def test_a_framework_sends_the_recorded_requests_though_no_tool_runs(project, or
     assert [name for name, source in sources(project) if source == "cassette"] == [
         name for name, _ in calls
     ]
+
+
+MARKED = """
+import anthropic, itertools, pytest
+from loop import ran
+
+counter = itertools.count()
+
+def roll():
+    ran("roll")
+    return f"rolled {next(counter)}"
+
+def charge(cents):
+    ran("charge")
+    raise ValueError("the card was declined")
+
+def result(call):
+    block = {"type": "tool_result", "tool_use_id": call.id}
+    try:
+        return block | {"content": globals()[call.name](**call.input)}
+    except Exception as error:
+        return block | {"content": repr(error), "is_error": True}
+
+@pytest.mark.retape(name="run", tools="recorded")
+def test_agent(order=1):
+    client, messages = anthropic.Anthropic(api_key="k"), [{"role": "user", "content": "go"}]
+    answer = client.messages.create(model="m", max_tokens=9, messages=messages)
+    calls = [block for block in answer.content if block.type == "tool_use"]
+    results = [result(call) for call in calls[::order]][::order]
+    messages += [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+    client.messages.create(model="m", max_tokens=9, messages=messages)
+
+if __name__ == "__main__":
+    test_agent()
+"""
+
+
+def test_the_marker_serves_a_marked_error_and_equal_calls_in_any_order(project, origin):
+    record(project, origin, MARKED, [("roll", {}), ("roll", {}), ("charge", {"cents": 5})])
+    project.write("test_agent.py", MARKED.replace("order=1", "order=-1"))
+    project.run("pytest", "-q")
+    assert not ran(project)

@@ -99,7 +99,7 @@ def returned(result: Result, function: Any) -> Any:
         return value
     code = function.__code__
     is_text = isinstance(value, str) or (annotation is None and _MAKES_TEXT & set(code.co_names))
-    kind = _Object if isinstance(value, dict) else _List
+    kind: Any = _Object if isinstance(value, dict) else _List
     rebuilt = _Text(text) if is_text else kind(value)
     constants = (c if isinstance(c, tuple) else (c,) for c in code.co_consts)
     rebuilt._keys = {key for group in constants for key in group if isinstance(key, str)}
