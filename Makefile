@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # The tests start Python a thousand times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: agents bench demo quick unit test lint pytest constraints
+.PHONY: agents bench demo frameworks quick unit test lint pytest constraints
 
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
@@ -31,12 +31,17 @@ pytest: $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_mo
 
 # The first run gives each peer an environment of its own, in benchmarks/.peers.
 bench: $(VENV)/.dev
-	@for name in replay startup scale analysis plugin collector; do $(BIN)/python benchmarks/$$name.py || exit; done
+	@for name in replay startup scale analysis plugin tools collector; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Records and replays real coding agents, which the first run installs in tests/agents/.installed.
 # `make agents AGENTS=codex` runs one. docs/coding-agents.md says what the machine needs.
 agents: $(VENV)/.dev
 	@$(BIN)/python -m tests.agents $(AGENTS)
+
+# Replays examples/support under crewAI, LlamaIndex and smolagents, which are installed like the
+# agents above. `make frameworks FRAMEWORKS=crewai` runs one.
+frameworks: $(VENV)/.dev
+	@$(BIN)/python -m tests.frameworks $(FRAMEWORKS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
