@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 
+from msgspec.structs import replace
+
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.replayer.diff.local_results import StoppedInTool
@@ -11,6 +13,8 @@ from retape.replayer.report import Detail, Finding, Report
 
 _SHORTEST_QUOTE = 8
 _MOST_LINES = 200
+_CACHE = re.compile(r"(?:^|/)(?:__pycache__|\.(?:pytest|mypy|ruff)_cache)(?:/|$)")
+"""Folders that running any code writes to, and that change no tool's result."""
 
 
 class LeftByRecording(Detail, frozen=True):
@@ -18,16 +22,19 @@ class LeftByRecording(Detail, frozen=True):
     edits: str
     """What the recording changed that is still as it left it. Empty if the cause is `own_files`."""
     own_files: str
+    is_guess: bool = False
+    """Whether the difference neither names nor quotes a file, so that its own fix still stands."""
 
     def against(self, baseline: str) -> Detail:
-        return LeftByRecording(self.difference.against(baseline), self.edits, self.own_files)
+        return replace(self, difference=self.difference.against(baseline))
 
     def describe(self) -> tuple[str, str]:
         cause = f"The recording itself changed {self.edits}"
         if not self.edits:
             cause = f"The agent now sees retape's own {self.own_files}"
         fix = f"{cause}. Replay with --scratch, which shows the folder as the recording found it."
-        return self.difference.describe()[0], fix
+        message, other_fix = self.difference.describe()
+        return message, f"{fix} If that is not the cause: {other_fix}" if self.is_guess else fix
 
 
 def explain(
@@ -52,9 +59,10 @@ def explain(
         is_local = root.pattern == "drift" and root.steps[0].call_id is not None
         is_local |= isinstance(root.detail, StoppedInTool)
         is_quoted = any(quote in quotable for quote in quotes)
-        if edited and (named or is_quoted or (is_local and not named_own)):
-            paths = list(dict.fromkeys([*named, *edited]))
-            root.detail = LeftByRecording(root.detail, describe(paths), "")
+        is_guess = not (named or is_quoted)
+        paths = list(dict.fromkeys([*named, *(p for p in edited if not _CACHE.search(p))]))
+        if paths and (not is_guess or (is_local and not named_own)):
+            root.detail = LeftByRecording(root.detail, describe(paths), "", is_guess)
         elif named_own:
             root.detail = LeftByRecording(root.detail, "", describe(named_own))
 
