@@ -4,9 +4,12 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
+from retape.cassettes import exact_numbers
+from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.limits import NESTING
 from retape.cassettes.model import Json
 
@@ -14,6 +17,12 @@ type Path = tuple[str | int, ...]
 
 
 def number(text: str) -> float:
+    value = exact_numbers.parse(text)
+    is_whole = value.is_integer() or math.isinf(value)
+    return _rounded(text) if is_whole and type(value) is float else value
+
+
+def _rounded(text: str) -> float:
     # JSON has one number type: Python writes 1.0 where Node writes 1.
     value = float(text)
     if math.isinf(value):
@@ -21,7 +30,10 @@ def number(text: str) -> float:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-_DECODER = msgspec.json.Decoder(float_hook=number)
+_DECODER = msgspec.json.Decoder(float_hook=_rounded)
+_EXACT_DECODER = msgspec.json.Decoder(float_hook=number)
+encode = msgspec.json.Encoder(enc_hook=exact_numbers.raw).encode
+"""Writes JSON quickly, with keys in their own order and with every digit of an ExactNumber."""
 # Stored hashes depend on this encoder's output. It is the standard library's encoder, so that any
 # script can reproduce a hash.
 _CANONICAL = json.JSONEncoder(
@@ -29,10 +41,13 @@ _CANONICAL = json.JSONEncoder(
 )
 
 
-def loads(data: bytes | str) -> Json:
-    """Parses JSON, with whole numbers as ints. Raises ValueError for anything else."""
+def loads(data: bytes | str, exact: bool = False) -> Json:
+    """Parses JSON, with whole numbers as ints. Raises ValueError for anything else.
+
+    With `exact`, a number that a float would round becomes an ExactNumber.
+    """
     try:
-        value = _DECODER.decode(data)
+        value = (_EXACT_DECODER if exact else _DECODER).decode(data)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
     if len(data) > 2 * NESTING and too_deep(value):
@@ -40,12 +55,12 @@ def loads(data: bytes | str) -> Json:
     return value
 
 
-def parsed(text: str) -> Json:
+def parsed(text: str, exact: bool = False) -> Json:
     """`text` parsed, if it is a JSON object or array; otherwise `text` itself."""
     if text.lstrip()[:1] not in ("{", "["):
         return text
     try:
-        return loads(text)
+        return loads(text, exact)
     except ValueError:
         return text
 
@@ -66,7 +81,18 @@ def too_deep(value: Json, limit: int = NESTING) -> bool:
 
 def spell(value: Json) -> str:
     """`value` as canonical JSON: sorted keys, no spaces, and only the required escapes."""
-    return _CANONICAL.encode(value)
+    if not (ExactNumber.was_made and _holds_exact_number(value)):
+        return _CANONICAL.encode(value)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{spell(key)}:{spell(value[key])}" for key in sorted(value)) + "}"
+    return f"[{','.join(map(spell, value))}]" if isinstance(value, list | tuple) else repr(value)
+
+
+def _holds_exact_number(value: Json) -> bool:
+    found: list[object] = []
+    with suppress(UnicodeEncodeError):
+        msgspec.json.encode(value, enc_hook=found.append)
+    return any(type(item) is ExactNumber for item in found)
 
 
 def dumps(value: Json) -> bytes:
