@@ -5,9 +5,6 @@ from typing import ClassVar, Self
 
 import msgspec
 
-FEATURE = "exact-numbers"
-"""In a cassette without this feature, the numbers in requests were stored rounded."""
-
 _SHORTEST = msgspec.json.Encoder().encode
 
 
@@ -56,6 +53,10 @@ def parse(text: str) -> float:
     kept = len(bytes(digits).rstrip(b"\0"))
     spelled = str(Decimal((sign, digits[:kept], int(exponent) + len(digits) - kept)))
     return ExactNumber(spelled + ".0" * spelled.lstrip("-").isdecimal())
+
+
+decode_object = msgspec.json.Decoder(dict, float_hook=parse).decode
+"""Reads a stored line. Unlike `jsons.loads`, it leaves `1.0` a float."""
 
 
 def raw(value: object) -> msgspec.Raw:

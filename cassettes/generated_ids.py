@@ -9,11 +9,13 @@ from retape.cassettes.identifiers import UUID
 _PART = re.compile(rf"(?i){UUID}|\d{{4}}-\d\d-\d\d[T _]\d\d[\d:.-]*Z?|\d{{10}}\.\d+|[a-z0-9]+")
 _UUID = re.compile(f"(?i){UUID}")
 _TIME = re.compile(r"(1[5-9]|2\d)\d{8}(\d{3,9}|\.\d+)?|20\d\d-?\d\d-?\d\d[T _]\d\d[\d:.-]*Z?")
+_DATE = re.compile(r"20\d\d[01]\d[0-3]\d")
 _HEX = re.compile(r"[0-9a-f]{6,}|[0-9A-F]{6,}")
 _ENCODED = re.compile(r"[\w+/=.-]{8,}", re.ASCII)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _UNPRONOUNCEABLE = re.compile(r"(?i)[^aeiouy]{5}|^[^aeiouy]+$|q(?!u)|[jz][^aeiouy]|[^aeiouy]x")
 _PLAIN_PART = re.compile(r"\d+|[A-Z]?[a-z]{2,}|[A-Z]{3,}")
+_LOST_VALUES = frozenset({"undefined", "unknown", "default"})
 _LONGEST = 512
 _COUNTER_STEP = 1000
 """Two numbers that lie this close together come from a counter, unless they are times."""
@@ -31,7 +33,7 @@ def is_labelled_uuid(value: str) -> bool:
 
 def both_generated(old: str, new: str) -> bool:
     """Whether two ids differ only in generated parts. A prefix such as `order-17-` must stay."""
-    if max(len(old), len(new)) > _LONGEST:
+    if max(len(old), len(new)) > _LONGEST or not _LOST_VALUES.isdisjoint((old, new)):
         return False
     pairs = list(zip_longest(_PART.findall(old), _PART.findall(new), fillvalue=""))
     first = next((at for at, (a, b) in enumerate(pairs) if a != b), None)
@@ -55,11 +57,13 @@ def both_generated(old: str, new: str) -> bool:
 def _only_generated_parts_differ(pairs: list[tuple[str, str]]) -> bool:
     """A short part counts as generated if it follows a generated one, as in `TIME-482`."""
     shortest = None
-    for old, new in pairs:
-        if _TIME.fullmatch(old) and _TIME.fullmatch(new):
+    for (old, new), following in zip_longest(pairs, pairs[1:], fillvalue=("", "")):
+        if _DATE.fullmatch(old) and _DATE.fullmatch(new) and all(map(_is_random, following)):
+            shortest = 6
+        elif _TIME.fullmatch(old) and _TIME.fullmatch(new):
             shortest = 1
         elif old == new:
-            shortest = 6 if re.fullmatch(r"20\d{6}", old) else None
+            shortest = None
         elif _is_random_pair(old, new):
             shortest = 4
         elif shortest is None or min(len(old), len(new)) < shortest or _are_words(old, new):
@@ -75,7 +79,7 @@ def _is_random_pair(old: str, new: str) -> bool:
     if _UUID.fullmatch(old) and _UUID.fullmatch(new):
         return True
     if old.isdecimal() and new.isdecimal():
-        return min(len(old), len(new)) >= 8 and abs(int(old) - int(new)) > _COUNTER_STEP
+        return min(len(old), len(new)) >= 6 and abs(int(old) - int(new)) > _COUNTER_STEP
     shared = len(commonprefix([old, new])) + len(commonprefix([old[::-1], new[::-1]]))
     if max(len(old), len(new)) - shared < 4:
         return False
@@ -86,8 +90,6 @@ def _is_random_pair(old: str, new: str) -> bool:
 def _is_random(part: str) -> bool:
     if _UUID.fullmatch(part) or _TIME.fullmatch(part):
         return True
-    if part.isdecimal():
-        return len(part) >= 8
     return bool(_HEX.fullmatch(part)) or (
         len(part) >= 6 and part.isalnum() and not _is_chosen(part)
     )

@@ -81,14 +81,16 @@ def too_deep(value: Json, limit: int = NESTING) -> bool:
 
 def spell(value: Json) -> str:
     """`value` as canonical JSON: sorted keys, no spaces, and only the required escapes."""
-    if not (ExactNumber.was_made and _holds_exact_number(value)):
+    if not holds_exact_number(value):
         return _CANONICAL.encode(value)
     if isinstance(value, dict):
         return "{" + ",".join(f"{spell(key)}:{spell(value[key])}" for key in sorted(value)) + "}"
     return f"[{','.join(map(spell, value))}]" if isinstance(value, list | tuple) else repr(value)
 
 
-def _holds_exact_number(value: Json) -> bool:
+def holds_exact_number(value: Json) -> bool:
+    if not ExactNumber.was_made:
+        return False
     found: list[object] = []
     with suppress(UnicodeEncodeError):
         msgspec.json.encode(value, enc_hook=found.append)

@@ -6,6 +6,7 @@ from typing import Literal
 import attrs
 import msgspec
 
+from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Pattern, Severity, SeverityRule, Tool, matches_glob
 from retape.cassettes.traces.steps import Run, Step
@@ -100,6 +101,26 @@ class Report:
     @property
     def passed(self) -> bool:
         return not (self.objection or any(map(self.gates, self.findings)))
+
+    @property
+    def verdict(self) -> str:
+        """The word that opens the summary. A fatal finding that is not set to fail is no pass."""
+        if not self.passed:
+            return "FAIL"
+        return "DONE" if self.counts()["fatal"] else "PASS"
+
+    def having_compared_nothing(self, reason: str) -> "Report":
+        """This report as a failure, unless nothing is set to fail it."""
+        if self.objection or self.fail_on == "never":
+            return self
+        return attrs.evolve(self, objection=f"nothing was compared: {reason}")
+
+    def requiring_steps(self) -> "Report":
+        """This report as a failure if a run of a diff, or every run of a check, has no step."""
+        empty = [run.id for run in self.runs if not run.steps]
+        if len(empty) < (len(self.runs) if self.gate_all else 1):
+            return self
+        return self.having_compared_nothing(f"run {empty[0]} has no steps" if empty else "no runs")
 
     def groups(self) -> dict[Finding, list[Finding]]:
         """Each root cause, with the findings that follow from it."""
@@ -202,10 +223,17 @@ def _change(change: Change) -> dict[str, Json]:
     shown, more = change.fragments()
     old, new = shown[0] if len(shown) == 1 else map(_joined, zip(*shown, strict=True))
     absent = {"absent": "old" if old is ABSENT else "new"} if ABSENT in (old, new) else {}
-    old, new = (None if value is ABSENT else value for value in (old, new))
+    old, new = map(_reported, (old, new))
     return {"path": change.where, "old": old, "new": new, **absent} | (
         {"more_fragments": more} if more else {}
     )
+
+
+def _reported(value: Json) -> Json:
+    """A number that a reader's float would round is reported as text."""
+    if value is ABSENT:
+        return None
+    return jsons.spell(value) if jsons.holds_exact_number(value) else value
 
 
 def _joined(fragments: tuple[str, ...]) -> str:

@@ -103,9 +103,8 @@ def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Repo
     settings = config.load()
     old, new = (_runs(run, settings)[-1] for run in (a, b))
     found = compare(old, new, settings)
-    return _scrubbed(
-        report.report(found, [old, new], fail_on, settings.severity, tools=settings.tools), settings
-    )
+    compared = report.report(found, [old, new], fail_on, settings.severity, tools=settings.tools)
+    return _scrubbed(compared.requiring_steps(), settings)
 
 
 def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
@@ -115,7 +114,7 @@ def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:
     loaded = [one for run in runs or ["last"] for one in _runs(run, settings)]
     found = checks.check(loaded, settings)
     checked = report.report(found, loaded, fail_on, settings.severity, gate_all=True)
-    return _scrubbed(checked, settings)
+    return _scrubbed(checked.requiring_steps(), settings)
 
 
 def _scrubbed(report: report.Report, settings: Settings) -> Report:

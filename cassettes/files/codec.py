@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 import attrs
-import msgspec
 
 from retape.cassettes import jsons
 from retape.cassettes.convert import converter, structure
@@ -67,7 +66,7 @@ class Encoder:
                 for m in exchange.messages
             ],
         )
-        return msgspec.json.encode(converter.unstructure(line)) + b"\n"
+        return jsons.encode(converter.unstructure(line)) + b"\n"
 
     def holds(self, name: str, request: Request) -> None:
         """Lets later lines build on a line that is in the file already."""
@@ -100,14 +99,14 @@ class Encoder:
         for base in filter(None, [continued, *self._by_endpoint[_endpoint(request)]]):
             if type(base.value) is type(value) and (base is not continued or not options):
                 changes = list(edits.between(base.value, value))
-                options.append((len(msgspec.json.encode(changes)), base, changes))
+                options.append((len(jsons.encode(changes)), base, changes))
                 if base is continued and len(changes) <= 1:
                     break
         if not options:
             return None
         size, base, changes = min(options, key=lambda option: option[0])
         if len(history) < 16:  # Edits always pay for a longer history, which is slow to encode.
-            whole_size = len(msgspec.json.encode(value))
+            whole_size = len(jsons.encode(value))
             if whole_size < _MIN_BYTES_FOR_EDITS or size > 0.8 * whole_size:
                 return None
         headers = None if request.headers == base.request.headers else list(request.headers)

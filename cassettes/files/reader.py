@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from retape.cassettes import jsons
+from retape.cassettes import exact_numbers, jsons
 from retape.cassettes.convert import structure
 from retape.cassettes.files import lines
 from retape.cassettes.files.codec import Decoder
@@ -30,7 +30,7 @@ def entries(path: Path) -> Iterator[Header | Exchange | Outcome]:
     started = ended = False
     for number, line in lines.numbered(path):
         try:
-            data = msgspec.json.decode(line, type=dict)
+            data = exact_numbers.decode_object(line)
             if line.count(b"[") + line.count(b"{") > NESTING and jsons.too_deep(data, 2 * NESTING):
                 raise ValueError("it is nested too deeply")
             if ended:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
-import msgspec
 
-from retape.cassettes import atomic, jsons
+from retape.cassettes import atomic, exact_numbers, jsons
 from retape.cassettes.convert import converter, structure
 from retape.cassettes.errors import file_errors
 from retape.cassettes.files import lines, reader, stored
@@ -39,7 +38,7 @@ def revise(path: Path, exchanges: Sequence[Exchange], header: Header, outcome: O
     ending = b"\r\n" if before[0].endswith(b"\r\n") else b"\n"
 
     def json_line(**fields: object) -> bytes:
-        return msgspec.json.encode(fields) + ending
+        return jsons.encode(fields) + ending
 
     first = json_line(format=FORMAT, version=VERSION, **converter.unstructure(header))
     last = json_line(outcome=converter.unstructure(outcome))
@@ -59,7 +58,7 @@ def revise(path: Path, exchanges: Sequence[Exchange], header: Header, outcome: O
 def _lines(data: list[bytes], exchanges: list[Exchange]) -> Iterator[_Line]:
     by_id: dict[str | None, _Line] = {}
     for position, (line, exchange) in enumerate(zip(data, exchanges, strict=True)):
-        fields = msgspec.json.decode(line)
+        fields = exact_numbers.decode_object(line)
         name, request = fields["id"], structure(fields["request"], stored.Request)
         by_id[name] = _Line(position, line, exchange, name, request, by_id.get(request.base))
         yield by_id[name]

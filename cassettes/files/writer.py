@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Protocol
 
 import attrs
-import msgspec
 
-from retape.cassettes import atomic
+from retape.cassettes import atomic, jsons
 from retape.cassettes.convert import converter
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.files import reader, unfinished
@@ -226,7 +225,7 @@ def _fitted_to_line_limit(exchange: Exchange) -> Exchange:
     room = LINE_BYTES - MIB - 64 * len(parts)
     if 6 * (sum(map(len, parts)) + len(body)) <= room - BODY_BYTES:
         return exchange
-    request_size = _stored_size(body) if isinstance(body, bytes) else len(msgspec.json.encode(body))
+    request_size = _stored_size(body) if isinstance(body, bytes) else len(jsons.encode(body))
     if request_size + sum(map(_stored_size, parts)) <= room:
         return exchange
     request = exchange.request if request_size <= room else attrs.evolve(exchange.request, body=b"")
@@ -260,4 +259,4 @@ def _header_line(header: Header) -> bytes:
 
 
 def _line(data: object) -> bytes:
-    return msgspec.json.encode(data) + b"\n"
+    return jsons.encode(data) + b"\n"

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.formats import har
 from retape.cassettes.formats.losses import Losses
@@ -26,7 +27,7 @@ def encode(cassette: Cassette, version: str, losses: Losses) -> bytes:
         losses.add("HAR does not hold the agent's command and exit status", "run")
     creator = {"name": har.CREATOR, "version": version}
     log = {"log": {"version": "1.2", "creator": creator, "entries": entries}}
-    return msgspec.json.format(msgspec.json.encode(log)) + b"\n"
+    return msgspec.json.format(jsons.encode(log)) + b"\n"
 
 
 def _entry(exchange: Exchange, default: datetime, losses: Losses) -> Json:

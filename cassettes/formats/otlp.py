@@ -39,7 +39,7 @@ def encode(spans: Iterable[Span], service: str, version: str) -> bytes:
     scope = {"scope": {"name": "retape", "version": version}, "spans": list(spans)}
     resource = {"attributes": _attributes({"service.name": service})}
     request = {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
-    return msgspec.json.encode(request) + b"\n"
+    return jsons.encode(request) + b"\n"
 
 
 def spans(

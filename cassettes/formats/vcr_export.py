@@ -9,7 +9,7 @@ from vcr.request import Request as VcrRequest
 from vcr.serialize import serialize
 from vcr.serializers import jsonserializer, yamlserializer
 
-from retape.cassettes import placeholders
+from retape.cassettes import jsons, placeholders
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.formats.losses import Losses
 from retape.cassettes.http import intake
@@ -78,6 +78,8 @@ def body_bytes(request: Request) -> bytes:
     """The body as bytes. A cassette stores JSON parsed, so the client's spacing is inferred."""
     if isinstance(request.body, bytes):
         return request.body
+    if jsons.holds_exact_number(request.body):
+        return jsons.encode(request.body)
     if _SPACED_JSON_CLIENTS.search(header(request.headers, "user-agent")):
         return json.dumps(request.body).encode()
     return json.dumps(request.body, separators=(",", ":"), ensure_ascii=False).encode()

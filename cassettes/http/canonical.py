@@ -42,7 +42,8 @@ class Call:
 class Canonicalizer:
     """Gives requests their canonical form. Equal pieces of their bodies become one object."""
 
-    def __init__(self, settings: Match) -> None:
+    def __init__(self, settings: Match, exact_numbers: bool = True) -> None:
+        self._exact_numbers = exact_numbers
         self._headers = _COUNTED_HEADERS | {name.lower() for name in settings.headers}
         self._interned: dict[str, Json] = {}
         self._pieces = Rewriter(self._piece)
@@ -126,7 +127,7 @@ class Canonicalizer:
     def _piece(self, _: str, piece: Json) -> Json:
         text = signatures.masked_in_text(_without_generated_values(jsons.spell(piece)))
         if text not in self._interned:
-            self._interned[text] = jsons.loads(text)
+            self._interned[text] = jsons.loads(text, self._exact_numbers)
         return self._interned[text]
 
 

@@ -71,7 +71,7 @@ class Parser:
     def _piece(self, data: bytes) -> Json:
         piece = self._pieces.get(data)
         if piece is None:
-            piece = self._pieces[data] = jsons.loads(data)
+            piece = self._pieces[data] = jsons.loads(data, exact=True)
         return piece
 
 

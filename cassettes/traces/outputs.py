@@ -1,8 +1,7 @@
 """Shortens the large values of a step, and fingerprints the shape of its output."""
 
-import msgspec
-
 from retape.cassettes import jsons
+from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Json, Response
 
@@ -33,7 +32,7 @@ def abridged(args: Json) -> Json:
             return text
         return f"{text[:200]}… ({len(text)} characters, SHA-256 {jsons.sha(text)})"
 
-    return map_strings(args, abridge) if len(msgspec.json.encode(args)) > LARGE else args
+    return map_strings(args, abridge) if len(jsons.encode(args)) > LARGE else args
 
 
 def schema(value: Json, response: Response | None = None) -> str:
@@ -55,6 +54,7 @@ _JSON_TYPES = {
     bool: "boolean",
     int: "number",
     float: "number",
+    ExactNumber: "number",
 }
 
 

@@ -73,6 +73,10 @@ class Run:
     utc_offset_minutes: int = 0
     """The offset of local time on the machine of the run, when a cassette gives it."""
     excused: Excused | None = None
+    callers: dict[int, str] = attrs.Factory(dict)
+    """The thread or task that made each call, by step number. Empty for a trace file."""
+    knows_callers: bool = True
+    """False for a cassette whose recorder did not tell parallel callers apart."""
 
     @cached_property
     def numbered(self) -> dict[int, Step]:

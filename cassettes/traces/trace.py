@@ -69,6 +69,8 @@ def trace(
         whole_args={numbers[node]: node.whole_args for node in nodes},
         exchanges={numbers[node]: node.index for node in calls},
         utc_offset_minutes=cassette.header.utc_offset_minutes,
+        callers={numbers[node]: node.exchange.caller for node in calls},
+        knows_callers="callers" in cassette.header.features,
     )
 
 

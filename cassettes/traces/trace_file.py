@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from retape.cassettes import jsons
+from retape.cassettes import exact_numbers, jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import lines
@@ -21,7 +21,7 @@ _DECODER = msgspec.json.Decoder(Step, float_hook=jsons.number)
 
 
 def encode(steps: Iterable[Step]) -> bytes:
-    return msgspec.json.Encoder().encode_lines(steps)
+    return msgspec.json.Encoder(enc_hook=exact_numbers.raw).encode_lines(steps)
 
 
 def decode(line: bytes) -> Step:

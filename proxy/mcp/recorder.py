@@ -13,7 +13,7 @@ HEADERS = (("Content-Type", "application/json"),)
 
 def messages(line: bytes) -> list[tuple[Json, bytes]]:
     """The JSON-RPC messages in a line, each parsed and as bytes. A log line has none."""
-    value = jsons.parsed(line.decode(errors="replace"))
+    value = jsons.parsed(line.decode(errors="replace"), exact=True)
     batch = isinstance(value, list)
     found = [(item, jsons.dumps(item)) for item in value] if batch else [(value, line.strip())]
     return [pair for pair in found if jsonrpc.is_call(pair[0]) or jsonrpc.is_reply(pair[0])]

@@ -92,7 +92,7 @@ class Player:
         """None unless the replay serves tools that run inside the agent."""
         self._baseline: Run | None = None
         self._baseline_lock = threading.Lock()
-        self.canon = Canonicalizer(settings.match)
+        self.canon = Canonicalizer(settings.match, "exact-numbers" in cassette.header.features)
         self.parser = Parser()
         self.lock = threading.Condition()
         self.played: list[Played] = []

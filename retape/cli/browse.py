@@ -108,6 +108,7 @@ def diff(
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
     findings = comparison.diff(pair[0], pair[1], settings)
     result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
+    result = result.requiring_steps()
     _scrub(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
 
@@ -144,11 +145,13 @@ def check(
     if mock:
         mismatches, unique = mocks.check(found, mock, settings)
         findings += mismatches
-    result = report(findings, found, fail_on, settings.severity, gate_all=True)
+    result = report(findings, found, fail_on, settings.severity, gate_all=True).requiring_steps()
     if mock:
         wrong = count(len(mismatches), "mock mismatch", "mock mismatches")
         result.notes.append(f"{count(unique, 'unique call')}, {wrong}")
         result.extra.update(unique_calls=unique, mock_mismatches=len(mismatches))
+        if not mocks.has_answers(found):
+            result = result.having_compared_nothing("no tool call has a traced answer")
     _scrub(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
 

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.limits import MIB
 from retape.cassettes.settings import Settings
@@ -155,7 +156,9 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
             pair.append(lookup.with_stated_effects(run, settings))
         findings = diff(pair[0], pair[1], settings)
         return _json(
-            report(findings, pair, fail_on, settings.severity, tools=settings.tools).to_json()
+            report(findings, pair, fail_on, settings.severity, tools=settings.tools)
+            .requiring_steps()
+            .to_json()
         )
 
     return api
@@ -182,7 +185,7 @@ def _summary(entry: Entry) -> Summary:
 
 
 def _json(value: object) -> Response:
-    return Response(msgspec.json.encode(value), media_type="application/json")
+    return Response(jsons.encode(value), media_type="application/json")
 
 
 def _no_run(run_id: str) -> RefusedError:

@@ -80,7 +80,7 @@ def parse(body: bytes, redactor: StepRedactor) -> list[Line]:
         if step.usage and jsons.too_deep(step.usage):
             raise RefusedError(422, "usage is nested too deeply.", number)
         step = redactor.step(step)
-        encoded = msgspec.json.encode(step)
+        encoded = jsons.encode(step)
         lines.append(
             Line(number, step.run_id, step.step, step.tool, step.tokens, _time_us(step), encoded)
         )
@@ -95,7 +95,8 @@ def same_step(left: bytes, right: bytes) -> bool:
     def canonical(text: bytes) -> bytes:
         step = trace_file.decode(text)
         us = _time_us(step)
-        return jsons.dumps(msgspec.to_builtins(step) | {"ts": step.ts if us is None else us})
+        fields = msgspec.to_builtins(step, enc_hook=repr)
+        return jsons.dumps(fields | {"ts": step.ts if us is None else us})
 
     return left == right or canonical(left) == canonical(right)
 

@@ -65,7 +65,7 @@ class Collector:
         if run.outcome:
             ending = Ending(run.outcome.exit_code, run.replayed, label[:LABEL_CHARS])
             kind = ("Content-Type", "application/json")
-            self._ask("PUT", _path(run.id), msgspec.json.encode(ending), kind)
+            self._ask("PUT", _path(run.id), jsons.encode(ending), kind)
         return stored
 
     def run(self, run_id: str) -> Run:
@@ -121,7 +121,7 @@ def _path(run_id: str) -> str:
 def _batches(steps: list[Step]) -> Iterator[bytes]:
     batch = bytearray()
     for step in steps:
-        line = msgspec.json.encode(step) + b"\n"
+        line = jsons.encode(step) + b"\n"
         if batch and len(batch) + len(line) > _BATCH_BYTES:
             yield bytes(batch)
             batch.clear()

@@ -15,7 +15,6 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import attrs
-import msgspec
 from msgspec import UNSET
 
 from retape.cassettes import jsons, placeholders
@@ -80,6 +79,11 @@ def check(runs: Sequence[Run], spec: str, settings: Settings) -> tuple[list[Find
                 detail = MockMismatch(failure)
                 findings.append(Finding("mock", "suspicious", tool, steps, detail, changes))
     return findings, len(calls)
+
+
+def has_answers(runs: Sequence[Run]) -> bool:
+    """Whether `check` has any traced output to compare a mock with."""
+    return any(_is_tool_call(step) and _was_answered(step) for run in runs for step in run.steps)
 
 
 def _is_tool_call(step: Step) -> bool:
@@ -207,7 +211,7 @@ def _call_function(
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         raise _NoAnswer(f"raised {_error_text(error)}") from None
     try:
-        output = jsons.loads(msgspec.json.encode(result))
+        output = jsons.loads(jsons.encode(result))
     except (TypeError, ValueError, RecursionError) as error:
         raise _NoAnswer(f"returned a value that is not JSON ({error})") from None
     # A trace from another program may hash the raw text, or the output of `json.dumps`.

@@ -10,10 +10,9 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import attrs
-import msgspec
 
 from retape import startup
-from retape.cassettes import placeholders
+from retape.cassettes import jsons, placeholders
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake, jsonrpc, mcp
 from retape.cassettes.http.canonical import Canonicalizer
@@ -78,7 +77,7 @@ class Services:
                 request.method,
                 request.url,
                 without(request.headers, _NOT_SENT),
-                body if isinstance(body, bytes) else msgspec.json.encode(body),
+                body if isinstance(body, bytes) else jsons.encode(body),
                 timeout_s=self._timeout_s,
             )
             self._failures_in_a_row[host] = 0
@@ -188,7 +187,7 @@ def _with_request_id(exchange: Exchange, request: Request) -> Response:
         message = mcp.carried(chunk) if response.streamed else mcp.messages(exchange)[0]
         data = chunk.data
         if jsonrpc.is_reply(message):
-            data = msgspec.json.encode(message | {"id": in_cassette.get("id")})
+            data = jsons.encode(message | {"id": in_cassette.get("id")})
             data = mcp.event(data).data if response.streamed else data
         parts.append(data)
     return intake.rewritten(response, parts)

@@ -19,7 +19,7 @@ _MAX_FOLLOWERS = 10
 
 
 def render(report: Report) -> str:
-    blocks = [f"## retape: {'PASS' if report.passed else 'FAIL'}", terminal.summary(report)]
+    blocks = [f"## retape: {report.verdict}", terminal.summary(report)]
     if report.notes:
         blocks.append(_fenced(plain(note, 600) for note in report.notes))
     groups = report.groups()

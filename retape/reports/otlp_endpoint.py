@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote, urlsplit
 
-import msgspec
-
 from retape import __version__
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
@@ -77,7 +75,7 @@ def _batches(spans: Iterable[otlp.Span]) -> Iterator[list[otlp.Span]]:
     batch: list[otlp.Span] = []
     total = 0
     for span in spans:
-        size = len(msgspec.json.encode(span))
+        size = len(jsons.encode(span))
         if batch and (len(batch) == _BATCH_SPANS or total + size > _BATCH_BYTES):
             yield batch
             batch, total = [], 0

@@ -31,7 +31,8 @@ def lines(report: Report) -> Iterator[str]:
     if len(groups) > _MAX_ROOTS:
         yield f"… and {len(groups) - _MAX_ROOTS:,} more; --report FILE.json lists them all"
     yield from map(plain, report.notes)
-    verdict, colour = ("PASS", "green") if report.passed else ("FAIL", "red")
+    verdict = report.verdict
+    colour = {"PASS": "green", "DONE": "yellow", "FAIL": "red"}[verdict]
     yield f"{style(verdict, colour, bold=True)}   {summary(report)}"
 
 
