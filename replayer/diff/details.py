@@ -125,7 +125,9 @@ class Reordered(AboutStep, frozen=True):
         moved = f"{self.subject} was step {self.baseline_step} in the {self.baseline}"
         if self.passed_tool is None:
             return f"{moved}.", ""
-        fix = "Make the two calls in a fixed order."
+        fix = (
+            "Make the two calls in their earlier order, or record again if the new one is intended."
+        )
         return f"{moved}, and passed {self.passed_tool}, which shares its data.", fix
 
 

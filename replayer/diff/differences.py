@@ -12,6 +12,7 @@ from retape.replayer.diff.details import ExitStatus, Reordered
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.diff.resources import Writes
 from retape.replayer.diff.step_comparison import StepComparison
+from retape.replayer.diff.write_order import swapped_writes
 from retape.replayer.json_changes import Change
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseClassifier
@@ -80,6 +81,12 @@ def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:
                 comes_first = partners[other.step].step < partners[step.step].step
                 if comes_first != (other.step < step.step):
                     swapped[step.step], swapped[other.step] = other, step
+    dependent = swapped_writes(alignment, (before for before, _ in moved))
+    swapped |= dependent
+    # A what-if run is meant to differ.
+    sources = {step.source for step in alignment.new.steps if step.call_id is None}
+    is_what_if = alignment.new.replayed and not sources.isdisjoint({"live", "injected"})
+    may_fail = old.knows_callers and not is_what_if
     caused_by_reordering: dict[Finding, Finding] = {}
     for before, step in moved:
         tool = alignment.new.owner(step).tool
@@ -87,7 +94,7 @@ def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:
         detail = Reordered(before.step, other_step.tool if other_step else None, step=step.step)
         finding = Finding("reordered", "expected", tool, [step, before], detail)
         if other_step:
-            finding.severity = "suspicious"
+            finding.severity = "fatal" if may_fail and before.step in dependent else "suspicious"
             for read, write in ((before, other_step), (other_step, before)):
                 root = causes.roots.get(partners[read.step].step)
                 drifted = root and root.cause == "environment" and read in root.steps

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from retape.cassettes.exact_numbers import ExactNumber
+from retape.cassettes.generated_ids import both_generated
 from retape.cassettes.placeholders import MARK
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import Change, shared_length
@@ -31,7 +33,6 @@ from retape.replayer.noise.substitutions import Substitution as Substitution
 from retape.replayer.noise.text_tokens import ID_FIELD as ID_FIELD
 from retape.replayer.noise.text_tokens import ID_IN_TEXT as ID_IN_TEXT
 
-_EMPTY_VALUES = frozenset({"", "none", "null", "nil", "undefined", "nan", "[object object]"})
 _MAX_REAL_DIFFERENCES = 200
 """After this many real differences in one text, the rest of it is not searched for noise."""
 
@@ -138,8 +139,7 @@ class NoiseClassifier:
         return [substitution for substitution in found if substitution.kind == "generated"]
 
     def _named_id(self, old: str, new: str, pending: Bindings) -> Substitution | None:
-        empty = old.lower() in _EMPTY_VALUES or new.lower() in _EMPTY_VALUES
-        if self._strict or empty or not self._may_bind(old, new, pending):
+        if self._strict or not both_generated(old, new) or not self._may_bind(old, new, pending):
             return None
         return Substitution(old, new, "id", persistent=True)
 
@@ -160,7 +160,7 @@ class NoiseClassifier:
             old, new = str(change.old), str(change.new)
             persistent = kinds == {str} and is_distinctive(old) and not rule_tokens.is_quantity(old)
             return _Explanation([Substitution(old, new, "rule", persistent)], None)
-        if kinds != {str} and not kinds <= {int, float}:
+        if kinds != {str} and not kinds <= {int, float, ExactNumber}:
             return _Explanation([], change)
         old, new = str(change.old), str(change.new)
         if _is_id_field(change) and (substitution := self._named_id(old, new, pending)):

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 
 import msgspec
 
-from retape.cassettes import jsons
+from retape.cassettes import exact_numbers, jsons
+from retape.cassettes.generated_ids import is_generated
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.steps import Run, Step
@@ -13,7 +14,7 @@ from retape.replayer.noise import clocks, rules
 from retape.replayer.noise.evidence import Traced
 from retape.replayer.noise.text_tokens import ID_FIELD, ID_IN_TEXT
 
-_SORTED = msgspec.json.Encoder(order="sorted")
+_SORTED = msgspec.json.Encoder(order="sorted", enc_hook=exact_numbers.raw)
 # A quick test for arguments that could hold a clock reading or a request id.
 _MAY_BE_NOISY = re.compile(
     rb"\d\d[:/-]\d|\d:\d\d|\d{8}|[ ./-]20\d\d|[Rr]eq|[Tt]race|[Ii]dempot|[Cc]orrel|[Ss]pan"
@@ -59,10 +60,11 @@ class NoiseFreeKey:
         if isinstance(value, list):
             items = [self._blanked(v, (*path, n), applicable) for n, v in enumerate(value)]
             return sorted(items, key=_SORTED.encode) if path in applicable.unordered else items
-        if type(value) not in (str, int, float):
+        if type(value) not in (str, int, float, exact_numbers.ExactNumber):
             return value
         text = str(value)
-        if path and ID_FIELD.fullmatch(str(path[-1])) and not self._evidence.issued(text):
+        is_id = path and ID_FIELD.fullmatch(str(path[-1])) and is_generated(text)
+        if is_id and not self._evidence.issued(text):
             return "*"
         blanked = self._blanked_text(text, path_rules)
         return value if blanked == text else blanked
@@ -74,7 +76,9 @@ class NoiseFreeKey:
         if len(text) < 100_000:
             readings = clocks.READING.finditer(text)
             spans += [match.span() for match in readings if self._evidence.span.holds(match[0])]
-            spans += [match.span(1) for match in ID_IN_TEXT.finditer(text)]
+            spans += [
+                found.span(1) for found in ID_IN_TEXT.finditer(text) if is_generated(found[1])
+            ]
         parts, consumed = [], 0
         for start, end in sorted(spans):
             if start >= consumed and not self._evidence.issued(text[start:end]):

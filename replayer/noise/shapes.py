@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.identifiers import UUID, ends_with_id_label
 from retape.replayer.json_changes import Change
 from retape.replayer.noise import clocks
@@ -67,7 +68,8 @@ def varying(change: Change) -> list[VaryingToken] | None:
     """The tokens that differ, or None unless both values are text or both are numbers."""
     kinds = {type(change.old), type(change.new)}
     old, new = str(change.old), str(change.new)
-    if (kinds != {str} and not kinds <= {int, float}) or max(len(old), len(new)) > _MAX_CHARS:
+    is_number = kinds <= {int, float, ExactNumber}
+    if (kinds != {str} and not is_number) or max(len(old), len(new)) > _MAX_CHARS:
         return None
     olds, news = ([match[0] for match in TOKEN.finditer(text)] for text in (old, new))
     offsets = list(accumulate(map(len, olds), initial=0))

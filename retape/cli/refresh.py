@@ -121,14 +121,25 @@ def _renew(paths: dict[Path, str], job: Job, check: bool, fail_on: str) -> Repor
         renewal.fetch(partial(_progress, renewal.path))
     for renewal in () if check else renewals:
         renewal.write()
-    if fail_on == "never" and any(renewal.dead for renewal in renewals):
+    is_check = fail_on != "never"
+    if not is_check and any(renewal.dead for renewal in renewals):
         fail_on = "fatal"
     findings = [finding for renewal in renewals for finding in renewal.findings]
     runs = [attrs.evolve(renewal.plan.run, outcome=None) for renewal in renewals]
     result = report(findings, runs, fail_on, job.settings.severity)
     result.notes.extend(note for each in renewals for note in each.notes(paths[each.path], check))
     result.extra["refresh"] = [renewal.to_json() for renewal in renewals]
-    return result
+    reason = _why_nothing_was_compared(renewals)
+    return result.having_compared_nothing(reason) if is_check and reason else result
+
+
+def _why_nothing_was_compared(renewals: list[Renewal]) -> str | None:
+    for renewal in renewals:
+        if renewal.skipped_count and not (renewal.compared_count or renewal.dead):
+            return f"every call in {renewal.path} was skipped"
+    if not any(renewal.compared_count or renewal.dead for renewal in renewals):
+        return "no recorded call can be sent again"
+    return None
 
 
 def _progress(path: Path, results: Results, length: int) -> AbstractContextManager[Results]:

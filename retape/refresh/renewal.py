@@ -146,6 +146,14 @@ class Renewal:
     def _calls_with(self, kind: type) -> list[Planned]:
         return [call for call, result in self._results.items() if isinstance(result, kind)]
 
+    @property
+    def compared_count(self) -> int:
+        return sum(call.wanted for call in self._calls_with(Fetched))
+
+    @property
+    def skipped_count(self) -> int:
+        return sum(call.wanted for call in self._calls_with(Skipped))
+
     def _not_renewed(self) -> dict[str, dict[Planned, str]]:
         """The calls whose recorded answers stay, with the reasons."""
         results = self._results

@@ -38,6 +38,8 @@ def rerun(
         return report, 0
     if reason := next(_objections(player, judged), None):
         return attrs.evolve(report, objection=f"{path} is left as it was: {reason}"), 0
+    if check and all(played.source != "live" for played in player.played):
+        return report.having_compared_nothing("no call was sent live"), 0
     if check:
         return report, 0
     old = player.cassette

@@ -71,8 +71,8 @@ def test_a_models_drift_is_expected():
 
 
 def test_response_ids_and_clocks_are_no_drift():
-    old = {"n": 1, "request_id": "a", "timestamp": "2026-03-02T12:00:00Z"}
-    new = {"n": 1, "request_id": "b", "timestamp": "2026-03-09T08:00:00Z"}
+    old = {"n": 1, "request_id": "9f3c1a7e", "timestamp": "2026-03-02T12:00:00Z"}
+    new = {"n": 1, "request_id": "04d2be65", "timestamp": "2026-03-09T08:00:00Z"}
     assert answered(response(old), response(new)) == []
 
 

@@ -212,7 +212,7 @@ def test_what_differs_only_from_the_recording_is_never_learned():
 
 
 def test_a_bound_id_is_rewritten_in_a_stream_that_splits_it():
-    old, new = "req-aaaa-1111", "req-bb-22"
+    old, new = "req-9f3c1a7e55", "req-04d2be"
     events = [f'data: {{"content": "{part}"}}\n\n'.encode() for part in (old[:6], old[6:], "!")]
     recorded = cassette([(request({"request_id": old}), stream(*events))])
     (answer,) = rerun(recorded, [{"request_id": new}], NOON)[2]
@@ -265,7 +265,8 @@ def test_a_diff_reads_a_local_time_in_the_zone_that_it_was_recorded_in():
 
 def test_calls_that_differ_only_in_noise_count_as_a_repeat():
     bodies = [
-        {"q": 1, "request_id": f"r-{n}", "at": str(NOON + timedelta(seconds=n))} for n in (1, 2)
+        {"q": 1, "request_id": f"{n}a{n}f{n}c", "at": str(NOON + timedelta(seconds=n))}
+        for n in (1, 2)
     ]
     run = playing(cassette((request(body), response()) for body in bodies)).baseline
     assert [finding.pattern for finding in check([run], Settings())] == ["repeat"]
