@@ -59,6 +59,8 @@ class Response:
     chunks: tuple[Chunk, ...] = ()
     """Decompressed. A stream has a chunk for each event; any other body has one chunk at most."""
     streamed: bool = False
+    trailers: Headers = ()
+    """The fields that followed a chunked body."""
 
     @property
     def body(self) -> bytes:

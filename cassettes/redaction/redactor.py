@@ -83,6 +83,9 @@ class Redactor:
 
     def response(self, response: Response) -> Response:
         headers = self._redact_headers(response.headers, issued=True)
+        if response.trailers:
+            trailers = self._redact_headers(response.trailers, issued=True)
+            response = attrs.evolve(response, trailers=trailers)
         parts = [chunk.data for chunk in response.chunks]
         parts = fragments.replace(parts, lambda data: self._spans(data, issued=True))
         return intake.rewritten(attrs.evolve(response, headers=headers), parts)
@@ -141,6 +144,8 @@ class Redactor:
             note_secrets(
                 jsons.dumps([response.headers, exchange.error and exchange.error.message]), True
             )
+            if response.trailers:
+                note_secrets(jsons.dumps(response.trailers), True)
             fragments.replace(
                 [c.data for c in response.chunks], lambda data: note_secrets(data, True)
             )
