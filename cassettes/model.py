@@ -133,6 +133,28 @@ class Header:
 
 
 @attrs.frozen
+class Output:
+    """What the agent printed to its standard output, as it would stay on a screen."""
+
+    text: str
+    cut: bool = False
+    """Whether the agent printed more than the limit, so that `text` is only the start."""
+
+
+@attrs.frozen
+class Crash:
+    """The uncaught exception that ended a failed agent."""
+
+    type: str
+    """Empty if the agent was seen to exit without one."""
+    message: str = ""
+    in_child: bool = False
+    """Whether the exception ended a process that the agent started, and not the agent's own."""
+    cut: bool = False
+    """Whether `message` is only the start."""
+
+
+@attrs.frozen
 class Outcome:
     exit_code: int | None = None
     """Negative for a signal. None when retape did not start the agent, or did not see it end."""
@@ -146,6 +168,10 @@ class Outcome:
     generated: tuple[str, ...] = ()
     """The random ids and temporary names, or the parts of them, that the agent made and sent."""
     workspace: Workspace | None = None
+    output: Output | None = None
+    """None unless the run was recorded with `--output`, or replays such a recording."""
+    crash: Crash | None = None
+    """None if the agent passed, or if nothing is known of how it failed."""
 
     @property
     def passed(self) -> bool:

@@ -53,6 +53,7 @@ class Agent:
         environ: Mapping[str, str],
         prepare: Callable[[], None] | None = None,
         cwd: str | None = None,
+        stdout: int | None = None,
     ) -> None:
         """`prepare` runs in the new process, before the command."""
         self._sentinel = _sentinel()
@@ -65,7 +66,7 @@ class Agent:
         }
         try:
             self._process = subprocess.Popen(
-                command, env=environ, close_fds=False, preexec_fn=prepare, cwd=cwd
+                command, env=environ, close_fds=False, preexec_fn=prepare, cwd=cwd, stdout=stdout
             )
         except OSError as error:
             self._release()

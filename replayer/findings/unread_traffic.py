@@ -1,0 +1,55 @@
+"""Fails the invariants that cannot be checked, because a run's model calls cannot be read."""
+
+from collections.abc import Iterator
+
+from retape.cassettes.dialects.resemblance import looks_like_model_call
+from retape.cassettes.settings import Invariants
+from retape.cassettes.traces.steps import Run
+from retape.replayer.findings.patterns import Occurrence
+from retape.replayer.report import Detail, Finding
+
+_NEED_MODEL_CALLS = (
+    "max_tokens", "forbidden", "required", "max_calls", "order", "may_write", "max_fanout",
+)  # fmt: skip
+
+
+class UnreadModelCall(Detail, frozen=True):
+    settings: tuple[str, ...]
+    step: int
+
+    def describe(self) -> tuple[str, str]:
+        return (
+            f"{', '.join(self.settings)} cannot be checked: step {self.step} looks like a model "
+            "call, in an API whose tokens and tool calls retape cannot read.",
+            "Call the model through an API that retape reads, such as an OpenAI-compatible one, "
+            "or remove those invariants. If the call is a tool, name it under [tools].",
+        )
+
+
+class NoUsage(Detail, frozen=True):
+    step: int
+
+    def describe(self) -> tuple[str, str]:
+        return (
+            f"max_tokens cannot be checked: the answer at step {self.step} states no usage.",
+            'Ask for it, as "stream_options": {"include_usage": true} does in an OpenAI stream, '
+            "and record again. Or remove invariants.max_tokens.",
+        )
+
+
+def occurrences(run: Run, rules: Invariants) -> Iterator[Occurrence]:
+    """One for each cause, whatever its size, so that a replay finds it known from the recording."""
+    unset = Invariants()
+    settings = tuple(n for n in _NEED_MODEL_CALLS if getattr(rules, n) != getattr(unset, n))
+    answered = [step for step in run.steps if not step.failed] if settings else []
+    unread = [
+        s for s in answered if s.kind == "http" and looks_like_model_call(s.tool, run.args(s))
+    ]
+    if unread:
+        detail = UnreadModelCall(settings, unread[0].step)
+        yield Occurrence(Finding("invariant", "fatal", unread[0].tool, unread, detail), "unread")
+    uncounted = [s for s in answered if s.kind == "model" and not (s.usage or s.tokens)]
+    if uncounted and rules.max_tokens is not None:
+        first = uncounted[0]
+        finding = Finding("invariant", "fatal", first.tool, uncounted, NoUsage(first.step))
+        yield Occurrence(finding, "no usage")
