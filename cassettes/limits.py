@@ -14,5 +14,11 @@ EVENTS = 1_000_000
 HEAD_BYTES = 1 * MIB
 """The request line and headers of one request."""
 
+OUTPUT_BYTES = 1 * MIB
+"""The standard output that `record --output` keeps."""
+
+OUTPUT_MARGIN_BYTES = 16 * 1024
+"""Output past the limit that is read too, so that a secret across the limit is recognised."""
+
 NESTING = 128
 """Levels of JSON. A deeper body is handled as text."""

@@ -14,8 +14,8 @@ type Severity = Literal["expected", "suspicious", "fatal"]
 type ToolMode = Literal["run", "recorded", "unchecked"]
 type Pattern = Literal[
     "added", "budget", "changed", "drift", "echo", "escape", "exploring", "fanout", "invariant",
-    "missing", "mock", "mutation", "noise", "outcome", "poll", "reordered", "repeat", "retry",
-    "stale",
+    "missing", "mock", "mutation", "noise", "outcome", "output", "poll", "reordered", "repeat",
+    "retry", "stale",
 ]  # fmt: skip
 
 

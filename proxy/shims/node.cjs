@@ -5,7 +5,7 @@ const INSTALLED = Symbol.for("retape.shim");
 
 if (!globalThis[INSTALLED]) {
   globalThis[INSTALLED] = true;
-  for (const concern of ["escapes", "http", "callers", "clock", "randomness"]) {
+  for (const concern of ["ending", "escapes", "http", "callers", "clock", "randomness"]) {
     require(`./node/${concern}.cjs`).install();
   }
 }

@@ -7,7 +7,7 @@ from retape.cassettes.traces.steps import Run
 from retape.replayer.diff import excused
 from retape.replayer.diff.differences import Differences, differences
 from retape.replayer.diff.noise_findings import NoiseFindings
-from retape.replayer.findings import checks, patterns
+from retape.replayer.findings import checks, ending, patterns
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseClassifier
@@ -46,7 +46,8 @@ def diff(
             )
             noted, unchecked = NoiseFindings(), unchecked.against(old)
     found = differences(old, new, settings.rules, noise, noted, unchecked, actual)
-    return [*found.findings, *_patterns(old, new, settings, found), *shown.findings()]
+    endings = ending.findings(old, new, settings.rules, noise, found.findings)
+    return [*found.findings, *endings, *_patterns(old, new, settings, found), *shown.findings()]
 
 
 def _patterns(old: Run, new: Run, settings: Settings, found: Differences) -> Iterator[Finding]:

@@ -19,13 +19,15 @@ _HEX_DIGITS = re.compile(r"[0-9a-fA-F-]{4}")
 def noted(
     outcome: Outcome, exchanges: Sequence[Exchange], own: Mapping[str, str], values: Sequence[str]
 ) -> Outcome:
-    """`outcome` with the folders in `own`, and the parts of `values`, that the exchanges hold.
+    """`outcome` with the folders in `own`, and the parts of `values`, that the run holds.
 
-    The exchanges must be redacted, so that nothing that redaction hid is noted.
+    The exchanges and the outcome must be redacted, so that nothing that redaction hid is noted.
     """
     if not (own or values):
         return outcome
-    sent = _joined(_sent(exchanges))
+    printed = outcome.output.text if outcome.output else ""
+    raised = outcome.crash.message if outcome.crash else ""
+    sent = "\n".join([_joined(_sent(exchanges)), printed, raised])
     held = _held_folders(folders.valid(own), f"{sent}\n{_joined(_received(exchanges))}")
     return attrs.evolve(outcome, folders=held, generated=tuple(sorted(_sent_parts(values, sent))))
 

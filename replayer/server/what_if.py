@@ -12,6 +12,7 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.dialects.resemblance import looks_like_model_call
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.http.canonical import Call
@@ -150,7 +151,8 @@ class WhatIfPolicy:
 
         if kind_of(request).supports_tools(request):
             return "tools" in self.plan.live
-        if is_model(call):
+        is_unread_model = looks_like_model_call(call.tool, call.args) and name == call.tool
+        if is_model(call) or is_unread_model:
             wanted = "model" in self.plan.live
         else:
             chosen = any(matches_glob(only, tool) for only in self.plan.only for tool in tool_names)

@@ -9,7 +9,7 @@ import attrs
 import msgspec
 
 from retape.cassettes.errors import RetapeError, file_errors
-from retape.cassettes.model import Outcome
+from retape.cassettes.model import Crash, Outcome, Output
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Excused, Run
 from retape.history.folder import FOLDER as FOLDER
@@ -18,11 +18,13 @@ from retape.history.folder import prepare
 
 
 class _Noise(msgspec.Struct):
-    """The part of the metadata from which a diff knows what may differ."""
+    """The part of the metadata from which a diff knows what may differ, and how the run ended."""
 
     folders: dict[str, str] = {}
     generated: tuple[str, ...] = ()
     excused: Excused | None = None
+    output: Output | None = None
+    crash: Crash | None = None
 
 
 def save(
@@ -41,6 +43,8 @@ def save(
         "exit_code": run.outcome and run.outcome.exit_code,
         "folders": run.outcome.folders if run.outcome else {},
         "generated": run.outcome.generated if run.outcome else (),
+        "output": msgspec.to_builtins(run.outcome and run.outcome.output),
+        "crash": msgspec.to_builtins(run.outcome and run.outcome.crash),
         "excused": msgspec.to_builtins(run.excused),
     }
     prepare(project)
@@ -71,6 +75,7 @@ def load(run_id: str) -> Run:
     except msgspec.ValidationError:
         noise = _Noise()  # The run can still be compared, and a diff then reports its noise.
     outcome = Outcome(metadata["exit_code"], folders=noise.folders, generated=noise.generated)
+    outcome = attrs.evolve(outcome, output=noise.output, crash=noise.crash)
     return attrs.evolve(runs[0], outcome=outcome, replayed=replayed, excused=noise.excused)
 
 

@@ -45,12 +45,17 @@ def rerun(
     old = player.cassette
     header, outcome = old.header, old.outcome
     pairs = _merged(player, judged, keep_noisy_lines=True)
-    if any(before is None or new.request is not before.request for new, before in pairs):
+    ending = judged.cassette.outcome
+    ends_otherwise = any(
+        finding.pattern in ("output", "outcome") for finding in judged.findings
+    ) and (ending.output, ending.crash) != (outcome.output, outcome.crash)
+    has_new_request = any(was is None or new.request is not was.request for new, was in pairs)
+    if has_new_request or ends_otherwise:
         # A cassette has one clock and one set of folders and generated values: now this run's.
         pairs = _merged(player, judged, keep_noisy_lines=False)
         this_run = replayed.session.header_of_this_run()
         header = attrs.evolve(this_run, run_id=header.run_id, refreshed_at=header.refreshed_at)
-        outcome = attrs.evolve(outcome, ended_at=judged.cassette.outcome.ended_at)
+        outcome = attrs.evolve(outcome, ended_at=ending.ended_at, exit_code=replayed.status)
         outcome = replayed.session.noted(outcome, [new for new, _ in pairs])
     if player.settings.max_age:
         header = attrs.evolve(header, refreshed_at=now())

@@ -10,6 +10,7 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.reports.text import count, plain
 
 _MAX_DEPTH = 12
+_MAX_OUTPUT_LINES = 40
 
 
 def totals(run: Run) -> str:
@@ -34,6 +35,18 @@ def lines(run: Run) -> Iterator[str]:
         for index, child in enumerate(reversed(children[step.step])):
             fork, child_indent = ("├─ ", "│  ") if index else ("└─ ", "   ")
             pending.append((child, indent + fork, indent + child_indent))
+    yield from _ending(run)
+
+
+def _ending(run: Run) -> Iterator[str]:
+    if run.outcome and (printed := run.outcome.output):
+        rows = printed.text.split("\n") if printed.text else []
+        shown = f", the last {_MAX_OUTPUT_LINES} shown" * (len(rows) > _MAX_OUTPUT_LINES)
+        size = f"{count(len(rows), 'line')}{', cut at the limit' * printed.cut}{shown}"
+        yield f"{style('stdout', bold=True)}  {size}"
+        yield from (f"  {plain(row.expandtabs(), 300)}" for row in rows[-_MAX_OUTPUT_LINES:])
+    if (crash := run.outcome and run.outcome.crash) and crash.type:
+        yield f"{style('exception', bold=True)}  {plain(f'{crash.type}: {crash.message}', 300)}"
 
 
 def branch(run: Run, step: Step) -> int | None:

@@ -11,7 +11,8 @@ import attrs
 
 from retape.cassettes.settings import Rule, Settings
 from retape.history import folder as runs_folder
-from retape.replayer.learning import reruns
+from retape.replayer.learning import printed, reruns
+from retape.replayer.report import Finding
 from retape.replayer.server.player import Player
 from retape.runner.child_process import replay
 from retape.runner.setup import Options, Setup
@@ -36,14 +37,18 @@ def learn(cassette: Path, command: Sequence[str], options: Options, settings: Se
     # path that the model repeats in its answer. So learning goes on until a round finds no rule.
     for _ in range(_MAX_ROUNDS):
         players: list[Player] = []
+        findings: list[list[Finding]] = []
         process_ids: list[range] = []
         while len(players) < _MAX_RERUNS_IN_A_ROUND:
             first_id = _next_process_id()
-            players.append(replay(Setup(cassette, options, settings), command).session.player)
+            replayed = replay(Setup(cassette, options, settings), command)
+            players.append(replayed.session.player)
+            findings.append(replayed.report.findings)
             process_ids.append(range(first_id, _next_process_id()))
             rerun_count += 1
             if len(players) > 1:
                 found = reruns.learn(*players, process_ids=process_ids)
+                printed.learn(players[0], findings, found)
                 if found.rules or (rerun_count >= _MIN_RERUNS and not found.undecided):
                     break
         if not found.rules:

@@ -15,7 +15,7 @@ from retape.replayer import shim_socket
 from retape.replayer.net.sockets import accept_connections
 from retape.replayer.noise import traffic
 from retape.replayer.noise.evidence import local_offset
-from retape.runner import agent_folders
+from retape.runner import agent_ending, agent_folders
 from retape.runner.setup import Endpoint, Setup
 
 
@@ -66,10 +66,18 @@ class Session:
                 reason = states.get("absent", "no Python process with the shim found its module")
                 diagnostics.warn(f"{what}: {reason}. See docs/functions.md.")
 
+    def ended(self, outcome: Outcome) -> Outcome:
+        """`outcome` with the agent's output and crash. The redactor learns the secrets in them."""
+        known = self.redactor.learned
+        outcome = agent_ending.noted(outcome, self.endpoint, self.redactor.text)
+        if self.redactor.learned > known:  # A secret in the one may be readable in the other.
+            outcome = agent_ending.noted(outcome, self.endpoint, self.redactor.text)
+        return outcome
+
     def noted(self, outcome: Outcome, exchanges: Sequence[Exchange]) -> Outcome:
-        """`outcome` with the agent's folders and generated values that the exchanges hold."""
+        """`outcome` with the agent's folders and generated values that the run holds."""
         values = [fields[0] for fields in self.endpoint.shim_log.events("generated") if fields]
-        return traffic.noted(outcome, exchanges, self.folders, values)
+        return traffic.noted(self.ended(outcome), exchanges, self.folders, values)
 
     def escapes(self) -> "list[startup.escapes.Escape]":
         """The connections that the agent has opened outside retape so far."""
@@ -98,6 +106,8 @@ class Session:
 
     def stop(self) -> None:
         """Ends the calls that are still open. Call it once the agent has ended."""
+        if self.endpoint.stdout:
+            self.endpoint.stdout.finish()
         if self._mcp:
             self._mcp.stop()
 

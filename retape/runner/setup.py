@@ -27,6 +27,7 @@ from retape.replayer.shim_socket import ShimSocket
 
 if TYPE_CHECKING:
     from retape.cassettes.settings import Settings
+    from retape.proxy.agent.stdout_capture import StdoutCapture
     from retape.proxy.outbound.policy import OutboundPolicy
     from retape.replayer.net.access import AccessRules
     from retape.replayer.net.sockets import ConnectionHandler
@@ -58,6 +59,8 @@ class Options(NamedTuple):
     scratch: bool | None = None
     tools: str | None = None
     """What a replay does with the tools that run inside the agent: run, recorded or unchecked."""
+    output: bool = False
+    """Whether a recording keeps the agent's standard output."""
 
 
 class Endpoint(NamedTuple):
@@ -80,6 +83,8 @@ class Endpoint(NamedTuple):
     """The agent's working folder. None for a service, which does not know its agent."""
     shim_socket: ShimSocket | None = None
     """None unless the run serves tools or records functions."""
+    stdout: "StdoutCapture | None" = None
+    """The agent's standard output, if the run keeps it."""
 
 
 class Setup:

@@ -7,7 +7,7 @@ is loaded both as `_retape_shim` and, for a run in retape's own process, as a pa
 
 from __future__ import annotations
 
-from . import callers, clock, escapes, http_clients, randomness, retries
+from . import callers, clock, ending, escapes, http_clients, randomness, retries, stdout
 from .http_clients import disconnect as disconnect
 from .settings import pinned as pinned
 from .settings import setting
@@ -25,6 +25,8 @@ def install() -> None:
     clock.install()
     randomness.install()
     retries.install()
+    ending.install()
+    stdout.install()
 
 
 def serve_tools() -> Callable[[], None]:
