@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from retape.cassettes.settings import Invariants, matches_glob
 from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.findings import unread_traffic
 from retape.replayer.findings.patterns import Calls, Occurrence, tools_per_turn
 from retape.replayer.report import Detail, Finding
 
@@ -44,6 +45,7 @@ def occurrences(run: Run, groups: Calls, rules: Invariants) -> Iterator[Occurren
     by_tool: dict[str, list[Step]] = defaultdict(list)
     for step in run.counted:
         by_tool[step.tool].append(step)
+    yield from unread_traffic.occurrences(run, rules)
     yield from _budgets(run, groups, by_tool, rules)
     yield from _rules(run, by_tool, rules)
 

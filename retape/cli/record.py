@@ -14,6 +14,7 @@ from retape.proxy.agent import process
 from retape.reports.text import plain
 from retape.reports.tree import totals
 from retape.runner import child_process
+from retape.runner.agent_ending import OUTPUT_CUT
 from retape.runner.setup import NOTHING_CAPTURED, Options, Setup
 
 
@@ -21,6 +22,12 @@ from retape.runner.setup import NOTHING_CAPTURED, Options, Setup
 @click.argument("name")
 @output.agent_command
 @output.scratch_option
+@click.option(
+    "--output",
+    "keep_output",
+    is_flag=True,
+    help="Keep the agent's standard output too, so that a replay compares it.",
+)
 @output.trace_option
 @collector_options("Send the run's trace to this collector when it ends.")
 @click.option("--force", is_flag=True, help="Replace a good cassette even if this run fails.")
@@ -28,6 +35,7 @@ def record(
     name: str,
     command: tuple[str, ...],
     scratch: bool | None,
+    keep_output: bool,
     trace: Path | None,
     collector: str | None,
     collector_token: str,
@@ -45,11 +53,13 @@ def record(
     if trace and os.path.realpath(trace) == os.path.realpath(path):
         raise RetapeError(f"--trace {trace} would overwrite the cassette. Choose another file.")
     output.recover(path.parent)
-    setup = Setup(path, Options(record=True, trace=trace, scratch=scratch))
+    setup = Setup(path, Options(record=True, trace=trace, scratch=scratch, output=keep_output))
     runs_folder.note_outputs(setup.folder, [trace])
     recording, (saved, run), status = child_process.record(setup, command, force)
     if not run.steps and not setup.diagnostics.warned:
         setup.diagnostics.warn(NOTHING_CAPTURED)
+    if (printed := run.outcome and run.outcome.output) and printed.cut:
+        setup.diagnostics.warn(OUTPUT_CUT)
     output.print_notices(recording.notices())
     output.say(plain(f"recorded {totals(run)} -> {saved}"))
     if saved != path:

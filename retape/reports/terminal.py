@@ -25,6 +25,8 @@ def lines(report: Report) -> Iterator[str]:
         notable = (follower for follower in followers if _is_notable(follower, root))
         for follower in sorted(notable, key=lambda follower: -RANK[follower.severity])[:3]:
             yield f"{_INDENT}  {title(follower)}"
+            if follower.pattern == "output":
+                yield from (f"{_INDENT}    {line}" for line in change_lines(follower))
             yield f"{_INDENT}    {plain(follower.message, 300)}"
         if root.fix and root.state != "fixed":
             yield _INDENT + style(f"fix: {plain(root.fix)}", dim=True)
@@ -38,7 +40,7 @@ def lines(report: Report) -> Iterator[str]:
 
 def _is_notable(follower: Finding, root: Finding) -> bool:
     worse = RANK[follower.severity] > RANK[root.severity]
-    return worse or follower.pattern in ("mutation", "repeat", "stale")
+    return worse or follower.pattern in ("mutation", "output", "repeat", "stale")
 
 
 def title(finding: Finding, name_run: bool = False) -> str:
@@ -105,7 +107,20 @@ def summary(report: Report) -> str:
     if use := report.local_tools:
         counts = (use.ran, "ran for real"), (use.served, "served"), (use.no_result, "may have run")
         parts += [f"{count(number, 'local tool')} {what}" for number, what in counts if number]
-    outcomes = [run.outcome.exit_code for run in report.runs if run.outcome]
-    if len(outcomes) == 2 and outcomes[0] and outcomes[0] == outcomes[1]:
-        parts.append(f"reproduced the recorded failure (exit status {outcomes[0]})")
-    return " · ".join(parts)
+    return " · ".join([*parts, *_same_failure(report)])
+
+
+def _same_failure(report: Report) -> Iterator[str]:
+    """Says that a failure was reproduced only if both runs name the exception."""
+    outcomes = [run.outcome for run in report.runs if run.outcome]
+    if len(outcomes) != 2 or any(finding.pattern == "outcome" for finding in report.findings):
+        return
+    old, new = outcomes
+    if not (status := old.exit_code) or status != new.exit_code:
+        return
+    if old.crash and new.crash and old.crash.type and new.crash.type:
+        yield f"reproduced the recorded failure ({plain(old.crash.type, 80)}, exit status {status})"
+    else:
+        ended = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        baseline = "baseline" if report.runs[0].replayed else "recording"
+        yield f"{ended}, as the {baseline} {'was' if status < 0 else 'did'}"

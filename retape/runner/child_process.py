@@ -10,6 +10,7 @@ from retape.cassettes.diagnostics import Notice
 from retape.proxy.agent import environment, process
 from retape.proxy.agent.network_namespace import NetworkNamespace
 from retape.proxy.agent.ports import Ports
+from retape.proxy.agent.stdout_capture import StdoutCapture
 from retape.proxy.mcp.link import WrapperSocket
 from retape.replayer.shim_log import ShimLog
 from retape.runner.setup import Endpoint, Setup
@@ -85,6 +86,12 @@ def replay(
         return Replayed(session, report, status)
 
 
+def _keeps_output(setup: Setup) -> bool:
+    if setup.options.record:
+        return setup.options.output
+    return setup.outline is not None and setup.outline.outcome.get("output") is not None
+
+
 @contextmanager
 def _attached(
     setup: Setup, command: Sequence[str]
@@ -104,6 +111,9 @@ def _attached(
             shim_socket
         )
         environ = environment.with_changes(setup.environ, variables)
+        stdout = stack.enter_context(StdoutCapture()) if _keeps_output(setup) else None
+        if stdout:
+            environ = environment.with_changes(environ, stdout.variables())
         ports, wrappers = Ports(None, url), stack.enter_context(WrapperSocket())
         enter, view, cwd = namespace.enter if namespace else None, None, None
         arguments = command
@@ -120,8 +130,11 @@ def _attached(
                 environ["PWD"] = cwd
 
         def start_agent() -> process.Agent:
-            agent = process.Agent(arguments, environ, enter, cwd)
+            pipe = stdout.write_end if stdout else None
+            agent = process.Agent(arguments, environ, enter, cwd, pipe)
             ports.root = stack.enter_context(agent).pid
+            if stdout:
+                stdout.start(setup.diagnostics)
             return agent
 
         endpoint = Endpoint(
@@ -135,5 +148,6 @@ def _attached(
             shim_log=log,
             shim_socket=shim_socket,
             cwd=Path(cwd) if cwd else setup.folder,
+            stdout=stdout,
         )
         yield endpoint, view, start_agent

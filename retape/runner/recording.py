@@ -115,7 +115,8 @@ class Recording(Session):
         if cleanup_from and all(e.order < cleanup_from for e in self.writer.so_far().exchanges):
             cleanup_from = None
         outcome = Outcome(exit_code, now(), cleanup_from=cleanup_from, workspace=workspace)
-        saved = self.writer.finish(outcome, force, self.noted)
+        # A secret that only the output gives away must be known before the last redaction.
+        saved = self.writer.finish(self.ended(outcome), force, self.noted)
         run = self._traced(saved.cassette)
         copy = self.setup.options.trace if self.writer.target == self.setup.cassette else None
         store.save(run, "record", saved.path, copy, self.setup.folder)

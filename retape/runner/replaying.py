@@ -22,6 +22,7 @@ from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Forwarder, Passthrough
 from retape.replayer.server.player import Player
 from retape.replayer.shim_socket import Handler
+from retape.runner.agent_ending import OUTPUT_CUT
 from retape.runner.session import Session, now, utc_offset_minutes
 from retape.runner.setup import NOTHING_CAPTURED, Endpoint, Setup
 
@@ -125,9 +126,9 @@ class Replay(Session):
         during a test's teardown are not expected yet."""
         player, settings, header = self.player, self.setup.settings, self._cassette.header
         self._passthrough.count_deferred_misses()
-        judged = startup.judgement.judge(
-            player, self._header, Outcome(exit_code, now()), before_cleanup
-        )
+        with player.lock:
+            outcome = self.ended(Outcome(exit_code, now()))
+        judged = startup.judgement.judge(player, self._header, outcome, before_cleanup)
         self.judgement = judged
         findings = judged.findings + startup.age.findings(header, now(), self.name, settings)
         with player.lock:
@@ -147,6 +148,8 @@ class Replay(Session):
         if escapes:
             result.extra["escapes"] = [escape.to_json() for escape in escapes]
         result.notes.extend(self._functions.notes.values() if self._functions else ())
+        if outcome.output and outcome.output.cut:
+            result.notes.append(OUTPUT_CUT)
         result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
             result.notes.extend(player.tools.notes if player.tools else ())
