@@ -8,6 +8,7 @@ A secret is "issued" when a response gave it to the agent, and "supplied" when t
 
 import base64
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -17,8 +18,9 @@ import attrs
 from retape.cassettes import jsons, placeholders
 from retape.cassettes.http import fragments, intake
 from retape.cassettes.http.pieces import Rewriter, map_strings
-from retape.cassettes.kinds import kind_of
+from retape.cassettes.kinds import function, kind_of
 from retape.cassettes.model import Exchange, Headers, Json, Request, Response
+from retape.cassettes.redaction import shapes
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.names import Names, looks_random, scheme_length
 from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Secret, Vault
@@ -26,7 +28,11 @@ from retape.cassettes.settings import Redact
 
 _COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,20} +)?(.*)", re.DOTALL)
-_MARK = placeholders.MARK.encode()
+_MARKS = placeholders.BASE64_MARK.encode(), placeholders.HEX_MARK.encode()
+_WORDS = re.compile(r"[A-Za-z][a-z]{1,15}[0-9]{0,2}(?:[-_./: ](?:[A-Za-z][a-z]{0,15})?[0-9]{0,2})+")
+_STRONG_NAME = re.compile(
+    r"(?i)pass|pwd|auth|bearer|(?:api|access|client|private|secret)[-_]?[kts]"
+)
 _PLACEHOLDER = re.compile(placeholders.ANY.pattern.encode())
 
 
@@ -38,11 +44,13 @@ class Redactor:
         self._renamed: dict[bytes, bytes] = {}
         self._heads: dict[tuple[str, str], str] = {}
         self._learned_when_cached = 0
+        self._user_fields = {placeholders.supplied(name) for name in settings.fields}
         self._has_user_rules = bool(settings.fields or settings.patterns)
         self._pieces = Rewriter(self._piece)
+        self._variable_shapes: dict[str, str] = {}
         self.variables = self._names.variables(environ)
         for name, value in sorted(self.variables.items()):
-            if len(value) >= 12 and placeholders.MARK not in value and not self._vault.get(value):
+            if len(value) >= 12 and not placeholders.holds(value) and not self._vault.get(value):
                 self._vault.add(value, name, issued=False).from_environment = True
 
     @property
@@ -51,14 +59,43 @@ class Redactor:
         return len(self._vault.secrets)
 
     def learn(self, value: str, name: str = "secret") -> None:
-        self._placeholder(value, name, issued=False)
+        self._placeholder(value, name, issued=False, recurs=True)
+
+    def reserve(self, data: bytes) -> None:
+        """Gives no new secret a placeholder that `data` holds."""
+        for match in _existing(data):
+            self._vault.reserve(match[0].decode())
+
+    def learn_shapes(self, variable_shapes: Mapping[str, str]) -> None:
+        """Learns the values that a replay puts in the secret variables of these shapes."""
+        self._variable_shapes |= variable_shapes
+        for name, shape in variable_shapes.items():
+            value, plain = placeholders.for_variable(name, shape), placeholders.supplied(name)
+            if value != plain:
+                self._vault.add(value, name, False, plain).from_environment = True
+
+    def variable_shapes(self, names: Iterable[str], urls: Iterable[str]) -> dict[str, str]:
+        """The shapes of the secret variables in `names`, after a run that called `urls`."""
+        called = {url.partition("://")[2] for url in urls}
+        found = {}
+        for name in names:
+            value = self.variables.get(name, "")
+            secret = self._vault.get(value)
+            shape = self._variable_shapes.get(name)
+            if not shape and secret:
+                shape = shapes.of_variable(value, self.value if secret.was_seen else None, called)
+            if shape:
+                found[name] = shape
+        return found
 
     def exchange(self, exchange: Exchange) -> Exchange:
         request = self.request(exchange.request)
-        response = exchange.response and self.response(exchange.response)
+        # A replay runs a function again and compares its result, which new claims would change.
+        shaped = request.method != function.METHOD
+        response = exchange.response and self.response(exchange.response, shaped)
         error = exchange.error
         messages = kind_of(exchange).redact_across_messages(
-            exchange, lambda data: self._spans(data, issued=True)
+            exchange, lambda data: self._spans(data, issued=True, shaped=True)
         )
         return attrs.evolve(
             exchange,
@@ -66,7 +103,7 @@ class Redactor:
             response=response,
             error=error and attrs.evolve(error, message=self.text(error.message)),
             messages=tuple(
-                attrs.evolve(message, data=self.data(message.data, message.sender == "server"))
+                attrs.evolve(message, data=self._message(message.data, message.sender == "server"))
                 for message in messages
             ),
         )
@@ -81,13 +118,13 @@ class Redactor:
         body = self.data(body) if isinstance(body, bytes) else self._pieces(body)
         return Request(request.method, url, headers, body)
 
-    def response(self, response: Response) -> Response:
+    def response(self, response: Response, shaped: bool = True) -> Response:
         headers = self._redact_headers(response.headers, issued=True)
         if response.trailers:
             trailers = self._redact_headers(response.trailers, issued=True)
             response = attrs.evolve(response, trailers=trailers)
         parts = [chunk.data for chunk in response.chunks]
-        parts = fragments.replace(parts, lambda data: self._spans(data, issued=True))
+        parts = fragments.replace(parts, lambda data: self._spans(data, True, shaped))
         return intake.rewritten(attrs.evolve(response, headers=headers), parts)
 
     def command(self, words: Sequence[str]) -> tuple[str, ...]:
@@ -104,7 +141,7 @@ class Redactor:
             elif flag in ("-u", "--user") and ":" in word:
                 user, value = word.split(":", 1)
                 head, flag = f"{user}:", "--password"
-            if flag.startswith("-") and "=" not in flag and self._names.field(flag, value, True):
+            if flag.startswith("-") and "=" not in flag and self._is_secret_flag(flag, value):
                 value = self._placeholder(value, flag, issued=False)
             redacted.append(head + value)
         return tuple(self.text(word) for word in redacted)
@@ -127,15 +164,19 @@ class Redactor:
         supplied or as issued. Returns whether any secret is still readable.
         """
         first_was_issued: dict[Secret, bool] = {}
+        first_in_function: dict[Secret, bool] = {}
+        in_function = False
 
         def note_secrets(data: bytes, issued: bool) -> list[fragments.Span]:
             for _, _, secret in self._vault.occurrences(data):
                 first_was_issued.setdefault(secret, issued)
+                first_in_function.setdefault(secret, in_function)
             return []
 
         pieces = Rewriter(lambda _, piece: note_secrets(jsons.dumps(piece), False) or piece)
         for exchange in exchanges:
             request, response = exchange.request, exchange.response or Response(0)
+            in_function = request.method == function.METHOD
             note_secrets(jsons.dumps([request.url, request.headers]), False)
             if isinstance(request.body, bytes):
                 note_secrets(request.body, False)
@@ -156,11 +197,24 @@ class Redactor:
             was_supplied = bool(placeholders.SUPPLIED.match(secret.placeholder))
             if issued == was_supplied and not secret.from_environment:
                 old = secret.placeholder
-                secret.placeholder = self._vault.placeholder(secret.name, issued)
+                keeps_shape = issued and not first_in_function[secret]
+                shaped = self._shaped(secret.value, secret.name) if keeps_shape else None
+                secret.placeholder = shaped or self._vault.placeholder(secret.name, issued)
                 self._renamed[old.encode()] = secret.placeholder.encode()
         self._pieces = Rewriter(self._piece)
         self._heads.clear()
         return bool(first_was_issued)
+
+    def _message(self, data: bytes, issued: bool) -> bytes:
+        return fragments.replace([data], lambda data: self._spans(data, issued, issued))[0]
+
+    def _is_secret_flag(self, flag: str, value: str) -> bool:
+        if self._names.field(flag, value, True):
+            return True
+        # A flag is named as a variable is: --openai-key for OPENAI_KEY.
+        is_file = re.search(r"\.[a-z]{2,5}\Z", value)
+        is_name = is_file or _WORDS.fullmatch(value) or value.startswith("-")
+        return looks_random(value) and not is_name and bool(self._names.variables({flag: value}))
 
     def _piece(self, key: str, piece: Json) -> Json:
         # Most pieces hold no secret, which one search of their whole text shows.
@@ -206,7 +260,8 @@ class Redactor:
             self._heads.clear()
             self._learned_when_cached = self.learned
         if (name, value) not in self._heads:
-            self._heads[name, value] = self.text(self._header(name, value, issued), issued)
+            data = self._header(name, value, issued).encode(errors="replace")
+            self._heads[name, value] = self._message(data, issued).decode(errors="replace")
         return self._heads[name, value]
 
     def _header(self, name: str, value: str, issued: bool) -> str:
@@ -218,7 +273,8 @@ class Redactor:
                     return match[0]
                 # A cookie such as a time zone is hidden in the header, but not elsewhere.
                 recurs = looks_random(match[2].strip('"'))
-                return f"{match[1]}={self._placeholder(match[2], match[1], issued, recurs)}"
+                placeholder = self._placeholder(match[2], match[1], issued, recurs, issued)
+                return f"{match[1]}={placeholder}"
 
             return _COOKIE.sub(cookie, value, count=1 if kind == "set-cookie" else 0)
         match = _SCHEME.fullmatch(value)
@@ -235,33 +291,71 @@ class Redactor:
             if secret.from_environment:
                 self.learn(credential, name)
                 return scheme + secret.placeholder
-        return scheme + self._placeholder(credential, name, issued)
+        return scheme + self._placeholder(credential, name, issued, True, issued)
 
-    def _spans(self, data: bytes, issued: bool) -> list[fragments.Span]:
-        existing = [match.span() for match in _PLACEHOLDER.finditer(data)] if _MARK in data else []
-        spans = [
-            (start, end, self._renamed.get(data[start:end], data[start:end]))
-            for start, end in existing
-        ]
+    def _spans(self, data: bytes, issued: bool, shaped: bool = False) -> list[fragments.Span]:
+        existing = [(*match.span(), self._current(match[0])) for match in _existing(data)]
+        spans = list(existing)
         for start, end, name, quote in list(self._finder.find(data)):
             value = data[start:end].decode(errors="replace")
-            if end > start and placeholders.MARK not in value:
-                placeholder = self._placeholder(value, name, issued).encode()
+            before = bisect_right(existing, start, key=lambda span: span[0])
+            is_in_placeholder = before and existing[before - 1][1] >= end
+            if end > start and not is_in_placeholder and not placeholders.holds(value):
+                placeholder = self._placeholder(value, name, issued, shaped=shaped).encode()
                 spans.append((start, end, quote + placeholder + quote))
-        spans += [
+        known = [
             (s, e, secret.placeholder.encode()) for s, e, secret in self._vault.occurrences(data)
         ]
+        # A variable's shaped value is both known and a placeholder. The first span gives the text.
+        spans = known + spans
         return [span for span in fragments.apart(spans) if data[span[0] : span[1]] != span[2]]
 
-    def _placeholder(self, value: str, name: str, issued: bool, recurs: bool = True) -> str:
+    def _current(self, placeholder: bytes) -> bytes:
+        """What to write for a placeholder that some text already holds."""
+        placeholder = placeholder.replace(b"%3D", b"=").replace(b"%3d", b"=")
+        if placeholders.SUPPLIED_KEY.fullmatch(placeholder.decode()):
+            return placeholders.supplied("key").encode()
+        return self._renamed.get(placeholder, placeholder)
+
+    def _placeholder(
+        self, value: str, name: str, issued: bool, recurs: bool | None = None, shaped: bool = False
+    ) -> str:
+        """`recurs` says whether to replace `value` elsewhere too. By default its name decides."""
+        if secret := self._vault.get(value):
+            secret.was_seen = True
+            return secret.placeholder
         if placeholders.ANY.fullmatch(value):
             return value
-        if secret := self._vault.get(value):
-            return secret.placeholder
         # A short word, such as the password "postgres", is hidden only in its place: replacing
-        # it everywhere would wreck the text around it.
+        # it everywhere would wreck the text around it. So is a name, such as "payments-service",
+        # under a field that may hold either a secret or a secret's name.
         distinct = len(value) >= 12 or looks_random(value, MIN_SECRET_LENGTH)
-        if recurs and distinct and placeholders.MARK not in value:
-            return self._vault.add(value, name, issued).placeholder
+        if recurs is None:
+            is_strong = (
+                _STRONG_NAME.search(name) or placeholders.supplied(name) in self._user_fields
+            )
+            recurs = bool(is_strong) or not _WORDS.fullmatch(value)
+        if recurs and distinct and not placeholders.holds(value):
+            return self._vault.add(
+                value, name, issued, self._shaped(value, name) if shaped else None
+            ).placeholder
         variable = next((key for key, held in self.variables.items() if held == value), None)
         return placeholders.supplied(variable or name)
+
+    def _shaped(self, value: str, name: str) -> str | None:
+        """A new placeholder with the shape of the issued `value`, if clients decode that shape."""
+        if unsigned := shapes.unsigned_jwt(value, self.value):
+            return placeholders.as_jwt(unsigned, self._vault.placeholder(name, issued=True))
+        if "PRIVATE KEY-----" in value:
+            return self._vault.placeholder("private_key", issued=True)
+        # JSON may write a slash as `\\/`, and a plus sign as `\\u002B`.
+        key = re.sub(r"(?i)\\+u002b|\\+/|%2[bf]", "A", re.sub(r"(?i)\\+u003d|%3d", "=", value))
+        if shapes.names_a_key(name) and (shape := shapes.key(key)):
+            number = int(self._vault.placeholder("key", issued=True).split("_")[3])
+            return placeholders.as_key(shape, number, is_issued=True)
+        return None
+
+
+def _existing(data: bytes) -> Iterable[re.Match[bytes]]:
+    """The placeholders in `data`. The test for their markers is much faster than the pattern."""
+    return _PLACEHOLDER.finditer(data) if _MARKS[0] in data or _MARKS[1] in data else ()

@@ -23,6 +23,8 @@ class Secret:
     name: str
     placeholder: str
     from_environment: bool = False
+    was_seen: bool = False
+    """Whether the value occurred in any text that was searched."""
 
 
 class Vault:
@@ -32,16 +34,17 @@ class Vault:
         """Each secret under every encoding in which it may appear: plain, URL-quoted, JSON."""
         self._by_ngram: dict[bytes, list[bytes]] = {}
         self._placeholder_counts: dict[str, int] = {}
+        self._reserved: set[str] = set()
 
     def get(self, value: str) -> Secret | None:
         return self._spellings.get(value.encode(errors="surrogateescape"))
 
-    def add(self, value: str, name: str, issued: bool) -> Secret:
+    def add(self, value: str, name: str, issued: bool, placeholder: str | None = None) -> Secret:
         """Remembers `value`, which has at least MIN_SECRET_LENGTH characters.
 
         `issued` means that a service sent the secret in a response; otherwise the user supplied it.
         """
-        secret = Secret(value, name, self.placeholder(name, issued))
+        secret = Secret(value, name, placeholder or self.placeholder(name, issued))
         self.secrets.append(secret)
         for spelling in _spellings(value):
             if len(spelling) >= MIN_SECRET_LENGTH and spelling not in self._spellings:
@@ -54,10 +57,16 @@ class Vault:
         """A new placeholder, which no other secret has."""
         plain = placeholders.supplied(name)
         key = f"{issued}{plain}"
-        number = self._placeholder_counts[key] = self._placeholder_counts.get(key, 0) + 1
-        if issued:
-            return placeholders.issued(name, number)
-        return plain if number == 1 else f"{plain[:-1]}{number}__"
+        while True:
+            number = self._placeholder_counts[key] = self._placeholder_counts.get(key, 0) + 1
+            supplied = plain if number == 1 else f"{plain[:-1]}{number}__"
+            placeholder = placeholders.issued(name, number) if issued else supplied
+            if placeholder not in self._reserved:
+                return placeholder
+
+    def reserve(self, placeholder: str) -> None:
+        """Keeps a placeholder that is already in use from being given to a new secret."""
+        self._reserved.add(placeholders.plain(placeholder))
 
     def occurrences(self, data: bytes) -> Iterator[tuple[int, int, Secret]]:
         """The start, end and secret of each place in `data` that holds a known secret."""
@@ -67,6 +76,7 @@ class Vault:
                 end = start + len(spelling)
                 left, right = _within_string(data, start, end)
                 if right - left >= MIN_SECRET_LENGTH:
+                    self._spellings[spelling].was_seen = True
                     yield left, right, self._spellings[spelling]
                 start = data.find(spelling, end)
 
@@ -102,6 +112,7 @@ def _spellings(value: str) -> set[bytes]:
         raw = text.encode(errors="replace")
         escaped = json.dumps(text)[1:-1]
         spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        spellings |= {quote(raw, safe="/+"), quote(raw, safe="/=")}
         spellings |= {escaped, escaped.replace("/", r"\/"), json.dumps(escaped)[1:-1]}
         spellings.add(json.dumps(text, ensure_ascii=False)[1:-1])
     return {spelling.encode(errors="replace") for spelling in spellings}

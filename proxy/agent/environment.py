@@ -104,12 +104,35 @@ def replay_variables(
     names, seed = cassette.header.get("secrets"), str(cassette.header.get("hash_seed"))
     valid = re.fullmatch(r"[0-9]{1,10}", seed) and int(seed) < 2**32
     changes = {"PYTHONHASHSEED": seed} if valid else {}
+    shapes = cassette.outcome.get("shapes")
     for name in names if isinstance(names, list) else ():
         if isinstance(name, str) and _is_secret_name(name, listed):
-            value = placeholders.supplied(name)
-            if value in cassette.placeholders or not environ.get(name):
-                changes[name] = value
+            shape = shapes.get(name) if isinstance(shapes, dict) else None
+            if placeholders.supplied(name) in cassette.placeholders or not environ.get(name):
+                changes[name] = placeholders.for_variable(name, shape)
     return changes
+
+
+def private_key_note(cassette: Outline | None) -> str | None:
+    """Explains why an agent that loads a private key fails in a replay of `cassette`."""
+    if cassette is None:
+        return None
+    shapes = cassette.outcome.get("shapes")
+    variables = shapes.items() if isinstance(shapes, dict) else ()
+    sources = [
+        f"the variable {name}"
+        for name, shape in variables
+        if shape == placeholders.PRIVATE_KEY and name.isidentifier()
+    ]
+    if any(re.fullmatch(r"__REDACTED_\d+_PRIVATE_KEY__", text) for text in cassette.placeholders):
+        sources.append("a response")
+    if not sources:
+        return None
+    return (
+        f"The recording had a private key in {' and in '.join(sources)}. The cassette holds a "
+        "placeholder, which cannot be loaded as a key. If the agent failed on it, set a throwaway "
+        "key in the variable, or record with a throwaway key and name its field in `redact.keep`."
+    )
 
 
 def _is_secret_name(name: str, listed: Collection[str]) -> bool:

@@ -15,12 +15,11 @@ from retape.cassettes.traces import trace_file
 from retape.cli import output
 from retape.cli.collector_options import collector_options
 from retape.history import lookup, store
-from retape.refresh import mocks
-from retape.replayer.findings import checks, comparison
+from retape.replayer.findings import comparison
 from retape.replayer.report import Report, report
 from retape.reports import tree
 from retape.reports.scrubbing import scrub
-from retape.reports.text import count, plain
+from retape.reports.text import plain
 
 
 @click.command()
@@ -109,53 +108,10 @@ def diff(
     findings = comparison.diff(pair[0], pair[1], settings)
     result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
     result = result.requiring_steps()
-    _scrub(result, settings, reports)
+    scrub_report(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
 
 
-@click.command()
-@click.argument("names", metavar="[RUN...]", nargs=-1)
-@click.option(
-    "--mock",
-    metavar="MOCK",
-    help="Run each unique tool call against a cassette, or a Python module:function(tool, args).",
-)
-@output.json_option
-@output.report_options(fail_on="suspicious")
-def check(
-    names: tuple[str, ...],
-    mock: str | None,
-    as_json: bool,
-    reports: tuple[Path, ...],
-    fail_on: str,
-    explain: bool,
-) -> None:
-    """Look for bad patterns and broken invariants, within each run and across them.
-
-    \b
-    Example:
-      retape check traces.jsonl --report junit.xml
-    """
-    output.recover()
-    settings = config.load()
-    found = [
-        run for name in dict.fromkeys(names or ["last"]) for run in lookup.runs(name, settings)
-    ]
-    findings = checks.check(found, settings)
-    if mock:
-        mismatches, unique = mocks.check(found, mock, settings)
-        findings += mismatches
-    result = report(findings, found, fail_on, settings.severity, gate_all=True).requiring_steps()
-    if mock:
-        wrong = count(len(mismatches), "mock mismatch", "mock mismatches")
-        result.notes.append(f"{count(unique, 'unique call')}, {wrong}")
-        result.extra.update(unique_calls=unique, mock_mismatches=len(mismatches))
-        if not mocks.has_answers(found):
-            result = result.having_compared_nothing("no tool call has a traced answer")
-    _scrub(result, settings, reports)
-    output.conclude(result, reports, explain, as_json)
-
-
-def _scrub(report: Report, settings: Settings, files: tuple[Path, ...]) -> None:
+def scrub_report(report: Report, settings: Settings, files: tuple[Path, ...]) -> None:
     has_page = any(path.suffix.lower() == ".html" for path in files)
     scrub(report, Redactor(settings.redact, os.environ), with_steps=has_page)

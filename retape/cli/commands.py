@@ -19,7 +19,7 @@ COMMANDS = {
     "runs": ("browse", "List the runs made in this folder, newest first."),
     "show": ("browse", "Print a run as a tree."),
     "diff": ("browse", "Compare two runs; by default, the two latest."),
-    "check": ("browse", "Look for bad patterns and broken invariants."),
+    "check": ("check", "Look for bad patterns and broken invariants."),
     "ui": ("ui", "Browse and compare this folder's runs in a web page."),
     "import": ("convert", "Make a cassette from a vcrpy cassette or a HAR file."),
     "export": ("convert", "Write a run for vcrpy, as HAR, or as OpenTelemetry spans."),
