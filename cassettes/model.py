@@ -172,6 +172,8 @@ class Outcome:
     """None unless the run was recorded with `--output`, or replays such a recording."""
     crash: Crash | None = None
     """None if the agent passed, or if nothing is known of how it failed."""
+    shapes: dict[str, str] = attrs.Factory(dict)
+    """The shape of each secret variable that a client may decode, without its value."""
 
     @property
     def passed(self) -> bool:

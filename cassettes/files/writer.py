@@ -126,6 +126,9 @@ class Writer:
                 self._redact_again()
             if annotate:
                 outcome = annotate(outcome, self._exchanges)
+            urls = (exchange.request.url for exchange in self._exchanges)
+            shapes = self._redactor.variable_shapes(self._header.secrets, urls)
+            outcome = attrs.evolve(outcome, shapes=outcome.shapes | shapes)
             self._file.append(_line({"outcome": converter.unstructure(outcome)}))
             path = self.target
             is_complete = outcome.passed and self._exchanges and not self.lost

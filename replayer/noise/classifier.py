@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.generated_ids import both_generated
-from retape.cassettes.placeholders import MARK
+from retape.cassettes.placeholders import holds
 from retape.cassettes.settings import Rule
 from retape.replayer.json_changes import Change, shared_length
 from retape.replayer.noise import (
@@ -147,7 +147,7 @@ class NoiseClassifier:
         # Bindings are one to one, and never involve a placeholder or a value from a response.
         if known := pending.get(old):
             return known.new == new
-        if pending.old_of(new) or MARK in old + new:
+        if pending.old_of(new) or holds(old + new):
             return False
         return not (self._old.issued(old) or self._new.issued(new))
 

@@ -35,7 +35,7 @@ class Host:
     def of(cls, url: str) -> "Host":
         """The URL's host. Raises Skipped if the URL has a user name or an ambiguous host."""
         match = _URL.match(url)
-        if match is None or placeholders.MARK in match[0]:
+        if match is None or placeholders.holds(match[0]):
             raise Skipped("its URL is not http(s):// and a plain host, without a user name")
         scheme = match[1].lower()
         return cls(scheme, match[2].lower(), int(match[3] or _DEFAULT_PORTS[scheme]))
@@ -149,7 +149,10 @@ class Credentials:
 
 def secret_name(placeholder: str) -> str:
     """The name of the variable or field that a placeholder stands for."""
-    return re.sub(rf"^{placeholders.MARK}(_\d+)?", "", placeholder).strip("_") or "SECRET"
+    return (
+        re.sub(rf"^{placeholders.MARK}(_\d+)?", "", placeholders.plain(placeholder)).strip("_")
+        or "SECRET"
+    )
 
 
 def _advice(name: str, host: Host) -> str:

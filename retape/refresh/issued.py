@@ -17,8 +17,6 @@ from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH
 from retape.cassettes.settings import Redact
 from retape.refresh import values
 
-_ISSUED_PLACEHOLDER = re.compile(r"__REDACTED_(\d{1,5})((?:_[A-Z0-9]+)*)__")
-
 
 class RenewalRedactor(Redactor):
     """Gives a secret that replaces a recorded one the same placeholder. Any other secret gets a
@@ -27,17 +25,10 @@ class RenewalRedactor(Redactor):
     def __init__(self, settings: Redact, environ: Mapping[str, str], cassette: Cassette) -> None:
         super().__init__(settings, environ)
         self._renumbering: dict[str, str] = {}
-        highest: dict[str, int] = {}
         for exchange in cassette.exchanges:
             if response := exchange.response:
                 recorded = [jsons.dumps(response.headers), response.body]
-                text = b" ".join([*recorded, *(m.data for m in exchange.messages)])
-                for number, name in _ISSUED_PLACEHOLDER.findall(text.decode(errors="replace")):
-                    highest[name] = max(int(number), highest.get(name, 0))
-        # Reserve the numbers that the cassette already uses.
-        for name, last in highest.items():
-            for _ in range(last):
-                self._vault.placeholder(name, issued=True)
+                self.reserve(b" ".join([*recorded, *(m.data for m in exchange.messages)]))
 
     def renewed(self, old: Response | None, new: Response) -> tuple[Response, dict[str, str]]:
         """Returns `new` redacted, and the value that `new` has for each placeholder in `old`."""
@@ -61,14 +52,16 @@ class RenewalRedactor(Redactor):
 
         def renumber(match: re.Match[str]) -> str:
             if match[0] not in self._renumbering:
-                self._renumbering[match[0]] = self._vault.placeholder(match[2], issued=True)
+                name = placeholders.plain(match[0]).split("_", 4)[4]
+                unused = self._vault.placeholder(name, issued=True)
+                self._renumbering[match[0]] = placeholders.in_shape_of(match[0], unused)
             return self._renumbering[match[0]]
 
         headers = tuple(
-            (name, _ISSUED_PLACEHOLDER.sub(renumber, value)) for name, value in response.headers
+            (name, placeholders.ISSUED.sub(renumber, value)) for name, value in response.headers
         )
         parts = [
-            _ISSUED_PLACEHOLDER.sub(renumber, c.data.decode("latin-1")) for c in response.chunks
+            placeholders.ISSUED.sub(renumber, c.data.decode("latin-1")) for c in response.chunks
         ]
         renamed = attrs.evolve(response, headers=headers)
         return intake.rewritten(renamed, [part.encode("latin-1") for part in parts])

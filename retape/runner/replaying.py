@@ -12,7 +12,7 @@ from retape.cassettes.files import reader
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.history import folder as runs_folder
-from retape.proxy.agent import clock, randomness
+from retape.proxy.agent import clock, environment, randomness
 from retape.replayer.mcp.mcp_player import McpPlayer
 from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.access import AccessControl
@@ -39,6 +39,7 @@ class Replay(Session):
         self._cassette = (
             reader.read(path, outlined=True) if path else Cassette(self._header, (), Outcome())
         )
+        self.redactor.learn_shapes(self._cassette.outcome.shapes)
         self.redactor.command(endpoint.command)  # Learns the secrets on the command line.
         self.player = Player(
             Routes(settings.network).playable(self._cassette),
@@ -150,6 +151,8 @@ class Replay(Session):
         result.notes.extend(self._functions.notes.values() if self._functions else ())
         if outcome.output and outcome.output.cut:
             result.notes.append(OUTPUT_CUT)
+        if exit_code and (note := environment.private_key_note(self.setup.outline)):
+            result.notes.append(note)
         result.notes.append(f"{self.name}, {startup.age.describe(header, now())}")
         with player.lock:
             result.notes.extend(player.tools.notes if player.tools else ())
