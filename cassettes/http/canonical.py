@@ -43,8 +43,7 @@ class Canonicalizer:
     """Gives requests their canonical form. Equal pieces of their bodies become one object."""
 
     def __init__(self, settings: Match, exact_numbers: bool = True) -> None:
-        self._exact_numbers = exact_numbers
-        self._headers = _COUNTED_HEADERS | {name.lower() for name in settings.headers}
+        self._settings, self._exact_numbers = settings, exact_numbers
         self._interned: dict[str, Json] = {}
         self._pieces = Rewriter(self._piece)
         self._encoded = Memo(jsons.dumps)
@@ -65,7 +64,7 @@ class Canonicalizer:
         extra = {f"?{name}" if kind else name: value for name, value in query.items()}
         counted: dict[str, list[str]] = {}
         for name, value in request.headers:
-            if (name := name.lower()) in self._headers or name.startswith("if-"):
+            if is_canonical_header(name := name.lower(), self._settings):
                 counted.setdefault(name, []).append(value)
         for name in sorted(counted):
             extra[f"header:{name}"] = _without_generated_values(", ".join(counted[name]))
@@ -129,6 +128,12 @@ class Canonicalizer:
         if text not in self._interned:
             self._interned[text] = jsons.loads(text, self._exact_numbers)
         return self._interned[text]
+
+
+def is_canonical_header(name: str, settings: Match) -> bool:
+    """Whether the header `name`, in lower case, is one of a call's arguments."""
+    listed = name in _COUNTED_HEADERS or name in map(str.lower, settings.headers)
+    return listed or name.startswith("if-")
 
 
 def readable(data: bytes) -> Json:

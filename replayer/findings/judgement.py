@@ -8,6 +8,7 @@ from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
 from retape.replayer.diff import excused
 from retape.replayer.diff.noise_findings import NoiseFindings
+from retape.replayer.findings import header_findings
 from retape.replayer.findings.comparison import diff
 from retape.replayer.local_tools import local_tools
 from retape.replayer.matching import answers
@@ -84,6 +85,8 @@ def judge(
             baseline, compared, player.settings, player.matcher.noise, noise, player.unchecked, run
         )
         _mark_refusals(found, compared, played)
+        changed = ((run.numbered[n], played[index].headers) for n, index in run.exchanges.items())
+        header_findings.add(found, run, changed)
         found += player.tools.findings(run) if player.tools else []
         accepted = player.matcher.noise.accepted.values()
         kept = excused.of_replay(baseline, run, compared, accepted, player.redactor, found)

@@ -2,21 +2,29 @@
 
 Matching is by content, never by position. Each recording is played once, and identical requests
 get their recordings in recorded order, except that a caller (a thread or task) gets its own first.
-Noise is a difference that does not count, such as a
-generated id or a timestamp. A loose match (`--loose`) answers a request despite real differences.
+Among requests that differ only in headers, the recording with the closest headers answers. Noise is
+a difference that does not count, such as a generated id or a timestamp. A loose match (`--loose`)
+answers a request despite real differences.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
+from typing import NamedTuple
 
 import attrs
 
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import is_history
-from retape.cassettes.model import Exchange
-from retape.cassettes.settings import Rule
+from retape.cassettes.model import Cassette, Exchange, Request
+from retape.cassettes.settings import Settings
 from retape.replayer.json_changes import ABSENT, Change, changes
+from retape.replayer.matching.headers import (
+    UNCHANGED,
+    HeaderChanges,
+    HeaderComparison,
+    RequestHeaders,
+)
 from retape.replayer.matching.nearest import nearest
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
@@ -54,9 +62,10 @@ class Hit:
     noise: NoiseChanges = attrs.Factory(dict)
     """The request's noise, except noise that an earlier request of the conversation had."""
     exact: bool = False
-    """Whether the canonical requests are equal, without even noise between them."""
+    """Whether the canonical requests are equal, with no noise and no changed header."""
     changes: list[Change] = attrs.Factory(list)
-    """The real differences, when the match is loose."""
+    """The real differences in the arguments, when the match is loose."""
+    headers: HeaderChanges = UNCHANGED
 
 
 @attrs.frozen
@@ -65,26 +74,44 @@ class Miss:
     changes: list[Change]
     times_played: int
     """How many identical requests were recorded. All of them have been played."""
+    headers: HeaderChanges = UNCHANGED
+    """Its counted changes are among `changes` too."""
+
+
+class _Candidate(NamedTuple):
+    recording: Recording
+    changes: HeaderChanges
 
 
 class Matcher:
     def __init__(
         self,
-        exchanges: Sequence[Exchange],
+        cassette: Cassette,
         canon: Canonicalizer,
         noise: NoiseClassifier,
-        rules: Sequence[Rule] = (),
+        settings: Settings,
+        variables: Mapping[str, str],
         tools_of: Callable[[int], set[str]] = lambda _: set(),
         loose: bool = False,
         unchecked: UncheckedResults | None = None,
     ) -> None:
         """`tools_of` maps an exchange's index to its tool names in the trace, which rules may
-        name."""
+        name. `variables` are this run's secret environment variables."""
         self.noise, self._unchecked = noise, unchecked
-        self._rules, self._tools_of, self._loose = rules, tools_of, loose
+        self._rules, self._tools_of, self._loose = settings.rules, tools_of, loose
         self._recordings = [
-            Recording(n, e, canon.cached_call(e.request)) for n, e in enumerate(exchanges)
+            Recording(n, e, canon.cached_call(e.request)) for n, e in enumerate(cassette.exchanges)
         ]
+        self._headers = HeaderComparison(
+            cassette,
+            settings.match,
+            noise,
+            lambda index, *args: self._applicable(
+                self._recordings[index], self._recordings[index].call.tool, *args
+            ),
+            variables,
+            lambda index: self._recordings[index].played,
+        )
         self._by_key: dict[tuple[str, str], deque[Recording]] = {}
         self._by_url_shape: dict[tuple[str, int], deque[Recording]] = {}
         self._by_caller: dict[str, deque[Recording]] = {}
@@ -99,42 +126,73 @@ class Matcher:
                 queue.append(recording)
             self._by_tool.setdefault(recording.call.tool, []).append(recording)
 
-    def match(self, call: Call, caller: str = "") -> Hit | Miss:
-        equal = next(_unplayed(self._by_key.get(call.key)), None)
-        if own := self._match_own(call, caller, equal):
+    def match(self, call: Call, caller: str = "", request: Request | None = None) -> Hit | Miss:
+        """`request` gives the headers. Without it, the call has none."""
+        headers = self._headers.read(request or Request("", ""))
+        equal = self._closest_headers(_unplayed(self._by_key.get(call.key)), headers)
+        if own := self._match_own(call, headers, caller, equal):
             return own
-        if equal:
-            equal.played = True
-            return Hit(equal, exact=True)
-        for recording in islice(
-            _unplayed(self._by_url_shape.get(_url_shape(call))), _MAX_CANDIDATES
-        ):
+        if equal and not equal.changes.counted:
+            return self._hit(equal, call, headers)
+        similar = _unplayed(self._by_url_shape.get(_url_shape(call)))
+        for recording in islice(similar, _MAX_CANDIDATES):
             real, noise = self.compare(recording, recording.call, call, stop_early=True)
-            if not real:
-                return self._hit(recording, call, noise)
+            if not real and (found := self._among_equals(recording, headers)):
+                return self._hit(found, call, headers, noise)
+        return self._match_nearest(call, headers, equal)
 
+    def _match_nearest(
+        self, call: Call, headers: RequestHeaders, equal: _Candidate | None
+    ) -> Hit | Miss:
         same_tool = self._by_tool.get(call.tool, [])
         unused = [r for r in same_tool if not (r.played or r.loosely_matched)]
         fallback = same_tool or sorted(
             self._recordings, key=lambda r: r.played or r.loosely_matched
         )
-        closest = nearest((call.tool, call.args), unused or fallback, _tool_and_args)
+        closest: Recording | None
+        if equal and not equal.recording.loosely_matched:
+            closest = equal.recording
+        else:
+            closest = nearest((call.tool, call.args), unused or fallback, _tool_and_args)
         if closest is None:
             return Miss(None, [], 0)
         real, noise = self.compare(closest, closest.call, call)
-        if not real and not closest.played:
-            return self._hit(closest, call, noise)
+        # The headers of another endpoint, or of a recording that is used up, explain nothing.
+        comparable = not closest.played and (not real or closest.call.tool == call.tool)
+        changed = self._headers.changes(closest.index, headers) if comparable else UNCHANGED
+        if not (real or changed.counted or closest.played):
+            return self._hit(_Candidate(closest, changed), call, headers, noise)
         if self._loose and _may_match_loosely(closest, call):
             closest.loosely_matched = True
             self.noise.accept(list(chain.from_iterable(noise.values())))
-            return Hit(closest, noise, changes=real)
+            return Hit(closest, noise, changes=real, headers=changed)
+        if changed.counted:
+            return Miss(closest, real + changed.counted, 0, HeaderChanges(changed.counted))
         played = sum(recording.call.key == call.key for recording in same_tool)
         return Miss(closest, real, played or int(not real))
 
+    def _closest_headers(
+        self, recordings: Iterable[Recording], headers: RequestHeaders
+    ) -> _Candidate | None:
+        indexes = (recording.index for recording in islice(recordings, _MAX_CANDIDATES))
+        best = self._headers.best(indexes, headers)
+        return _Candidate(self._recordings[best[0]], best[1]) if best else None
+
+    def _among_equals(self, recording: Recording, headers: RequestHeaders) -> _Candidate | None:
+        """`recording`, or an equal one whose headers are closer. None if `headers` match none."""
+        equals = _unplayed(self._by_key[recording.call.key])
+        found = self._closest_headers(chain([recording], equals), headers)
+        return found if found and not found.changes.counted else None
+
     def unclaimed(self, call: Call) -> list[Recording]:
-        """Unclaimed WebSockets with this handshake, played or not, where the client sends first."""
-        same = (r for r in self._by_tool[call.tool] if r.call.key == call.key)
-        return [r for r in same if r.awaits_client and not r.claimed]
+        """Unclaimed WebSockets, played or not, where the client sends first. They have the same
+        handshake as the recording whose `call` this is."""
+        same = [r for r in self._by_tool[call.tool] if r.call.key == call.key]
+        headers = self._headers.recorded(next(r.index for r in same if r.call is call))
+        free = (r for r in same if r.awaits_client and not r.claimed)
+        return [
+            r for r in free if r.call is call or not self._headers.changes(r.index, headers).counted
+        ]
 
     def take(self, index: int) -> Hit | None:
         """Marks the recording at `index` as played. None if it was played already."""
@@ -157,13 +215,21 @@ class Matcher:
             self._by_caller_and_key.setdefault((caller, call.key), deque()),
         ]
 
-    def _match_own(self, call: Call, caller: str, equal: Recording | None) -> Hit | None:
-        """A match among the caller's own recordings. `equal` is anyone's first exact match."""
-        own = next(_unplayed(self._by_caller_and_key.get((caller, call.key))), None)
-        # A request with no label is the main thread's, or else comes from an agent with no shim.
-        if own and equal and (caller or _began_during(own.exchange, equal.exchange)):
-            own.played = True
-            return Hit(own, exact=True)
+    def _match_own(
+        self, call: Call, headers: RequestHeaders, caller: str, equal: _Candidate | None
+    ) -> Hit | None:
+        """A match among the caller's own recordings. `equal` is anyone's best exact match."""
+        if equal and equal.changes.counted:
+            equal = None
+        if equal and equal.recording.exchange.caller == caller:
+            return self._hit(equal, call, headers)
+        queue = self._by_caller_and_key.get((caller, call.key))
+        own = self._closest_headers(_unplayed(queue), headers)
+        if own and equal and own.changes.size <= equal.changes.size:
+            # A request with no label is the main thread's, or comes from an agent with no shim.
+            concurrent = _began_during(own.recording.exchange, equal.recording.exchange)
+            if caller or concurrent:
+                return self._hit(own, call, headers)
         if not caller:
             return None
         for recording in islice(_unplayed(self._by_caller.get(caller)), _MAX_OWN_CANDIDATES):
@@ -171,8 +237,9 @@ class Matcher:
                 real, noise = self.compare(recording, recording.call, call, stop_early=True)
                 # Two callers may read the same time by chance, but an equal id is no accident.
                 kinds = {swap.kind for swaps in noise.values() for swap in swaps}
-                if not real and (equal is None or kinds == {"clock"}):
-                    return self._hit(recording, call, noise)
+                is_own = not real and (equal is None or kinds == {"clock"})
+                if is_own and (found := self._among_equals(recording, headers)):
+                    return self._hit(found, call, headers, noise)
         return None
 
     def compare(
@@ -190,9 +257,7 @@ class Matcher:
             found += changes(before, after, path)
         if old.form != new.form and (not found or old.form.split()[:1] != new.form.split()[:1]):
             return [Change("scheme and body type", old.form, new.form), *found], {}
-        needs_tool_names = any(rule.tool for rule in self._rules)
-        tools = {old.tool, *(self._tools_of(recording.index) if needs_tool_names else ())}
-        applicable = Applicable(self._rules, Scope(tools, host_of(old.tool)), old.args, new.args)
+        applicable = self._applicable(recording, old.tool, old.args, new.args)
         checked = self._unchecked.checked(found, old.args, new.args) if self._unchecked else found
         if self._unchecked is None or len(checked) == len(found):
             return self.noise.split(found, applicable, stop_early=stop_early)
@@ -201,6 +266,11 @@ class Matcher:
         # An unchecked result may hold noise too, such as a new id that the next answer repeats.
         real, noise = self.noise.split(found, applicable)
         return self._unchecked.checked(real, old.args, new.args), noise
+
+    def _applicable(self, recording: Recording, tool: str, *args: object) -> Applicable:
+        needs_tool_names = any(rule.tool for rule in self._rules)
+        tools = {tool, *(self._tools_of(recording.index) if needs_tool_names else ())}
+        return Applicable(self._rules, Scope(tools, host_of(tool)), *args)
 
     def _differing_pieces(
         self, old: Call, new: Call
@@ -215,14 +285,26 @@ class Matcher:
             elif before is not after:
                 yield (key,), before, after
 
-    def _hit(self, recording: Recording, call: Call, noise: NoiseChanges) -> Hit:
+    def _hit(
+        self,
+        found: _Candidate,
+        call: Call,
+        headers: RequestHeaders,
+        noise: NoiseChanges | None = None,
+    ) -> Hit:
+        """`noise` is None when the canonical requests are equal."""
+        recording, changed = found
         recording.played = True
+        self._headers.accept(recording.index, headers)
+        if noise is None and not (changed.minor or changed.noise):
+            return Hit(recording, exact=True)
+        noise = (noise or {}) | changed.noise
         self.noise.accept(list(chain.from_iterable(noise.values())))
         for path, before, after in self._differing_pieces(recording.call, call):
             # A path of (key, index) is one item of a list, such as a chat message.
             if len(path) == 2:
                 self._explained_pairs[id(before), id(after)] = before, after
-        return Hit(recording, noise)
+        return Hit(recording, noise, headers=changed)
 
 
 def _unplayed(queue: deque[Recording] | None) -> Iterator[Recording]:

@@ -29,6 +29,7 @@ from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers, rewriting
+from retape.replayer.matching.headers import UNCHANGED, HeaderChanges
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.matching.unchecked import UncheckedResults
@@ -55,6 +56,8 @@ class Played:
     """Why a recorded answer was not given: it asks for a tool that cannot be served."""
     error_message: str = ""
     """The message in the error response, for a miss or an injected status."""
+    headers: HeaderChanges = UNCHANGED
+    """How the request's headers differ from those of the recording, or of the nearest one."""
 
     @property
     def as_recorded(self) -> bool:
@@ -116,10 +119,11 @@ class Player:
         )
         self.unchecked = UncheckedResults(self.tool_modes, lambda: self.baseline)
         self.matcher = Matcher(
-            cassette.exchanges,
+            cassette,
             self.canon,
             noise,
-            settings.rules,
+            settings,
+            redactor.variables,
             self._tools_of,
             loose,
             self.unchecked,
@@ -278,7 +282,7 @@ class Player:
     def _answer(self, request: Request, may_dial: bool, caller: str) -> Exchange | Played:
         request = self.tools.read(request) if self.tools else request
         call = self.canon.call(request)
-        match = self.matcher.match(call, caller)
+        match = self.matcher.match(call, caller, request)
         self.folders.infer(match.changes)
         if self.what_if and (override := self._apply_what_if(request, call, match, may_dial)):
             self.resends.note_progress()
@@ -355,6 +359,8 @@ class Player:
     ) -> Exchange:
         exchange = attrs.evolve(exchange, order=len(self.played) + 1, started=self._now())
         self.played.append(Played(exchange, source, hit, self.redactor.learned))
+        if match := hit or miss:
+            self.played[-1].headers = match.headers
         if self.diagnostics.debugging:
             request = exchange.request
             why = _debug_reason(source, hit or miss)
