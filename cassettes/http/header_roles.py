@@ -4,7 +4,9 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-type Role = Literal["chatter", "credential", "selector", "version", "negotiation", "other"]
+type Role = Literal[
+    "chatter", "credential", "selector", "version", "negotiation", "idempotency", "other"
+]
 """Chatter describes the client or the connection. A selector chooses whose data a call is about.
 A negotiation header chooses the form of the answer."""
 
@@ -64,6 +66,8 @@ def role(name: str) -> Role:
     name = name.replace("_", "-")
     if _ALWAYS_CHATTER.match(name):
         return "chatter"
+    if "idempoten" in name:
+        return "idempotency"
     if name == "cookie" or _CREDENTIAL.search(name):
         return "credential"
     if _CHATTER.search(name):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from retape.cassettes.model import Cassette
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.diff.alignment import Alignment
@@ -71,20 +70,18 @@ def _name(change: Change) -> str:
 
 
 def between(
-    old: Run,
-    new: Run,
-    cassettes: tuple[Cassette, Cassette],
-    settings: Settings,
-    noise: NoiseClassifier,
+    old: Run, new: Run, settings: Settings, noise: NoiseClassifier
 ) -> Iterator[tuple[Step, HeaderChanges]]:
-    """The header changes between two runs, which were traced from `cassettes`."""
+    """The header changes between two runs. Only a run traced from a cassette has headers."""
+    if not (old.cassette and new.cassette):
+        return
     steps = {index: old.numbered[number] for number, index in old.exchanges.items()}
 
     def rules_for(index: int, *args: dict[str, str]) -> Applicable:
         return Applicable(settings.rules, scope(old, steps[index]), *args)
 
     comparison = HeaderComparison(
-        cassettes[0], settings.match, noise, rules_for, {}, lambda _: True
+        old.cassette, settings.match, noise, rules_for, {}, lambda _: True
     )
     # Equal calls may have changed places, so each is compared with the closest of its equals.
     unpaired: dict[str | None, dict[int, None]] = {}
@@ -94,7 +91,7 @@ def between(
     for number, position in new.exchanges.items():
         before = pairs.get(number)
         equals = unpaired.get(before.args_sha, {}) if before else {}
-        headers = comparison.read(cassettes[1].exchanges[position].request)
+        headers = comparison.read(new.cassette.exchanges[position].request)
         if best := comparison.best(islice(equals, _MAX_CANDIDATES), headers):
             del equals[best[0]]
             comparison.accept(best[0], headers)

@@ -43,7 +43,7 @@ def sent(headers: Headers) -> Sent:
     """A response's Set-Cookie is read as the Cookie that it asks for."""
     found = Sent({}, {})
     for name, value in headers:
-        if placeholders.MARK not in value:
+        if not placeholders.ANY.search(value):
             continue
         for place, text in _places(name.lower(), value):
             for match in placeholders.ANY.finditer(text):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import attrs
 
-from retape.cassettes import placeholders
+from retape.cassettes import generated_ids, placeholders
 from retape.cassettes.http import header_roles, mcp
 from retape.cassettes.http.canonical import is_canonical_header
 from retape.cassettes.http.header_roles import role
@@ -133,10 +133,13 @@ class HeaderComparison:
         kind = role(name)
         if kind == "credential" or _normalised(name, old) == _normalised(name, new):
             return None
-        if placeholders.MARK in f"{old}{new}":
+        if placeholders.ANY.search(f"{old} {new}"):
             return None
         if not self._has_evidence and _SCRUBBED.search(old or ""):
             return None
+        if kind == "idempotency":
+            keys = filter(None, (old, new))
+            return None if all(map(generated_ids.is_labelled_uuid, keys)) else "counts"
         if kind in ("selector", "version"):
             return "minor" if not (old and new) and header_roles.is_optional(name) else "counts"
         exchange = self._exchanges[index]
@@ -184,7 +187,7 @@ class HeaderComparison:
         rules = self._rules_for(index, old_args, new_args)
         counted, noise = self._noise.split(found.counted, rules)
         # A rule may excuse a credential, but must not bind one placeholder to another.
-        noise = {c: swaps for c, swaps in noise.items() if placeholders.MARK not in str(c.old)}
+        noise = {c: swaps for c, swaps in noise.items() if not placeholders.ANY.search(str(c.old))}
         return HeaderChanges(counted, self._noise.split(found.minor, rules)[0], noise)
 
 
