@@ -18,7 +18,7 @@ type Sender = Literal["client", "server"]
 type Effect = Literal["read", "write", "unknown"]
 type Body = dict[str, Json] | list[Json] | bytes
 
-FEATURES: tuple[str, ...] = ("callers", "exact-numbers")
+FEATURES: tuple[str, ...] = ("callers", "exact-numbers", "headers")
 """The kinds of evidence that this version records and that an older cassette may lack."""
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from retape.cassettes.model import Effect, Outcome
+from retape.cassettes.model import Cassette, Effect, Outcome
 
 type Kind = Literal["model", "tool", "http"]
 type Source = Literal["live", "cassette", "miss", "injected"]
@@ -73,6 +73,8 @@ class Run:
     utc_offset_minutes: int = 0
     """The offset of local time on the machine of the run, when a cassette gives it."""
     excused: Excused | None = None
+    cassette: Cassette | None = attrs.field(default=None, eq=False, repr=False)
+    """The cassette that the run was traced from, which has the request headers."""
     callers: dict[int, str] = attrs.Factory(dict)
     """The thread or task that made each call, by step number. Empty for a trace file."""
     knows_callers: bool = True

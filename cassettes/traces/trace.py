@@ -69,6 +69,7 @@ def trace(
         whole_args={numbers[node]: node.whole_args for node in nodes},
         exchanges={numbers[node]: node.index for node in calls},
         utc_offset_minutes=cassette.header.utc_offset_minutes,
+        cassette=cassette,
         callers={numbers[node]: node.exchange.caller for node in calls},
         knows_callers="callers" in cassette.header.features,
     )

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import accumulate
 
+from retape.cassettes.http.header_roles import role
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.cassettes.traces.steps import Run, Step
@@ -113,10 +114,20 @@ class Alignment:
                 return step.parents[0]
             return (old := self.pairs.get(step.parents[0])) and old.step
 
+        def variant(step: Step) -> Hashable:
+            """The headers that choose among the answers to equal calls of two recordings."""
+            run = self.old if self.old.numbered.get(step.step) is step else self.new
+            if self.new.replayed or not run.cassette or step.step not in run.exchanges:
+                return None
+            headers = run.cassette.exchanges[run.exchanges[step.step]].request.headers
+            choosing = ("selector", "version", "negotiation")
+            return frozenset((k.lower(), v) for k, v in headers if role(k.lower()) in choosing)
+
         origins: list[Callable[[Step], Hashable]] = [
             lambda step: asker(step) and (asker(step), answer(step)),
             answer,
             asker,
+            variant,
             lambda _: True,
         ]
         for origin in origins:

@@ -7,7 +7,7 @@ from retape.cassettes.traces.steps import Run
 from retape.replayer.diff import excused
 from retape.replayer.diff.differences import Differences, differences
 from retape.replayer.diff.noise_findings import NoiseFindings
-from retape.replayer.findings import checks, ending, patterns
+from retape.replayer.findings import checks, ending, header_findings, patterns
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseClassifier
@@ -30,6 +30,7 @@ def diff(
     """
     shown = noted = noted or NoiseFindings()
     actual = old, as_sent or new
+    is_replay = noise is not None  # Its matcher has compared the headers.
     if unchecked is None:
         modes = ToolModes(settings.replay.tools, settings.tools)
         unchecked = UncheckedResults(modes, lambda: actual[0], excused.unchecked_tools(old, new))
@@ -46,6 +47,8 @@ def diff(
             )
             noted, unchecked = NoiseFindings(), unchecked.against(old)
     found = differences(old, new, settings.rules, noise, noted, unchecked, actual)
+    if not is_replay:
+        header_findings.add(found.findings, new, header_findings.between(old, new, settings, noise))
     endings = ending.findings(old, new, settings.rules, noise, found.findings)
     return [*found.findings, *endings, *_patterns(old, new, settings, found), *shown.findings()]
 
