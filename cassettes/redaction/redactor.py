@@ -264,6 +264,18 @@ class Redactor:
             self._heads[name, value] = self._message(data, issued).decode(errors="replace")
         return self._heads[name, value]
 
+    def _placeholders_inside(self, name: str, credential: str, decoded: bytes) -> str:
+        """For a credential built from others, as in Basic auth, a text that says which they are."""
+        known = (secret.placeholder for _, _, secret in self._vault.occurrences(decoded))
+        present = [match[0].decode() for match in _PLACEHOLDER.finditer(decoded)]
+        issued = sorted({p for p in (*known, *present) if not placeholders.SUPPLIED.match(p)})
+        whole = self._vault.get(credential)
+        if credential in present or (whole and whole.placeholder in issued):
+            return ""
+        if issued:
+            return ":".join([placeholders.supplied(name), *issued])
+        return next((p for p in present if placeholders.SUPPLIED.match(p)), "")
+
     def _header(self, name: str, value: str, issued: bool) -> str:
         kind = name.lower()
         if kind in ("cookie", "set-cookie") and not self._names.kept(name):
@@ -286,6 +298,9 @@ class Redactor:
             with suppress(ValueError):
                 decoded = base64.b64decode(credential, validate=True)
                 self.learn(decoded.partition(b":")[2].decode(), "password")
+        if not issued and (inner := self._placeholders_inside(name, credential, decoded)):
+            self.learn(credential, name)
+            return scheme + inner
         # The placeholder names the variable in the credential, so a replay knows which were sent.
         for _, _, secret in self._vault.occurrences(decoded):
             if secret.from_environment:
