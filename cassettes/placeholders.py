@@ -95,4 +95,10 @@ def for_variable(name: str, shape: object) -> str:
         return as_jwt(detail, placeholder)
     if kind == "url" and _URL_SHAPE.fullmatch(detail):
         return detail.replace(ANONYMOUS, placeholder)
+    if kind == "fields" and re.fullmatch(r"(?:[A-Za-z]+ [\w.:/=-]+(?:;|\Z))+", detail, re.ASCII):
+        fields = (field.split(" ") for field in detail.split(";") if field)
+        return ";".join(
+            key + (held if held[0] == "=" else f"={for_variable(name, held)}")
+            for key, held in fields
+        )
     return as_key(str(shape), int.from_bytes(name.encode()) % 99_991, False) or placeholder

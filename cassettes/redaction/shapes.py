@@ -13,6 +13,7 @@ _JWT = re.compile(r"(eyJ[\w-]{1,3000})\.(e[\w-]{1,12000})\.[\w-]*", re.ASCII)
 _URL = re.compile(
     r"([a-z][\w+.-]{0,30})://(?:([^/@]*)@)?([\w.:\[\]-]{1,256})(/[^?#]*)?([?#].*)?", re.ASCII
 )
+_CONNECTION_STRING = re.compile(r"[A-Za-z]{2,32}=[^;]+(?:;[A-Za-z]{2,32}=[^;]+){1,16};?")
 _KEY_NAMES = frozenset({"KEY", "KEYS", "SECRET", "SEED", "SALT"})
 _YEAR_2100 = 4_102_444_800
 
@@ -74,7 +75,21 @@ def of_variable(value: str, redact: Callable[[Json], Json] | None, called: Colle
         is_known = any(address.startswith(host + path) for address in called)
         path = path if is_known or re.fullmatch(r"/[0-9]{1,20}", path) else "/0"
         return f"url:{scheme}://{login}{host}{path}"
+    if _CONNECTION_STRING.fullmatch(value):
+        fields = (field.split("=", 1) for field in value.split(";") if field)
+        return "fields:" + ";".join(f"{name} {_of_field(name, v, called)}" for name, v in fields)
     return key(value) or ""
+
+
+def _of_field(name: str, value: str, called: Collection[str]) -> str:
+    """A connection string's field: `=` and its value if that is part of a called address."""
+    part = value.split("://")[-1].rstrip("/")
+    is_address = re.fullmatch(r"[\w.:/-]{1,256}", value, re.ASCII) and not re.search(
+        "(?i)key$|secret|pass|pwd|token|sig", name
+    )
+    if is_address and (value in ("http", "https") or any(part in address for address in called)):
+        return f"={value}"
+    return key(value) or "text"
 
 
 def _blank(part: Json) -> Json:

@@ -111,6 +111,15 @@ def test_a_url_variable_stays_a_url_and_names_only_a_host_that_the_run_called():
     assert replayed(f"https://hooks.test/{SECRET}")[0] == f"https://redacted.invalid/{mark}"
 
 
+def test_a_connection_string_keeps_its_fields_and_the_parts_of_a_called_address():
+    value = f"Protocol=https;AccountName=acme;AccountKey={AZURE};Note={SECRET}"
+    stand_in, _ = replayed(value, urls=["https://acme.blob.test/a"])
+    fields = dict(field.split("=", 1) for field in stand_in.split(";"))
+    key = fields.pop("AccountKey")
+    assert key != AZURE and len(base64.b64decode(key, validate=True)) == 64
+    assert fields == {"Protocol": "https", "AccountName": "acme", "Note": "__REDACTED_APP_SECRET__"}
+
+
 @pytest.mark.parametrize("shape", [None, 3, "hex:99999999", "url:file:///etc/x", "jwt:$(id)"])
 def test_a_shape_that_no_recorder_writes_gives_the_plain_placeholder(shape):
     assert placeholders.for_variable("A_KEY", shape) == "__REDACTED_A_KEY__"
