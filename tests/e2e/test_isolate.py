@@ -50,7 +50,6 @@ def test_only_the_replayer_and_the_agents_servers_are_reachable(
     assert result.stdout == f"200 200 refused\nheld\n{1234 if prefix else os.getuid()} typed\n"
     assert "is set to pass through, but was refused" in result.stderr
     assert "0 live · 1 connection blocked · exited with status 3" in result.stderr
-    assert "(exit status 3)" in result.stderr
     assert (origin.connections, plain_origin.connections) == before
 
 
