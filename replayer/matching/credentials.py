@@ -43,11 +43,11 @@ def sent(headers: Headers) -> Sent:
     """A response's Set-Cookie is read as the Cookie that it asks for."""
     found = Sent({}, {})
     for name, value in headers:
-        if not placeholders.ANY.search(value):
+        if not placeholders.holds(value):
             continue
         for place, text in _places(name.lower(), value):
             for match in placeholders.ANY.finditer(text):
-                if not placeholders.SUPPLIED.match(match[0]):
+                if placeholders.ISSUED.fullmatch(match[0]):
                     found.issued[match[0]] = place
                 elif role(place.header) != "chatter" and not _is_unknown_cookie(place):
                     found.supplied[place] = match[0]
@@ -155,8 +155,8 @@ class Credentials:
             if response is None:
                 continue
             text = f"{response.headers}{response.body.decode(errors='replace')}"
-            found = dict.fromkeys(match[0] for match in placeholders.ANY.finditer(text))
-            fresh = [p for p in found if p not in issues and not placeholders.SUPPLIED.match(p)]
+            found = dict.fromkeys(match[0] for match in placeholders.ISSUED.finditer(text))
+            fresh = [p for p in found if p not in issues]
             if not fresh:
                 continue
             carried, given = sent(request.headers), sent(response.headers).issued

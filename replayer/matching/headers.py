@@ -133,7 +133,7 @@ class HeaderComparison:
         kind = role(name)
         if kind == "credential" or _normalised(name, old) == _normalised(name, new):
             return None
-        if placeholders.ANY.search(f"{old} {new}"):
+        if placeholders.holds(f"{old} {new}"):
             return None
         if not self._has_evidence and _SCRUBBED.search(old or ""):
             return None
@@ -187,7 +187,7 @@ class HeaderComparison:
         rules = self._rules_for(index, old_args, new_args)
         counted, noise = self._noise.split(found.counted, rules)
         # A rule may excuse a credential, but must not bind one placeholder to another.
-        noise = {c: swaps for c, swaps in noise.items() if not placeholders.ANY.search(str(c.old))}
+        noise = {c: swaps for c, swaps in noise.items() if not placeholders.holds(str(c.old))}
         return HeaderChanges(counted, self._noise.split(found.minor, rules)[0], noise)
 
 
