@@ -30,6 +30,8 @@ _COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,20} +)?(.*)", re.DOTALL)
 _MARKS = placeholders.BASE64_MARK.encode(), placeholders.HEX_MARK.encode()
 _WORDS = re.compile(r"[A-Za-z][a-z]{1,15}[0-9]{0,2}(?:[-_./: ](?:[A-Za-z][a-z]{0,15})?[0-9]{0,2})+")
+"""Matches a name made of words, such as `payments-service` or `prod/db`."""
+# A field with such a name holds a secret itself, never the name of one.
 _STRONG_NAME = re.compile(
     r"(?i)pass|pwd|auth|bearer|(?:api|access|client|private|secret)[-_]?[kts]"
 )

@@ -72,7 +72,8 @@ def _files(name: str) -> Iterator[Path]:
         for folder, inner, files in Path(name).walk(on_error=_unreadable):
             # Hidden folders hold git's files, virtual environments and recordings in progress.
             inner[:] = sorted(each for each in inner if not each.startswith("."))
-            yield from (folder / file for file in sorted(files) if file.lower().endswith(".jsonl"))
+            found = (folder / file for file in sorted(files) if file.lower().endswith(".jsonl"))
+            yield from filter(os.path.isfile, found)
     else:
         yield outline.existing(name)
 

@@ -69,13 +69,15 @@ def test_chunks_messages_the_command_and_every_other_field_are_scanned(tmp_path)
     streamed, socket = exchanges([(request(), stream(*chunks)), (request(), response(status=101))])
     socket = attrs.evolve(socket, messages=(Message("server", KEY.encode()),))
     header = {"command": ["agent", "--openai-key", SECRET + "x"], "note": {"password": SECRET}}
-    path = unredacted(tmp_path / "a.jsonl", [streamed, socket], header, {"generated": [KEY]})
+    outcome = {"generated": [KEY], "output": {"text": f"I used {KEY}."}}
+    path = unredacted(tmp_path / "a.jsonl", [streamed, socket], header, outcome)
     assert [place[:2] for place in fixed(path)[0]] == [
         (1, "$.command[2]"),
         (1, "$.note.password"),
         (2, "$.response.chunks[0].text"),
         (3, "$.messages[0].text"),
         (4, "$.outcome.generated[0]"),
+        (4, "$.outcome.output.text"),
     ]
 
 
