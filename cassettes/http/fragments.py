@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
+from retape.cassettes.http import framing
+
 type Span = tuple[int, int, bytes]
 """Start, end and replacement."""
 
@@ -20,9 +22,13 @@ _DELTA = re.compile(
 
 def replace(parts: Sequence[bytes], search: Search) -> list[bytes]:
     """`parts` with what `search` finds replaced, in their bytes and in the text they stream."""
-    # Deltas first: replacing the start of a split value would hide the rest of it.
-    parts = replace_in_deltas(parts, search)
-    return _splice(parts, search(b"".join(parts)))
+
+    def change(pieces: Sequence[bytes]) -> list[bytes]:
+        # Deltas first: replacing the start of a split value would hide the rest of it.
+        pieces = replace_in_deltas(pieces, search)
+        return _splice(pieces, search(b"".join(pieces)))
+
+    return framing.rewrite(parts, change)
 
 
 def replace_in_deltas(parts: Sequence[bytes], search: Search) -> Sequence[bytes]:
