@@ -35,6 +35,10 @@ def existing(name: str) -> Path:
     path = locate(name)
     if os.path.isfile(path):
         return path
+    if os.path.exists(name) and Path(name).is_fifo():
+        raise RetapeError(
+            f"{name} is a pipe, and this command needs a file. Save it as NAME.jsonl."
+        )
     names = [other.stem for other in path.parent.glob("*.jsonl")]
     close = startup.difflib.get_close_matches(path.stem, names, n=1, cutoff=0.5)
     guess = f"Did you mean {name.removesuffix(path.name).removesuffix(path.stem)}" if close else ""

@@ -1,7 +1,7 @@
 """Reads and writes traces, ours and other programs'."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from operator import attrgetter
@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from retape.cassettes import exact_numbers, jsons
-from retape.cassettes.convert import timestamp
+from retape.cassettes.convert import moment, timestamp
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import lines
 from retape.cassettes.limits import NESTING
@@ -71,8 +71,12 @@ def _normalised(data: Json) -> Json:
     return data
 
 
-def read(path: Path) -> list[Run]:
-    """The runs in a trace file, in the order of their first lines."""
+def read(path: Path, warn: Callable[[str], object] | None = None) -> list[Run]:
+    """The runs in a trace file, in the order of their first lines.
+
+    A step whose `ts` is no time is kept, and `warn` is told where the first such step is.
+    """
+    untimed: list[int] = []
     runs: dict[str, dict[int, Step]] = {}
     for number, line in lines.numbered(path):
         try:
@@ -85,7 +89,23 @@ def read(path: Path) -> list[Run]:
                 f"{path}, line {number} is not a trace step: {error}. Each line is a JSON object "
                 "with run_id, step, tool, args, output_sha, tokens and ts."
             ) from None
+        if warn and step.ts and not _is_time(step.ts):
+            untimed.append(number)
+    if warn and untimed:
+        more = f" (and {len(untimed) - 1:,} more)" if untimed[1:] else ""
+        warn(
+            f"{path}, line {untimed[0]}{more}: ts is not a time, so the step is read without one. "
+            "Write it as in 2026-03-02T09:30:00Z."
+        )
     return [assemble(run_id, steps.values()) for run_id, steps in runs.items()]
+
+
+def _is_time(text: str) -> bool:
+    try:
+        moment(text)
+    except ValueError:
+        return False
+    return True
 
 
 def assemble(run_id: str, steps: Iterable[Step]) -> Run:

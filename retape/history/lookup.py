@@ -1,6 +1,7 @@
 """Loads the runs that a command-line argument names."""
 
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import attrs
 from msgspec.structs import replace
 
 from retape.cassettes.errors import RetapeError
-from retape.cassettes.files import outline, reader
+from retape.cassettes.files import lines, outline, reader
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
@@ -42,9 +43,10 @@ def latest(wanted: int, settings: Settings) -> list[Run]:
 
 
 def _in_file(path: Path, settings: Settings) -> list[Run]:
-    if path.is_file() and outline.is_cassette(path):
+    path = lines.rereadable(path)
+    if outline.is_cassette(path):
         return [trace(reader.read(path), Canonicalizer(settings.match), settings)]
-    found = trace_file.read(path)
+    found = trace_file.read(path, lambda text: print(f"warning: {text}", file=sys.stderr))
     if not found:
         raise RetapeError(f"{path} is empty: line 1 should be a step or a header. Record it again.")
     return [with_stated_effects(run, settings) for run in found]
