@@ -80,12 +80,20 @@ class Replay:
     tools: ToolMode = "run"
 
 
+def _valid_origins(_: object, __: object, files: dict[str, str]) -> None:
+    for origin in files:
+        if not re.fullmatch(r"([\w.*-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?", origin):
+            raise ValueError(f'{origin!r} should read "host:port" or "host"')
+
+
 @attrs.frozen
 class Network:
     passthrough: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     record: tuple[str, ...] = ()
     shims: bool = True
+    client_certificates: dict[str, str] = attrs.field(factory=dict, validator=_valid_origins)
+    """For each `host[:port]`, the PEM file with the certificate and key for mutual TLS."""
 
 
 def _valid_function(_: object, __: object, function: str | None) -> None:

@@ -183,7 +183,11 @@ def _stored_response(response: Response) -> stored.Response:
     else:
         body = stored.content(response.body)
     return stored.Response(
-        status=response.status, reason=response.reason, headers=list(response.headers), **body
+        status=response.status,
+        reason=response.reason,
+        headers=list(response.headers),
+        trailers=list(response.trailers),
+        **body,
     )
 
 
@@ -192,4 +196,5 @@ def _response(line: stored.Response) -> Response:
         chunks = whole(line.to_bytes())
     else:
         chunks = tuple(Chunk(chunk.to_bytes(), chunk.at_ms) for chunk in line.chunks)
-    return Response(line.status, line.reason, tuple(line.headers), chunks, line.chunks is not None)
+    headers, streamed = tuple(line.headers), line.chunks is not None
+    return Response(line.status, line.reason, headers, chunks, streamed, tuple(line.trailers))

@@ -81,6 +81,7 @@ class Response:
     text: str | None = None
     base64: str | None = None
     chunks: list[Chunk] | None = None
+    trailers: list[tuple[str, str]] = attrs.Factory(list)
 
     def to_bytes(self) -> bytes:
         fields = Content(json=self.json, layout=self.layout, text=self.text, base64=self.base64)

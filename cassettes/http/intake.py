@@ -72,6 +72,13 @@ def response(
     return Response(status, reason, headers, events, streamed=True)
 
 
+def with_trailers(stored: Response, head: Response) -> Response:
+    """`stored` with the trailers that followed `head`, less checksums of a body since decoded."""
+    decoded = header(head.headers, "content-encoding") != header(stored.headers, "content-encoding")
+    dropped = _CONNECTION | _LENGTH | (_CHECKSUMS if decoded else frozenset())
+    return attrs.evolve(stored, trailers=without(head.trailers, dropped))
+
+
 def is_whole(response: Response) -> bool:
     """Whether a stream reached its last event. SDKs hang up there, before the body ends."""
     return response.streamed and any(_LAST_EVENT.search(c.data) for c in response.chunks[-1:])
@@ -93,7 +100,8 @@ def rewritten(original: Response, parts: Sequence[bytes]) -> Response:
     chunks = tuple(
         Chunk(part, chunk.at_ms) for part, chunk in zip(parts, original.chunks, strict=True) if part
     )
-    return attrs.evolve(original, headers=without(original.headers, _CHECKSUMS), chunks=chunks)
+    headers, trailers = (without(h, _CHECKSUMS) for h in (original.headers, original.trailers))
+    return attrs.evolve(original, headers=headers, chunks=chunks, trailers=trailers)
 
 
 def _decoded(headers: Headers, parts: list[bytes]) -> tuple[Headers, list[bytes]]:

@@ -9,16 +9,20 @@ from concurrent.futures import Future
 from contextlib import closing
 
 from mitmproxy import http, tls
-from mitmproxy.addons import next_layer, proxyserver, tlsconfig
+from mitmproxy.addons import next_layer, proxyserver
+from mitmproxy.connection import Client
 from mitmproxy.proxy import server_hooks
 
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.limits import BODY_BYTES
 from retape.proxy.mitm import patches
 from retape.proxy.mitm.access_addon import AccessAddon
+from retape.proxy.mitm.origin_tls import OriginTls
 from retape.proxy.mitm.routing import RoutingRecorder
+from retape.proxy.mitm.silent_tunnels import SilentTunnels
 from retape.proxy.mitm.upstream import Upstream
 from retape.proxy.outbound.policy import OutboundPolicy
+from retape.proxy.outbound.tunnel import Tunnel
 from retape.proxy.writers import Writers
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.authority import Authority, distrust_warning
@@ -69,6 +73,8 @@ class LiveProxy:
         self._errors = _ErrorHandler(diagnostics)
         self._access = [AccessAddon(access, diagnostics)] if access else []
         self._recorder = RoutingRecorder(writers, routes, outbound, self._detach, diagnostics)
+        self._tls = OriginTls(outbound, self._hang_up)
+        self._silent = SilentTunnels(Tunnel(outbound), self._detach, diagnostics)
         self._upstream = Upstream(outbound, listener.getsockname()[1])
         self._ca_bundle = authority.bundle(outbound.ca_files, with_ours=False)
         self._clients: dict[object, asyncio.StreamWriter] = {}
@@ -105,7 +111,7 @@ class LiveProxy:
             parameters.unlink(missing_ok=True)
         engine = patches.new_master(str(self._authority.folder))
         manager = self._manager = proxyserver.Proxyserver()  # type: ignore[no-untyped-call]
-        addons = self._recorder, next_layer.NextLayer(), tlsconfig.TlsConfig(), self._upstream
+        addons = self._tls, self._recorder, self._silent, next_layer.NextLayer(), self._upstream
         engine.addons.add(manager, *self._access, *addons, self)  # type: ignore[no-untyped-call]
         engine.options.update(  # type: ignore[no-untyped-call]
             server=False,
@@ -158,6 +164,12 @@ class LiveProxy:
         client.transport.abort()
         connection.setblocking(True)
         return connection
+
+    def _hang_up(self, client: Client) -> None:
+        handler = self._manager.connections.get(client.id)
+        for peer in list(handler.transports) if handler else ():
+            if writer := self._servers.get(peer.id):
+                writer.transport.abort()
 
     # Hooks that mitmproxy calls.
 

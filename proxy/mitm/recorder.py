@@ -28,6 +28,7 @@ from retape.cassettes.model import (
 )
 from retape.proxy.outbound.responses import assemble
 from retape.proxy.writers import Writers
+from retape.replayer.net import protocols
 
 _TOO_LARGE = f"body is past the limit of {BODY_BYTES // MIB} MiB, and was left out."
 _SLOW_BYTES = 4 * MIB
@@ -100,8 +101,12 @@ class Recorder:
         flow.response.stream = on_chunk
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if flow.websocket is None:
+        assert flow.response
+        if flow.response.status_code != 101:
             self._end(flow)
+        elif flow.websocket is None:
+            protocol = flow.response.headers.get("upgrade", "")
+            self._end(flow, Failure("omitted", protocols.upgraded(protocol)))
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket
@@ -210,7 +215,7 @@ class Recorder:
 
     def _exchange(self, call: _Call, error: Failure | None) -> Exchange:
         sent, received = call.flow.request, call.flow.response
-        url, headers = call.head.url, call.head.headers
+        url, headers = call.head.url, call.head.headers + headers_of(sent.trailers)
         request, head = call.head, None
         try:
             if sent.raw_content is None:
@@ -219,7 +224,8 @@ class Recorder:
         except LimitError as limit:
             error = Failure("omitted", f"{limit}.")
         if received and not (error and error.kind == "omitted"):
-            head = Response(received.status_code, received.reason, headers_of(received.headers))
+            fields, trailers = headers_of(received.headers), headers_of(received.trailers)
+            head = Response(received.status_code, received.reason, fields, trailers=trailers)
         response, error = assemble(sent.method, head, call.chunks, error)
         latency_ms = call.elapsed_ms() if call.latency_ms is None else call.latency_ms
         messages = tuple(call.messages)
@@ -240,7 +246,6 @@ def url_of(request: http.Request) -> str:
     return f"{request.scheme}://{authority}{'' if path == '*' else path}"
 
 
-def headers_of(headers: http.Headers) -> Headers:
-    return tuple(
-        (k.decode(errors="replace"), v.decode(errors="replace")) for k, v in headers.fields
-    )
+def headers_of(headers: http.Headers | None) -> Headers:
+    fields = headers.fields if headers else ()
+    return tuple((k.decode(errors="replace"), v.decode(errors="replace")) for k, v in fields)

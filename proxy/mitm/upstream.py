@@ -21,6 +21,10 @@ class Upstream:
         request = flow.request
         for name in PROXY_HEADERS:
             request.headers.pop(name, None)
+        if request.headers.get("upgrade", "").lower() == "h2c":
+            # The offer of HTTP/2 is optional, and without it the call can be recorded.
+            for name in ("upgrade", "http2-settings", "connection"):
+                request.headers.pop(name, None)
         proxy = self._outbound.proxy(request.scheme, request.host, request.port)
         via = None
         if proxy and flow.metadata.get("route") != "own":

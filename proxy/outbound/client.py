@@ -1,8 +1,9 @@
 """retape's own HTTP client."""
 
+import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from http.client import HTTPException
@@ -15,8 +16,9 @@ from urllib3.util import Url, parse_url
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Chunk, Headers, Response
-from retape.proxy.outbound import policy
+from retape.proxy.outbound import policy, tls
 from retape.proxy.outbound.policy import OutboundPolicy
+from retape.replayer.net.routes import Address
 
 
 class OutboundError(RetapeError):
@@ -28,7 +30,9 @@ class Client:
 
     def __init__(self, outbound: OutboundPolicy) -> None:
         self._outbound = outbound
-        self._managers: dict[tuple[str, SplitResult | None], urllib3.PoolManager] = {}
+        self._managers: dict[
+            tuple[ssl.SSLContext | None, SplitResult | None], urllib3.PoolManager
+        ] = {}
 
     @contextmanager
     def stream(
@@ -41,7 +45,13 @@ class Client:
         started = time.monotonic()
         with _as_outgoing_error():
             scheme, host, port = _destination(url)
-            route = scheme, self._outbound.proxy(scheme, host, port)
+            trust = self._outbound.context_for(host, port) if scheme == "https" else None
+        target, certificate = (
+            Address(host.strip("[]"), port),
+            self._outbound.certificate(host, port),
+        )
+        with _as_outgoing_error(lambda reason: tls.explain(reason, target, certificate)):
+            route = trust, self._outbound.proxy(scheme, host, port)
             if route not in self._managers:
                 self._managers[route] = _manager(*route, self._outbound)
             response = self._managers[route].urlopen(
@@ -110,11 +120,11 @@ class Client:
 
 
 @contextmanager
-def _as_outgoing_error() -> Iterator[None]:
+def _as_outgoing_error(explain: Callable[[str], str] = str) -> Iterator[None]:
     try:
         yield
     except (urllib3.exceptions.HTTPError, HTTPException, OSError) as error:
-        raise OutboundError(_reason(error)) from None
+        raise OutboundError(explain(_reason(error))) from None
     except RetapeError as error:  # The outbound policy cannot be followed.
         raise OutboundError(str(error).rstrip(".")) from None
     except ValueError:  # The error's text may quote an API key.
@@ -122,17 +132,17 @@ def _as_outgoing_error() -> Iterator[None]:
 
 
 def _manager(
-    scheme: str, proxy: SplitResult | None, outbound: OutboundPolicy
+    trust: ssl.SSLContext | None, proxy: SplitResult | None, outbound: OutboundPolicy
 ) -> urllib3.PoolManager:
-    trust = outbound.tls_context if "https" in (scheme, proxy and proxy.scheme) else None
     if proxy is None:
         return urllib3.PoolManager(maxsize=16, ssl_context=trust)
+    proxy_trust = outbound.tls_context if proxy.scheme == "https" else None
     return urllib3.ProxyManager(
         f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
         proxy_headers={name.decode(): value.decode() for name, value in policy.credentials(proxy)},
         maxsize=16,
-        proxy_ssl_context=trust,
-        ssl_context=trust,
+        proxy_ssl_context=proxy_trust,
+        ssl_context=trust or proxy_trust,
     )
 
 

@@ -1,4 +1,4 @@
-"""The proxy and the trusted certificates for every outbound connection.
+"""The proxy and the certificates for every outbound connection.
 
 mitmproxy, the tunnel and the HTTP client share this policy. The policy follows the user's
 environment, so that retape can reach every host that the agent could.
@@ -12,20 +12,31 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import matches_glob
 from retape.proxy.agent import environment
+from retape.proxy.outbound import no_proxy, tls
 
 PROXY_HEADERS = frozenset({"proxy-authorization", "proxy-connection"})
 """Addressed to retape's proxy, and never forwarded."""
 
 
 class OutboundPolicy:
-    def __init__(self, environ: Mapping[str, str], folder: Path | None = None) -> None:
-        """Relative paths in `environ` start at `folder`, by default the current directory."""
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        folder: Path | None = None,
+        certificates: Mapping[str, str] | None = None,
+    ) -> None:
+        """`certificates` is the setting `client_certificates`.
+
+        Relative paths start at `folder`, by default the current directory.
+        """
         self._environ = dict(environ)
         self._folder = folder or Path.cwd()
+        self._certificates = dict(certificates or {})
+        self._contexts: dict[str, ssl.SSLContext] = {}
 
     @cached_property
     def proxies(self) -> dict[str, SplitResult]:
@@ -38,12 +49,40 @@ class OutboundPolicy:
 
     def proxy(self, scheme: str, host: str, port: int) -> SplitResult | None:
         """The proxy to go through; None when there is none, or NO_PROXY names the host."""
-        proxy, bare = self.proxies.get(scheme), host.strip("[]")
-        spellings = f"{bare}:{port}", f"[{bare}]:{port}", bare
-        bypass = {"no": self._variable("no_proxy")}
-        if proxy and any(proxy_bypass_environment(name, bypass) for name in spellings):
-            return None
-        return proxy
+        proxy = self.proxies.get(scheme)
+        return None if proxy and no_proxy.covers(self._variable("no_proxy"), host, port) else proxy
+
+    def certificate(self, host: str, port: int) -> Path | None:
+        """The file of the client certificate for an origin, if the settings give one."""
+        entry = self._certificate_entry(host, port)
+        return self._folder / self._certificates[entry] if entry else None
+
+    def check_certificates(self) -> None:
+        """Raises RetapeError if a client certificate cannot be used."""
+        for entry, file in self._certificates.items():
+            tls.load_certificate(tls.Context(ssl.PROTOCOL_TLS_CLIENT), self._folder / file, entry)
+
+    def context_for(self, host: str, port: int) -> ssl.SSLContext:
+        """As `tls_context`, with the origin's client certificate if it has one."""
+        if not (entry := self._certificate_entry(host, port)):
+            return self.tls_context
+        if entry not in self._contexts:
+            context = self._new_context()
+            tls.load_certificate(context, self._folder / self._certificates[entry], entry)
+            self._contexts[entry] = context
+        return self._contexts[entry]
+
+    def _certificate_entry(self, host: str, port: int) -> str | None:
+        """The most exact entry: one without a wildcard, and then one with a port."""
+        host = host.strip("[]").rstrip(".").lower()
+        host = f"[{host}]" if ":" in host else host
+        found = [
+            entry
+            for name in (f"{host}:{port}", host)
+            for entry in self._certificates
+            if matches_glob(entry.lower(), name)
+        ]
+        return min(found, key=lambda entry: "*" in entry, default=None)
 
     @cached_property
     def ca_files(self) -> list[str]:
@@ -59,7 +98,10 @@ class OutboundPolicy:
     @cached_property
     def tls_context(self) -> ssl.SSLContext:
         """Verifies a server against `ca_files`. Raises RetapeError if they hold no certificate."""
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return self._new_context()
+
+    def _new_context(self) -> ssl.SSLContext:
+        context = tls.Context(ssl.PROTOCOL_TLS_CLIENT)
         for file in self.ca_files:
             with suppress(OSError):  # An unusable file must not block the other files.
                 context.load_verify_locations(file)

@@ -13,6 +13,8 @@ def assemble(
         response = head and intake.response(method, head.status, head.reason, head.headers, chunks)
     except LimitError as limit:
         return None, Failure("omitted", f"{limit}.")
+    if response and head and head.trailers:
+        response = intake.with_trailers(response, head)
     if error and error.kind == "abandoned" and response and intake.is_whole(response):
         error = None
     return response, error

@@ -3,15 +3,16 @@
 import socket
 import ssl
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import SplitResult, urlsplit
 
 import h11
 
 from retape.cassettes.limits import HEAD_BYTES
-from retape.proxy.outbound import policy
+from retape.proxy.outbound import policy, tls
 from retape.proxy.outbound.policy import OutboundPolicy
+from retape.replayer.net import protocols
 from retape.replayer.net.routes import Address, address
 from retape.replayer.net.sockets import until_disconnect
 from retape.replayer.server.connection import ESTABLISHED, ClientConnection
@@ -33,17 +34,19 @@ class Tunnel:
         self._outbound = outbound
         self._new_socket = new_socket
 
+    def dial(self, target: Address, own: bool = False) -> socket.socket:
+        """The connection that a CONNECT request asks for."""
+        return self._dial(target, own, None if own else self._outbound.proxy("https", *target))
+
     def forward_tunnel(self, client: socket.socket, target: Address, own: bool) -> None:
         """Serves a CONNECT request until the tunnel closes."""
         try:
-            server = self._dial(
-                target, own, None if own else self._outbound.proxy("https", *target)
-            )
+            server = self.dial(target, own)
         except OSError:
             client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
             raise
         with server:
-            _splice(client, server, b"", ESTABLISHED)
+            splice(client, server, b"", ESTABLISHED)
 
     def forward(self, client: ClientConnection, head: h11.Request, url: str, own: bool) -> bool:
         """Serves one request. Returns whether the client's connection stays open."""
@@ -61,11 +64,12 @@ class Tunnel:
             else:
                 server = stack.enter_context(self._dial(target, own, proxy))
             if parts.scheme == "https":
-                server = stack.enter_context(self._start_tls(server, target.host))
-            with until_disconnect(), suppress(h11.RemoteProtocolError):
-                return _relay(
-                    client, h11.Request(method=head.method, target=path, headers=headers), server
-                )
+                with self._explaining(target):
+                    context = self._outbound.context_for(*target)
+                    server = stack.enter_context(_start_tls(context, server, target.host))
+            request = h11.Request(method=head.method, target=path, headers=headers)
+            with until_disconnect(), suppress(h11.RemoteProtocolError), self._explaining(target):
+                return _relay(client, request, server)
         return False
 
     def _dial(self, target: Address, own: bool, proxy: SplitResult | None) -> socket.socket:
@@ -104,12 +108,25 @@ class Tunnel:
     def _dial_proxy(self, proxy: SplitResult) -> socket.socket:
         host, port = policy.location(proxy)
         server = _connect((host, port))
-        return self._start_tls(server, host) if proxy.scheme == "https" else server
+        if proxy.scheme == "https":
+            return _start_tls(self._outbound.tls_context, server, host)
+        return server
 
-    def _start_tls(self, server: socket.socket, host: str) -> socket.socket:
-        if isinstance(server, ssl.SSLSocket):
-            raise OSError("an entry with a path cannot go through an https:// proxy")
-        return self._outbound.tls_context.wrap_socket(server, server_hostname=host)
+    @contextmanager
+    def _explaining(self, target: Address) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLError as error:
+            reason = tls.explain(str(error), target, self._outbound.certificate(*target))
+            if reason == str(error):
+                raise
+            raise OSError(reason) from None
+
+
+def _start_tls(context: ssl.SSLContext, server: socket.socket, host: str) -> socket.socket:
+    if isinstance(server, ssl.SSLSocket):
+        raise OSError("an entry with a path cannot go through an https:// proxy")
+    return context.wrap_socket(server, server_hostname=host)
 
 
 def _connect(target: tuple[str, int]) -> socket.socket:
@@ -124,15 +141,21 @@ def _relay(client: ClientConnection, request: h11.Request, server: socket.socket
     server.sendall(http.send(request))
     for part in client.iter_body():
         server.sendall(http.send(h11.Data(part)))
-    server.sendall(http.send(h11.EndOfMessage()))
+    server.sendall(http.send(h11.EndOfMessage(headers=client.trailers)))
     while True:
-        event = http.next_event()
+        awaits_head = http.their_state is h11.SEND_RESPONSE
+        if awaits_head and (problem := protocols.not_a_response(http.trailing_data[0])):
+            raise OSError(problem)
+        try:
+            event = http.next_event()
+        except h11.RemoteProtocolError:  # The error's text quotes the response.
+            raise OSError("the response was cut off or is not valid HTTP/1.1") from None
         if event is h11.NEED_DATA:
             http.receive_data(server.recv(_READ_BYTES))
         elif isinstance(event, h11.InformationalResponse):
             if event.status_code == 101:
                 client.send(event)
-                _splice(client.socket, server, client.http.trailing_data[0], http.trailing_data[0])
+                splice(client.socket, server, client.http.trailing_data[0], http.trailing_data[0])
                 return False
         elif isinstance(event, h11.Response):
             # h11 sends only HTTP/1.1, whatever the server's version.
@@ -143,13 +166,13 @@ def _relay(client: ClientConnection, request: h11.Request, server: socket.socket
         elif isinstance(event, h11.Data):
             client.send(event)
         elif isinstance(event, h11.EndOfMessage):
-            client.send(h11.EndOfMessage())
+            client.end(event.headers.raw_items())
             return client.next_cycle()
         else:
             return False
 
 
-def _splice(client: socket.socket, server: socket.socket, up: bytes, down: bytes) -> None:
+def splice(client: socket.socket, server: socket.socket, up: bytes, down: bytes) -> None:
     upward = threading.Thread(target=_copy, args=(client, server, up), daemon=True)
     upward.start()
     _copy(server, client, down)

@@ -8,6 +8,7 @@ TLS_HANDSHAKE = b"\x16"
 
 # The names of protocols, as `warning` prints them.
 _HTTP2 = "gRPC or HTTP/2 alone"
+SERVER_FIRST = "a protocol in which the server speaks first, such as SMTP"
 _OTHER = "a protocol other than HTTP"
 # Matches an HTTP/1 request line, or the start of one whose end has not arrived yet.
 _REQUEST_LINE = re.compile(
@@ -26,6 +27,24 @@ def unsupported(first_bytes: bytes) -> str | None:
     if first_bytes.startswith(b"PRI * HTTP/2"):
         return _HTTP2
     return None if _REQUEST_LINE.fullmatch(first_bytes) else _OTHER
+
+
+def not_a_response(first_bytes: bytes) -> str | None:
+    """What an origin sent in place of an HTTP/1 response; None if the bytes may start one."""
+    if b"HTTP/".startswith(first_bytes[:5]):
+        return None
+    if first_bytes[:2] in (b"\x15\x03", b"\x16\x03"):
+        return "the origin answered plain HTTP with TLS. Use https://"
+    if first_bytes[:1] == b"\0" and first_bytes[3:4] in (b"\x04", b"\x07"):  # SETTINGS or GOAWAY.
+        return "the origin speaks HTTP/2 alone, which retape cannot record"
+    return f"the origin's answer is not HTTP: it starts with {first_bytes[:8]!r}"
+
+
+def upgraded(protocol: str) -> str:
+    return (
+        f"the connection was upgraded to {protocol[:40]!r}, and retape records no upgrade but "
+        "WebSocket. Add the host to passthrough under [network]."
+    )
 
 
 def warning(target: Address, protocol: str, replaying: bool) -> str:

@@ -14,11 +14,14 @@ import h11
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
-from retape.cassettes.model import Chunk, Exchange, Response, without
+from retape.cassettes.model import Chunk, Exchange, Headers, Response, without
+from retape.replayer.net.protocols import TLS_HANDSHAKE
 from retape.replayer.net.sockets import quick_ack
 from retape.replayer.server.timing import Timing
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+
+type RawHeaders = list[tuple[bytes, bytes]]
 
 _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -38,6 +41,8 @@ class ClientConnection:
         self.socket = connection
         self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=HEAD_BYTES)
         self._received = received
+        self.trailers: RawHeaders = []
+        """The trailers of the last request whose body was read."""
 
     @property
     def port(self) -> int:
@@ -77,6 +82,7 @@ class ClientConnection:
             read_ahead -= len(data)
         while isinstance(event := self._next_event(), h11.Data):
             yield event.data
+        self.trailers = event.headers.raw_items() if isinstance(event, h11.EndOfMessage) else []
 
     def play(
         self, exchange: Exchange, method: str, pace: bool, chunks: Iterable[Chunk] | None = None
@@ -137,8 +143,15 @@ class ClientConnection:
                 await_turn()
             return False
         await_turn()
-        self.send(h11.EndOfMessage())
+        has_body = response and intake.has_body(method, response.status)
+        self.end(sendable(without(response.trailers, _FRAMING)) if response and has_body else [])
         return self.next_cycle()
+
+    def end(self, trailers: RawHeaders) -> None:
+        """Ends a response. An HTTP/1.0 client cannot be sent trailers."""
+        self.send(
+            h11.EndOfMessage(headers=trailers if self.http.their_http_version == b"1.1" else [])
+        )
 
     def next_cycle(self) -> bool:
         if self.http.our_state is not h11.DONE or self.http.their_state is not h11.DONE:
@@ -149,7 +162,7 @@ class ClientConnection:
     def _first_bytes(self) -> bytes:
         """A request's first bytes. curl leaves a query's UTF-8 unescaped, which h11 refuses."""
         data, self._received = self._received, b""
-        while b"\n" not in data and len(data) <= HEAD_BYTES:
+        while b"\n" not in data and data[:1] != TLS_HANDSHAKE and len(data) <= HEAD_BYTES:
             if not (more := self.socket.recv(_READ_BYTES)):
                 break
             data += more
@@ -171,18 +184,22 @@ class ClientConnection:
             self.socket.sendall(data)
 
 
-def _head(response: Response, method: str, complete: bool) -> h11.Response:
-    recorded = response.headers
-    if intake.has_body(method, response.status):
-        recorded = without(recorded, _FRAMING)
-        if complete and not response.streamed:
-            recorded += (("Content-Length", str(sum(len(c.data) for c in response.chunks))),)
-    # A cassette is untrusted: a line break in a header must not start another header.
-    headers = [
+def sendable(recorded: Headers) -> RawHeaders:
+    """A cassette is untrusted: a line break in a header must not start another header."""
+    return [
         (name.encode(), _CONTROL.sub(" ", value).strip().encode())
         for name, value in recorded
         if _TOKEN.fullmatch(name) and (name.lower() != "content-length" or value.isdecimal())
     ]
+
+
+def _head(response: Response, method: str, complete: bool) -> h11.Response:
+    recorded = response.headers
+    if intake.has_body(method, response.status):
+        recorded = without(recorded, _FRAMING)
+        if complete and not (response.streamed or response.trailers):
+            recorded += (("Content-Length", str(sum(len(c.data) for c in response.chunks))),)
+    headers = sendable(recorded)
     known = HTTPStatus(response.status).phrase if response.status in HTTPStatus else ""
     reason = _CONTROL.sub(" ", response.reason or known).encode()
     return h11.Response(status_code=max(response.status, 200), headers=headers, reason=reason)

@@ -4,6 +4,7 @@ Each connection gets a thread, and h11 does the parsing. An asynchronous framewo
 take longer to import than a short replay takes to run.
 """
 
+import select
 import socket
 import ssl
 import threading
@@ -23,12 +24,13 @@ from retape.replayer.net.authority import Authority, distrust_warning
 from retape.replayer.net.callers import Callers
 from retape.replayer.net.routes import Address, address
 from retape.replayer.net.sockets import quick_ack, until_disconnect
-from retape.replayer.server.connection import ESTABLISHED, ClientConnection
+from retape.replayer.server.connection import ESTABLISHED, ClientConnection, RawHeaders
 from retape.replayer.server.passthrough import Passthrough
 from retape.replayer.server.player import Played, Player
 from retape.replayer.server.timing import Timing
 
 _OPENING_BYTES = 16 * 1024
+_SILENCE_S = 3
 _UNANSWERED = "a request got no answer"
 
 type Relay = Callable[[ClientConnection, Played, Request], bool]
@@ -37,6 +39,10 @@ type Relay = Callable[[ClientConnection, Played, Request], bool]
 
 type ProtocolHandler = Callable[[ClientConnection, Request], bool | None]
 """Serves a request of a protocol that runs over HTTP, such as MCP; None for any other request."""
+
+
+def _decoded(headers: RawHeaders) -> Headers:
+    return tuple((name.decode(), value.decode(errors="replace")) for name, value in headers)
 
 
 def _readdressed(head: h11.Request, url: str, headers: Headers) -> h11.Request:
@@ -91,10 +97,7 @@ class ReplayServer:
     def _respond(self, client: ClientConnection, head: h11.Request, origin: str) -> bool:
         """Handles one request. Returns whether the connection stays open, as its helpers do."""
         method, target = head.method.decode(), head.target.decode(errors="replace")
-        headers = tuple(
-            (name.decode(), value.decode(errors="replace"))
-            for name, value in head.headers.raw_items()
-        )
+        headers = _decoded(head.headers.raw_items())
         url = origin + target if target.startswith("/") else target
         try:
             if method == "CONNECT" and not origin:
@@ -121,6 +124,7 @@ class ReplayServer:
             body = client.body(head)
         except LimitError as error:
             return client.play(self._player.refuse(method, url, f"{error}."), method, pace=False)
+        headers += _decoded(client.trailers)
         return self._answer(client, head, Request(method, url, headers, body), body)
 
     def _answer(
@@ -141,8 +145,16 @@ class ReplayServer:
             self._timing.order.stop_expecting()
             return self._relay(client, answer, request)
         if answer.response and answer.response.status == 101:
-            startup.websocket.serve(client, head, answer, self._player, self._pace)
-            return False
+            protocol = header(answer.response.headers, "upgrade") or "websocket"
+            if protocol.lower() == "websocket":
+                startup.websocket.serve(client, head, answer, self._player, self._pace)
+                return False
+            answer = self._player.refuse(request.method, request.url, protocols.upgraded(protocol))
+        if answer.error and answer.error.kind == "disconnect" and not self._player.what_if:
+            self._diagnostics.warn(
+                f"{request.method} {address(request.url).host} failed as it did in the recording: "
+                f"{answer.error.message or 'the connection closed'}"
+            )
         return client.play(answer, request.method, self._pace)
 
     def _send_refusal(self, client: ClientConnection, method: str, refusal: RefusedError) -> bool:
@@ -160,6 +172,9 @@ class ReplayServer:
             self._passthrough.forward_tunnel(route, connection, destination)
             return
         connection.sendall(ESTABLISHED)
+        if self._awaits_greeting(connection, destination):
+            self._refuse_protocol(protocols.SERVER_FIRST, destination)
+            return
         opening = connection.recv(_OPENING_BYTES, socket.MSG_PEEK)
         if self._refuse_unsupported(opening, destination):
             return
@@ -187,6 +202,15 @@ class ReplayServer:
                     f"https://{target.removesuffix(':443')}",
                 )
 
+    def _awaits_greeting(self, connection: socket.socket, destination: Address) -> bool:
+        """Whether a client stays silent in a tunnel to a server that is not known to speak HTTP."""
+        poll = select.poll()
+        poll.register(connection, select.POLLIN)
+        if destination.port in (80, 443) or poll.poll(1000 * _SILENCE_S):
+            return False
+        recorded = (address(exchange.request.url) for exchange in self._player.cassette.exchanges)
+        return destination not in recorded
+
     def _tls_context(self, host: str) -> ssl.SSLContext:
         for renew in (False, True):
             with suppress(ssl.SSLError):
@@ -196,9 +220,13 @@ class ReplayServer:
         )
 
     def _refuse_unsupported(self, opening: bytes, destination: Address) -> bool:
-        """Whether a tunnel carries an unsupported protocol. Counts one miss for each host."""
-        if not (protocol := protocols.unsupported(opening)):
-            return False
+        """Whether a tunnel carries an unsupported protocol, which is then refused."""
+        if protocol := protocols.unsupported(opening):
+            self._refuse_protocol(protocol, destination)
+        return bool(protocol)
+
+    def _refuse_protocol(self, protocol: str, destination: Address) -> None:
+        """Counts one miss for each host."""
         text = protocols.warning(destination, protocol, replaying=True)
 
         def miss() -> None:
@@ -211,7 +239,6 @@ class ReplayServer:
         ignored = self._passthrough.routes.tunnel(destination) == "ignore"
         if not ignored and not self._passthrough.defer_miss(destination, miss):
             miss()
-        return True
 
 
 @lru_cache(256)

@@ -9,14 +9,19 @@ from wsproto.connection import Connection, ConnectionState
 from wsproto.utilities import ProtocolError, generate_accept_token
 
 from retape.cassettes.limits import BODY_BYTES
-from retape.cassettes.model import Exchange, Message, header
+from retape.cassettes.model import Exchange, Message, without
 from retape.replayer.matching import answers
-from retape.replayer.server.connection import ClientConnection
+from retape.replayer.server.connection import ClientConnection, sendable
 from retape.replayer.server.player import Player
 from retape.replayer.server.websocket_player import WebSocketPlayer
 
 _NO_CLOSE_FRAME = 1006
 _POLICY_VIOLATION = 1008
+# A replay makes its own framing and accept token, and does not compress.
+_NOT_REPLAYED = frozenset(
+    {"connection", "content-length", "transfer-encoding", "upgrade"}
+    | {"sec-websocket-accept", "sec-websocket-extensions"}
+)
 
 
 def serve(
@@ -40,10 +45,8 @@ def _accept(client: ClientConnection, head: h11.Request, exchange: Exchange) -> 
         (b"Connection", b"Upgrade"),
         (b"Sec-WebSocket-Accept", token),
     ]
-    if protocol := exchange.response and header(
-        exchange.response.headers, "sec-websocket-protocol"
-    ):
-        headers.append((b"Sec-WebSocket-Protocol", protocol.encode()))
+    if exchange.response:
+        headers += sendable(without(exchange.response.headers, _NOT_REPLAYED))
     accepted = h11.InformationalResponse(
         status_code=101, headers=headers, reason=b"Switching Protocols"
     )

@@ -24,13 +24,20 @@ def test_the_unused_addons_load_only_when_they_are_asked_for():
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("Http1Client", "read_headers"), ("HttpStream", "state_wait_for_request_headers")],
+    [
+        ("Http1Client", "read_headers"),
+        ("Http1Server", "read_body"),
+        ("HttpStream", "state_wait_for_request_headers"),
+    ],
 )
 def test_mitmproxy_makes_the_replaced_classes_by_name_and_has_the_overridden_method(name, method):
     ours = getattr(http_layer, name)
     assert ours.__module__ == patches.__name__
     assert f"{name}(" in inspect.getsource(http_layer).replace(f"class {name}(", "")
-    assert list(inspect.signature(getattr(ours.__base__, method)).parameters) == ["self", "event"]
+    assert list(inspect.signature(getattr(ours.__bases__[-1], method)).parameters) == [
+        "self",
+        "event",
+    ]
 
 
 def test_a_master_is_made_and_takes_over_an_accepted_connection(tmp_path):
