@@ -1,5 +1,6 @@
 """Loads the settings, and says in which line a mistake is."""
 
+import os
 import re
 import tomllib
 from difflib import get_close_matches
@@ -34,7 +35,7 @@ def load(folder: Path | None = None) -> Settings:
         return Settings()
     _check_keys(data, Settings, root, path, text)
     try:
-        return structure(data, Settings)
+        return _with_absolute_paths(structure(data, Settings), path.absolute().parent)
     except StructureError as error:
         reason, where = error.reason, error.path.removeprefix("$")
         keys = (*root, *(part.partition("[")[0] for part in where.split(".")[1:]))
@@ -42,6 +43,19 @@ def load(folder: Path | None = None) -> Settings:
             f"{_place(path, text, keys)}: {where.removeprefix('.') or 'settings'}: {reason}. "
             "Correct it there."
         ) from None
+
+
+def client_certificates() -> dict[str, str]:
+    """The setting of that name in the current folder, for a command that dials out."""
+    return load().network.client_certificates
+
+
+def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:
+    files = {
+        origin: os.path.normpath(folder / os.path.expanduser(file))
+        for origin, file in settings.network.client_certificates.items()
+    }
+    return attrs.evolve(settings, network=attrs.evolve(settings.network, client_certificates=files))
 
 
 def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: str) -> None:

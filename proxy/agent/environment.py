@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from retape import startup
 from retape.cassettes import placeholders
 from retape.cassettes.files.outline import Outline
+from retape.proxy.agent import other_clients
 from retape.replayer.net.authority import Authority
 
 _PROXY_VARS = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -51,11 +52,12 @@ def overrides(
         changes[name] = str(authority.certificate if needless else authority.bundle([own]))
     changes[_NODE_CA_VAR] = str(authority.bundle([environ.get(_NODE_CA_VAR, "")]))
     changes["NODE_USE_ENV_PROXY"] = "1"
+    changes |= other_clients.wget(environ, authority)
     # With shims off these are removed, or an enclosing run's shims would bypass this proxy.
     changes["RETAPE_SHIM_PROXY"] = url if shims else None
     changes["RETAPE_SHIM_CA"] = str(authority.certificate) if shims else None
     if shims:
-        changes |= _shim_loaders(environ)
+        changes |= _shim_loaders(environ) | other_clients.ruby(environ)
     return changes
 
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import attrs
 
-from retape.cassettes.http import fragments, intake
+from retape.cassettes.http import fragments, framing, intake
 from retape.cassettes.identifiers import REQUEST_ID_NAME
-from retape.cassettes.model import Response
+from retape.cassettes.model import Headers, Response
 from retape.replayer.noise import folders
 from retape.replayer.noise.substitutions import Substitution, is_distinctive
 
@@ -32,13 +32,9 @@ def rewritten(
     rewriter = _Rewriter(values, translations)
     if not rewriter.searches:
         return response
-    lines = rewriter.replace([f"{name}: {value}\n".encode() for name, value in response.headers])
-    headers = tuple(
-        (name, line.decode().partition(": ")[2][:-1])
-        for (name, _), line in zip(response.headers, lines, strict=True)
-    )
-    parts = rewriter.replace([chunk.data for chunk in response.chunks])
-    return intake.rewritten(attrs.evolve(response, headers=headers), parts)
+    headers, trailers = rewriter.fields(response.headers), rewriter.fields(response.trailers)
+    parts = framing.rewrite([chunk.data for chunk in response.chunks], rewriter.replace)
+    return intake.rewritten(attrs.evolve(response, headers=headers, trailers=trailers), parts)
 
 
 def translated(text: str, translations: Translations) -> str:
@@ -65,6 +61,15 @@ class _Rewriter:
         if not self._replacements:
             return parts
         return [_MARKED.sub(lambda mark: self._replacements[int(mark[1])], part) for part in parts]
+
+    def fields(self, fields: Headers) -> Headers:
+        if not fields:
+            return fields
+        lines = self.replace([f"{name}: {value}\n".encode() for name, value in fields])
+        return tuple(
+            (name, line.decode().partition(": ")[2][:-1])
+            for (name, _), line in zip(fields, lines, strict=True)
+        )
 
     def _mark(self, new: bytes) -> bytes:
         self._replacements.append(new)

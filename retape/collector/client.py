@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from retape import config
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.limits import MIB
@@ -53,7 +54,9 @@ class Collector:
         self._headers = [("Authorization", f"Bearer {token}")] if token else []
         if is_loopback(urlsplit(url).hostname or ""):
             environ = {**environ, "no_proxy": "*"}  # A proxy's loopback is not ours.
-        self._client = client.Client(OutboundPolicy(environ))
+        self._client = client.Client(
+            OutboundPolicy(environ, certificates=config.client_certificates())
+        )
 
     def send(self, run: Run, label: str) -> int:
         """Returns how many steps were new. After a failure it is safe to send the run again."""

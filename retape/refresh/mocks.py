@@ -141,7 +141,7 @@ def _only_secrets(change: Change) -> bool:
 
 @contextmanager
 def _open_mock(spec: str, settings: Settings) -> Iterator[_Mock]:
-    if os.path.isfile(spec) and not spec.endswith(".py"):
+    if os.path.exists(spec) and not (os.path.isdir(spec) or spec.endswith(".py")):
         yield _mock_from_runs(lookup.runs(spec, settings))
     elif match := _FUNCTION.fullmatch(spec):
         # What the mock prints must not end up in a JSON report on stdout.

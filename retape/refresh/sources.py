@@ -11,7 +11,7 @@ from pathlib import Path
 
 import attrs
 
-from retape import startup
+from retape import config, startup
 from retape.cassettes import jsons, placeholders
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake, jsonrpc, mcp
@@ -40,9 +40,12 @@ class Services:
     """The real services. Thread-safe."""
 
     def __init__(self, environ: Mapping[str, str], timeout_s: float) -> None:
-        self._client = Client(OutboundPolicy(environ))
+        certificates = config.client_certificates()
+        self._client = Client(OutboundPolicy(environ, certificates=certificates))
         # Plain HTTP to this machine may hold a credential, which must not reach a proxy.
-        self._direct = Client(OutboundPolicy({**environ, "no_proxy": "*"}))
+        self._direct = Client(
+            OutboundPolicy({**environ, "no_proxy": "*"}, certificates=certificates)
+        )
         self._timeout_s = timeout_s
         self._not_before: dict[Host, float] = defaultdict(float)
         self._failures_in_a_row: Counter[Host] = Counter()

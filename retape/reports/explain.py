@@ -7,6 +7,7 @@ from itertools import islice
 from typing import cast, get_args
 from urllib.parse import urlsplit
 
+from retape import config
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
@@ -137,7 +138,9 @@ def _ask(options: Explain, key: str, question: str, environ: Mapping[str, str]) 
         headers["Authorization"] = f"Bearer {key}"
     # No optional parameter is sent, since some OpenAI-compatible endpoint refuses each of them.
     messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": question}]
-    response = client.Client(OutboundPolicy(environ)).send(
+    response = client.Client(
+        OutboundPolicy(environ, certificates=config.client_certificates())
+    ).send(
         "POST",
         url._replace(path=path).geturl(),
         tuple(headers.items()),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote, urlsplit
 
-from retape import __version__
+from retape import __version__, config
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.formats import otlp
@@ -44,7 +44,7 @@ def post(
     for name, value in headers:
         redactor.learn(value.rpartition(" ")[2], name)  # An error response may quote the key.
     headers += (("Content-Type", "application/json"),)
-    client, sent = Client(OutboundPolicy(environ)), 0
+    client, sent = Client(OutboundPolicy(environ, certificates=config.client_certificates())), 0
     for batch in _batches(spans):
         body = otlp.encode(batch, service, __version__)
         try:

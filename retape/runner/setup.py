@@ -112,6 +112,9 @@ class Setup:
         if settings:
             self.options = _with_defaults(options, settings)
             startup.routes.Routes(settings.network)  # Refuses a bad entry before the agent acts.
+            dials = options.record or (options.plan and options.plan.dials)
+            if dials and settings.network.client_certificates:
+                self.outbound.check_certificates()
         if options.stored:
             runs_folder.prepare(self.folder)
         self.authority = Authority(home(self.environ))
@@ -122,7 +125,8 @@ class Setup:
 
     @cached_property
     def outbound(self) -> "OutboundPolicy":
-        return startup.policy.OutboundPolicy(self.environ, self.folder)
+        certificates = self.settings.network.client_certificates
+        return startup.policy.OutboundPolicy(self.environ, self.folder, certificates)
 
     @property
     def shims(self) -> bool:
