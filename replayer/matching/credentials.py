@@ -18,6 +18,10 @@ from retape.cassettes.model import Cassette, Exchange, Headers
 type Weight = Literal["certain", "counts", "minor"]
 """A certain change counts in any cassette. Other changes count only in one with header evidence."""
 
+FEATURE = "headers"
+"""A cassette with this feature has its request headers unfiltered, and notes what made them vary:
+generated ids, and the issued credentials inside other credentials."""
+
 _LOGIN = re.compile(r"(?i)log-?[io]n|sign-?in|auth|session|token|sso|callback|switch|impersonat")
 
 
@@ -138,7 +142,9 @@ class Credentials:
             else:
                 yield place.header, "certain"
         for text, place in new.issued.items():
-            if self._issue(text).identity not in before:
+            # An older recorder stored Basic auth as a supplied credential, whatever it held.
+            may_be_hidden = place in old.supplied and FEATURE not in self._cassette.header.features
+            if self._issue(text).identity not in before and not may_be_hidden:
                 # A cookie jar adds what it has, which depends on the order of the answers.
                 by_jar = place.cookie and place not in old.supplied
                 yield place.header, "minor" if by_jar else "counts"

@@ -18,13 +18,9 @@ from retape.cassettes.model import Cassette, Request, header, media_type
 from retape.cassettes.settings import Match
 from retape.replayer.json_changes import ABSENT, Change
 from retape.replayer.matching import credentials
-from retape.replayer.matching.credentials import Credentials, Weight
+from retape.replayer.matching.credentials import FEATURE, Credentials, Weight
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable
-
-FEATURE = "headers"
-"""A cassette with this feature has its request headers unfiltered, and notes what made them vary:
-generated ids, and the issued credentials inside other credentials."""
 
 _PREFIX = "header:"
 _SCRUBBED = re.compile(r"(?i)redacted|filtered|scrubbed|dummy|masked|hidden|xxx|\*\*\*|^<.*>$|^$")

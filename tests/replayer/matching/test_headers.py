@@ -95,6 +95,15 @@ def test_an_issued_credential_may_move_to_another_header():
     assert moved.worst == "quiet"
 
 
+def test_an_older_cassette_whose_basic_auth_hid_an_issued_credential_is_quiet():
+    login = call({}, "/login", answer={"access_token": TOKENS["ana"]})
+    stored = call({"Authorization": "Basic __REDACTED_AUTHORIZATION__"})
+    player = playing(recorded([login, stored], features=()))
+    token = json.loads(send(player, {}, "/login").body)["access_token"]
+    send(player, basic("x", token))
+    assert verdict(player).worst == "quiet"
+
+
 def test_a_cassette_without_header_evidence_still_tells_issued_credentials_apart():
     bearer = CARRIERS["bearer"]
     assert after_two_logins(bearer, lambda ana, bo: bearer(bo), ()).worst == "fatal"
