@@ -270,7 +270,7 @@ class Redactor:
         """For a credential built from others, as in Basic auth, a text that says which they are."""
         known = (secret.placeholder for _, _, secret in self._vault.occurrences(decoded))
         present = [match[0].decode() for match in _PLACEHOLDER.finditer(decoded)]
-        issued = sorted({p for p in (*known, *present) if not placeholders.SUPPLIED.match(p)})
+        issued = sorted({p for p in (*known, *present) if placeholders.ISSUED.fullmatch(p)})
         whole = self._vault.get(credential)
         if credential in present or (whole and whole.placeholder in issued):
             return ""
