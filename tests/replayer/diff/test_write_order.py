@@ -9,7 +9,7 @@ from retape.cassettes.settings import Settings
 from retape.replayer.findings.comparison import diff
 from retape.replayer.findings.judgement import judge
 from tests.support.builders import NOON, playing, request, response
-from tests.support.runs import stored
+from tests.support.runs import Use, compared, live, stored
 
 CHARGE = "POST pay.test/charges", {"order_id": 17, "amount": 5}
 SHIP = "POST post.test/orders/17/ship", {}
@@ -86,3 +86,16 @@ def test_calls_that_overlapped_may_change_places():
 @pytest.mark.parametrize("options", [{"callers": ("t.1", "t.2")}, {"features": ()}])
 def test_calls_that_parallel_callers_made_or_may_have_made_may_change_places(options):
     assert "fatal" not in severities(CHARGE, SHIP, **options)[:2]
+
+
+@pytest.mark.parametrize("dialect", ["chat", "messages"])
+def test_a_model_may_swap_writes_within_a_turn_but_not_across_turns(dialect):
+    one, other = (Use("set_item", {"item_id": 417, "note": note}, "PUT", note) for note in "ab")
+
+    def is_fatal(old, new):
+        baseline = attrs.evolve(live(old, "old", dialect).run, knows_callers=True)
+        found = compared(baseline, live(new, "new", dialect).run)
+        return any((f.pattern, f.severity) == ("reordered", "fatal") for f in found)
+
+    assert not is_fatal([[one, other]], [[other, one]])
+    assert is_fatal([[one], [other]], [[other], [one]])
