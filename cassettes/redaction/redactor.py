@@ -313,12 +313,15 @@ class Redactor:
     def _spans(self, data: bytes, issued: bool, shaped: bool = False) -> list[fragments.Span]:
         existing = [(*match.span(), self._current(match[0])) for match in _existing(data)]
         spans = list(existing)
+        has_pem = shaped and b"PRIVATE KEY" in data
         for start, end, name, quote in list(self._finder.find(data)):
             value = data[start:end].decode(errors="replace")
             before = bisect_right(existing, start, key=lambda span: span[0])
             is_in_placeholder = before and existing[before - 1][1] >= end
             if end > start and not is_in_placeholder and not placeholders.holds(value):
-                placeholder = self._placeholder(value, name, issued, shaped=shaped).encode()
+                # A line of a PEM key is base64, but no client decodes it alone.
+                keeps_shape = shaped and not (has_pem and name == "private_key")
+                placeholder = self._placeholder(value, name, issued, shaped=keeps_shape).encode()
                 spans.append((start, end, quote + placeholder + quote))
         known = [
             (s, e, secret.placeholder.encode()) for s, e, secret in self._vault.occurrences(data)

@@ -128,7 +128,11 @@ def test_a_shape_that_no_recorder_writes_gives_the_plain_placeholder(shape):
 def test_a_private_key_is_named_as_a_cause_of_failure():
     redactor = Redactor(Redact(), {"APP_KEY": PEM + "\n"})
     given = issued(redactor, secret=PEM.replace("g", "h"))["secret"]
-    outline = Outline({}, {given}, {"shapes": redactor.variable_shapes(["APP_KEY"], [])})
+    outline = Outline(
+        {},
+        set(placeholders.ANY.findall(given)),
+        {"shapes": redactor.variable_shapes(["APP_KEY"], [])},
+    )
     assert "the variable APP_KEY and in a response" in environment.private_key_note(outline)
     assert environment.private_key_note(Outline({}, set(), {})) is None
 
