@@ -28,7 +28,7 @@ class OriginTls(tlsconfig.TlsConfig):
         self._asked_for_certificate: set[Address] = set()
 
     def tls_start_server(self, tls_start: tls.TlsData) -> None:
-        assert tls_start.conn.address
+        assert isinstance(tls_start.conn, connection.Server) and tls_start.conn.address
         target, client = Address(*tls_start.conn.address[:2]), tls_start.context.client
         # mitmproxy's option cannot tell ports apart, so it is set for each connection.
         file = self._outbound.certificate(*target)

@@ -83,7 +83,7 @@ class _WithTrailers(Http1Connection):
             return
         # The event that follows the trailers is the end of their message.
         trailers, self._trailers_to_send = self._trailers_to_send, b""
-        for command in super().send(event):  # type: ignore[safe-super]
+        for command in super().send(event):
             if trailers and isinstance(command, commands.SendData) and command.data == _LAST_CHUNK:
                 command.data, trailers = b"0\r\n%s\r\n" % trailers, b""
             yield command
@@ -151,7 +151,7 @@ class _BarePathStream(http_layer.HttpStream):
 
 
 vars(http_layer).update(Http1Client=_Client, Http1Server=_Server, HttpStream=_BarePathStream)
-tls_layer.ServerTLSLayer.receive_data = _receive_tls_data  # type: ignore[method-assign]
+tls_layer.ServerTLSLayer.receive_data = _receive_tls_data  # type: ignore[assignment,method-assign]
 
 
 def has_bare_path(request: http.Request) -> bool:

@@ -133,6 +133,8 @@ class Recorder:
 
     def error(self, flow: http.HTTPFlow) -> None:
         message = flow.error.msg if flow.error else ""
+        if "protocol error" in message and flow.request.timestamp_end is None:
+            self._diagnostics.warn(protocols.BAD_REQUEST)
         if flow.client_conn.connected and "client disconnected" not in message.lower():
             self._end(flow, Failure("disconnect", message))
         else:

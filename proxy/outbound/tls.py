@@ -61,7 +61,7 @@ def load_certificate(context: ssl.SSLContext, file: Path, entry: str) -> None:
 def explain(reason: str, target: Address, certificate: Path | None, asked: bool = False) -> str:
     """`reason` with its likely cause. `asked` means that the origin asked for a certificate."""
     if "no application protocol" in reason:
-        return "the origin does not accept HTTP/1.1. It may speak HTTP/2 alone, which retape cannot"
+        return "the origin refuses HTTP/1.1. It may speak HTTP/2 alone, which retape cannot record"
     if _ABOUT_CERTIFICATE.search(reason) or (asked and _ENDED.search(reason)):
         verb = "asked for"
     elif "alert handshake failure" in reason or "EOF occurred in violation" in reason:

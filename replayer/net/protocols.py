@@ -5,6 +5,7 @@ import re
 from retape.replayer.net.routes import Address
 
 TLS_HANDSHAKE = b"\x16"
+BAD_REQUEST = "a request was cut off or is not HTTP/1.1, and got no answer."
 
 # The names of protocols, as `warning` prints them.
 _HTTP2 = "gRPC or HTTP/2 alone"

@@ -92,7 +92,7 @@ class ReplayServer:
             while (head := client.head()) and self._respond(client, head, origin):
                 pass
         except h11.RemoteProtocolError:  # The error's text quotes the request, secrets included.
-            self._diagnostics.warn("a request was cut off or is not HTTP/1.1, and got no answer.")
+            self._diagnostics.warn(protocols.BAD_REQUEST)
 
     def _respond(self, client: ClientConnection, head: h11.Request, origin: str) -> bool:
         """Handles one request. Returns whether the connection stays open, as its helpers do."""

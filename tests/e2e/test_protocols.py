@@ -130,19 +130,37 @@ def test_an_origin_that_cannot_be_recorded_fails_with_its_cause(project, raw_ori
         assert [cause for cause in causes.values() if cause not in result.stderr] == []
 
 
-def test_a_greeting_or_another_upgrade_is_forwarded_and_then_refused(project, raw_origin):
+def test_a_greeting_another_upgrade_and_a_malformed_request_are_named(project, raw_origin):
     mail = raw_origin(b"220 ready\r\n", greets=True)
     other = raw_origin(b"HTTP/1.1 101 OK\r\nUpgrade: tcp\r\nConnection: Upgrade\r\n\r\nraw}")
     agent = [
         *project.agent(RAW),
         *(f"CONNECT localhost:{mail} HTTP/1.1\r\nHost: localhost\r\n\r\n", "ready\r\n"),
         *(request(other, "Upgrade: tcp\r\nConnection: Upgrade\r\n"), "}"),
+        *(request(other, "Transfer-Encoding: chunked\r\n", "POST") + "zz\r\n", "}"),
     ]
     recorded, replayed = project.record(agent), project.replay(agent, status=1)
     assert "220 ready" in recorded.stdout and "raw}" in recorded.stdout
     for result in (recorded, replayed):
         assert "the server speaks first" in result.stderr
+        assert "a request was cut off or is not HTTP/1.1" in result.stderr
         assert "upgraded to 'tcp'" in result.stdout + result.stderr
+
+
+def test_a_client_that_is_slow_to_use_its_tunnel_is_still_recorded(project, plain_origin):
+    plain_origin.routes["*"] = lambda call: 17
+    source = """
+        import http.client, os, sys, time
+        proxy = http.client.HTTPConnection(os.environ["HTTP_PROXY"].partition("//")[2])
+        proxy.set_tunnel("localhost", int(sys.argv[1]))
+        proxy.connect()
+        time.sleep(3.5)
+        proxy.request("GET", "/")
+        print(proxy.getresponse().read().decode())
+    """
+    agent = [*project.agent(source), plain_origin.server_port]
+    assert project.record(agent).stdout == project.replay(agent).stdout == "17\n"
+    assert len(plain_origin.calls) == 1
 
 
 @pytest.fixture
