@@ -119,6 +119,7 @@ def test_every_setting_is_read_as_it_was_written():
 
     text = Path(shutil.copy(V1 / "settings.toml", "retape.toml")).read_text()
     read, written = json.loads(json.dumps(stated(config.load()))), tomllib.loads(text)
+    assert read["network"].pop("client_certificates") == {}  # The sample predates this setting.
     assert {table: read[table] for table in written} == written
 
 
