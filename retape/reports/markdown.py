@@ -21,11 +21,11 @@ _MAX_FOLLOWERS = 10
 def render(report: Report) -> str:
     blocks = [f"## retape: {report.verdict}", terminal.summary(report)]
     if report.notes:
-        blocks.append(_fenced(plain(note, 600) for note in report.notes))
+        blocks.append(fenced(plain(note, 600) for note in report.notes))
     groups = report.groups()
     room = _MAX_CHARACTERS - sum(map(len, blocks))
     for shown, (root, followers) in enumerate(groups.items()):
-        block = f"{_heading(root)}\n\n{_fenced(details(root, followers))}"
+        block = f"{_heading(root)}\n\n{fenced(details(root, followers))}"
         room -= len(block) + 2
         if room < 0:
             left = count(len(groups) - shown, "more root cause")
@@ -69,9 +69,9 @@ def _heading(finding: Finding) -> str:
     return f"### {' · '.join(parts)}"
 
 
-def _fenced(lines: Iterable[str]) -> str:
+def fenced(lines: Iterable[str], language: str = "text") -> str:
     text = "\n".join(lines)
-    return f"{_backticks(text, 3)}text\n{text}\n{_backticks(text, 3)}"
+    return f"{_backticks(text, 3)}{language}\n{text}\n{_backticks(text, 3)}"
 
 
 def _backticks(text: str, minimum: int) -> str:
