@@ -1,0 +1,1 @@
+"""Runs the scenarios in the settings, and sums up the results of scenarios or tests."""
