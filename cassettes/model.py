@@ -18,7 +18,9 @@ type Sender = Literal["client", "server"]
 type Effect = Literal["read", "write", "unknown"]
 type Body = dict[str, Json] | list[Json] | bytes
 
-FEATURES: tuple[str, ...] = ("callers", "exact-numbers", "headers")
+SECRETS_V2 = "secrets-v2"
+"""The feature of a cassette that was not redacted by the first release's rules."""
+FEATURES: tuple[str, ...] = ("callers", "exact-numbers", "headers", SECRETS_V2)
 """The kinds of evidence that this version records and that an older cassette may lack."""
 
 

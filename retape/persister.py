@@ -17,7 +17,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import reader
 from retape.cassettes.files.writer import Writer
 from retape.cassettes.formats import vcr, vcr_export, vcr_matchers, vcr_messages
-from retape.cassettes.model import Exchange, Header, Outcome
+from retape.cassettes.model import SECRETS_V2, Exchange, Header, Outcome
 from retape.cassettes.redaction.redactor import Redactor
 from retape.history import store
 
@@ -88,7 +88,9 @@ class Persister:
         # The span of the recording decides which of its values are clock readings.
         now = datetime.now(UTC)
         started = min((e.started for e in added if e.started), default=now)
-        header = old.header if old and kept else Header(store.new_id(), started)
+        header = (
+            old.header if old and kept else Header(store.new_id(), started, features=(SECRETS_V2,))
+        )
         writer = Writer(target, header, Redactor(config.load().redact, os.environ))
         for exchange in sorted(kept, key=lambda exchange: exchange.order) + added:
             writer.add(exchange)

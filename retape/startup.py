@@ -59,6 +59,7 @@ _DEFERRED = {
     "tool_player": "retape.replayer.tools.tool_player",
     "tunnel": "retape.proxy.outbound.tunnel",
     "websocket": "retape.replayer.server.websocket",
+    "v1_redactor": "retape.cassettes.redaction.v1_redactor",
     "what_if": "retape.replayer.server.what_if",
     "workspace": "retape.runner.workspace",
     # pytest loads the plugin in every project that has retape installed, with or without a marker.
@@ -87,6 +88,7 @@ if TYPE_CHECKING:
     from retape.cassettes import settings as settings
     from retape.cassettes.files import writer as writer
     from retape.cassettes.formats import readers as readers
+    from retape.cassettes.redaction import v1_redactor as v1_redactor
     from retape.cassettes.traces import trace as trace
     from retape.cli import commands as commands
     from retape.cli import output as output

@@ -22,10 +22,13 @@ from retape.cassettes.kinds import function, kind_of
 from retape.cassettes.model import Exchange, Headers, Json, Request, Response
 from retape.cassettes.redaction import shapes
 from retape.cassettes.redaction.finder import Finder
+from retape.cassettes.redaction.layouts import KEY_LINE_NAME
 from retape.cassettes.redaction.names import Names, looks_random, scheme_length
+from retape.cassettes.redaction.values import is_template
 from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Secret, Vault
 from retape.cassettes.settings import Redact
 
+_USER_AND_GROUP = re.compile(r"\d+:\d+")
 _COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,20} +)?(.*)", re.DOTALL)
 _MARKS = placeholders.BASE64_MARK.encode(), placeholders.HEX_MARK.encode()
@@ -131,20 +134,23 @@ class Redactor:
 
     def command(self, words: Sequence[str]) -> tuple[str, ...]:
         words = [word.encode(errors="replace").decode() for word in words]
-        redacted = []
+        redacted, marked = [], dict(self._finder.find_in_command(words))
         for flag, word in pairwise(["", *words]):
             head, value = "", word
             if word.startswith("-") and "=" in word:
                 flag, value = word.split("=", 1)
                 head = f"{flag}="
-            elif flag in ("-H", "--header") and ":" in word:
+            elif flag in ("-H", "--header") and ":" in word and not is_template(word.split()[-1]):
                 name, value = word.split(":", 1)
                 head, value = f"{name}: ", self._header(name, value.strip(), issued=False)
-            elif flag in ("-u", "--user") and ":" in word:
+            elif flag in ("-u", "--user") and ":" in word and not _USER_AND_GROUP.fullmatch(word):
                 user, value = word.split(":", 1)
                 head, flag = f"{user}:", "--password"
             if flag.startswith("-") and "=" not in flag and self._is_secret_flag(flag, value):
                 value = self._placeholder(value, flag, issued=False)
+            elif secret := next((s for s in marked if value.removeprefix("-p") == s), None):
+                head += value.removesuffix(secret)
+                value = self._placeholder(secret, marked[secret], issued=False)
             redacted.append(head + value)
         return tuple(self.text(word) for word in redacted)
 
@@ -158,6 +164,10 @@ class Redactor:
 
     def data(self, data: bytes, issued: bool = False) -> bytes:
         return fragments.replace([data], lambda data: self._spans(data, issued))[0]
+
+    def sent_message(self, data: bytes) -> bytes:
+        """A WebSocket message from the agent, redacted for matching."""
+        return self.data(data)
 
     def settle(self, exchanges: Iterable[Exchange]) -> bool:
         """Prepares the second pass over `exchanges`, which this redactor has redacted in order.
@@ -366,7 +376,7 @@ class Redactor:
         """A new placeholder with the shape of the issued `value`, if clients decode that shape."""
         if unsigned := shapes.unsigned_jwt(value, self.value):
             return placeholders.as_jwt(unsigned, self._vault.placeholder(name, issued=True))
-        if "PRIVATE KEY-----" in value:
+        if "PRIVATE KEY-----" in value or name == KEY_LINE_NAME:
             return self._vault.placeholder("private_key", issued=True)
         # JSON may write a slash as `\\/`, and a plus sign as `\\u002B`.
         key = re.sub(r"(?i)\\+u002b|\\+/|%2[bf]", "A", re.sub(r"(?i)\\+u003d|%3d", "=", value))

@@ -45,7 +45,7 @@ class WebSocketPlayer:
         """Takes the client's next message. Returns a miss if the recording lacks that message."""
         player = self._player
         with player.lock:
-            message = attrs.evolve(message, data=player.redactor.data(message.data))
+            message = attrs.evolve(message, data=player.redactor.sent_message(message.data))
             options = self._candidates(client_sends=True) or [self._hit.recording]
             compared = [(option, *self._compare(option, message)) for option in options]
             recording, real, noise = min(compared, key=lambda option: len(option[1]))

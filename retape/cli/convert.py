@@ -16,6 +16,7 @@ from retape.cassettes.formats import har_export, keys, otlp, readers, vcr_export
 from retape.cassettes.formats.losses import Losses
 from retape.cassettes.model import Header, Outcome
 from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.redaction.v1_redactor import V1Redactor
 from retape.cassettes.settings import Settings
 from retape.cli import output
 from retape.history import lookup, store
@@ -66,7 +67,9 @@ def _import_file(file: Path, target: Path, force: bool, settings: Settings) -> i
     exchanges, warnings = readers.read_foreign(file)
     started = min((e.started for e in exchanges if e.started), default=datetime.now(UTC))
     header = Header(store.new_id(), started, secrets=keys.variables(exchanges))
-    writer = Writer(target, header, Redactor(settings.redact, os.environ))
+    # Other recorders write masks such as `api_key=REDACTED`. The first rules go by the name alone,
+    # so they turn a mask into a placeholder, which the agent's real value matches.
+    writer = Writer(target, header, V1Redactor(settings.redact, os.environ, ()))
     for exchange in exchanges:
         writer.add(exchange)
     saved = writer.finish(Outcome(), force=True).cassette.exchanges

@@ -9,7 +9,7 @@ import attrs
 from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.files import reader
-from retape.cassettes.model import Cassette, Header, Outcome
+from retape.cassettes.model import SECRETS_V2, Cassette, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.history import folder as runs_folder
 from retape.proxy.agent import clock, environment, randomness
@@ -39,6 +39,8 @@ class Replay(Session):
         self._cassette = (
             reader.read(path, outlined=True) if path else Cassette(self._header, (), Outcome())
         )
+        if self._cassette.exchanges and SECRETS_V2 not in self._cassette.header.features:
+            self._use_first_redaction_rules()
         self.redactor.learn_shapes(self._cassette.outcome.shapes)
         self.redactor.command(endpoint.command)  # Learns the secrets on the command line.
         self.player = Player(
@@ -72,6 +74,16 @@ class Replay(Session):
             startup.function_player.FunctionPlayer(names, self.player) if names else None
         )
         self._serve()
+
+    def _use_first_redaction_rules(self) -> None:
+        """Prepares to match a cassette that the first release's rules redacted."""
+        setup, access = self.setup, self.endpoint.access
+        self.redactor = redactor = startup.v1_redactor.V1Redactor(
+            setup.settings.redact, setup.environ, self._cassette.header.secrets
+        )
+        if access and access.token:
+            redactor.learn(access.token, "retape_token")
+        self._cassette = redactor.comparable(self._cassette)
 
     def _serve(self) -> None:
         setup, endpoint, player = self.setup, self.endpoint, self.player
