@@ -67,6 +67,8 @@ class Finding:
     advice: Advice | None = None
     baseline: str = "baseline"
     """What the wording calls the earlier run: "recording" in a replay."""
+    call: Step | None = None
+    """The tool call that changed, or is added or missing. A report shows it under any root."""
 
     @property
     def message(self) -> str:
@@ -166,6 +168,7 @@ class Report:
                     "changes": [_change(change) for change in f.changes[:_MOST_CHANGES]],
                     "message": f.message,
                     "fix": f.fix,
+                    **({"tool_call": True} if f.call else {}),
                     **({"model_labelled": attrs.asdict(f.advice)} if f.advice else {}),
                 }
                 for f in self.findings

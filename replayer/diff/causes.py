@@ -84,6 +84,12 @@ class Causes:
             finding.caused_by = causes.get(finding.caused_by or finding, finding.caused_by)
         self.roots = {step: causes.get(root, root) for step, root in self.roots.items()}
 
+    def located(self) -> Iterator[tuple[Step, Finding]]:
+        """Each finding, with the step that it was found at."""
+        for at in self._found:
+            if step := self._step(at):
+                yield from ((step, finding) for finding in self._reported(at))
+
     def _timeline(self) -> Iterator[tuple[_StepId, Step]]:
         """The new run's steps, with each missing step after the step that it followed."""
         partners = self._alignment.partners

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.steps import Run, Step
-from retape.replayer.diff import local_results
+from retape.replayer.diff import local_results, tool_calls
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.causes import Causes
 from retape.replayer.diff.details import ExitStatus, Reordered
@@ -50,7 +50,9 @@ def differences(
         without_noise = comparison.without_noise
         findings += local_results.unchecked_drift(alignment, actual, unchecked, without_noise)
     failed = outcome is not None and outcome.severity != "expected"
-    return Differences(findings, causes.roots, _unreached(alignment, failed))
+    unreached = _unreached(alignment, failed)
+    tool_calls.mark(causes.located(), alignment, unreached)
+    return Differences(findings, causes.roots, unreached)
 
 
 def _unreached(alignment: Alignment, failed: bool) -> set[int]:

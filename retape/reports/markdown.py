@@ -45,6 +45,9 @@ def details(root: Finding, followers: list[Finding]) -> Iterator[str]:
     if followers:
         verb = "follows" if len(followers) == 1 else "follow"
         yield f"{count(len(followers), 'later difference')} {verb} from this one:"
+    yield from (f"  {unstyle(line)}" for line in terminal.call_lines(followers))
+    yield from (f"    {line}" for f in followers[:_MAX_FOLLOWERS] if f.call for line in _advice(f))
+    followers = [follower for follower in followers if not follower.call]
     for follower in sorted(followers, key=lambda f: -RANK[f.severity])[:_MAX_FOLLOWERS]:
         yield f"  {unstyle(terminal.title(follower))}"
         yield from (f"    {line}" for line in _advice(follower))

@@ -25,6 +25,9 @@ def scrub(report: Report, redactor: Redactor, with_steps: bool = False) -> None:
         learn(finding, redactor)
     for finding in with_values:
         finding.changes = [redacted(change, redactor) for change in finding.changes]
+    for finding in report.findings:
+        if finding.call and finding.caused_by:
+            finding.call = replace(finding.call, args=redactor.value(finding.call.args))
     tools = {finding.tool for finding in report.findings if finding.tool}
     hidden = {tool: text for tool in tools if (text := redactor.text(tool)) != tool}
     for finding in report.findings:

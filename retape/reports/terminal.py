@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from click import style
 
+from retape.cassettes import jsons
 from retape.replayer.report import RANK, Finding, Report, requests
 from retape.reports.text import count, plain
 
@@ -11,6 +12,7 @@ _COLOURS = {"fatal": "red", "suspicious": "yellow", "expected": "cyan"}
 _STATES = {"new": "", "known": "(known: in the {} too)", "fixed": "(fixed: {} only)"}
 _MAX_ROOTS = 20
 _MAX_CHANGES = 6
+_MAX_CALLS = 10
 _INDENT = " " * 7
 
 
@@ -22,7 +24,8 @@ def lines(report: Report) -> Iterator[str]:
         if followers:
             verb = "follows" if len(followers) == 1 else "follow"
             yield f"{_INDENT}{count(len(followers), 'later difference')} {verb} from this one"
-        notable = (follower for follower in followers if _is_notable(follower, root))
+        yield from (f"{_INDENT}  {line}" for line in call_lines(followers))
+        notable = (f for f in followers if not f.call and _is_notable(f, root))
         for follower in sorted(notable, key=lambda follower: -RANK[follower.severity])[:3]:
             yield f"{_INDENT}  {title(follower)}"
             if follower.pattern == "output":
@@ -36,6 +39,21 @@ def lines(report: Report) -> Iterator[str]:
     verdict = report.verdict
     colour = {"PASS": "green", "DONE": "yellow", "FAIL": "red"}[verdict]
     yield f"{style(verdict, colour, bold=True)}   {summary(report)}"
+
+
+def call_lines(followers: list[Finding]) -> Iterator[str]:
+    """The tool calls that differ among `followers`. Past the first few, only their names."""
+    calls = sorted((f for f in followers if f.call), key=lambda f: -RANK[f.severity])
+    for finding in calls[:_MAX_CALLS]:
+        yield title(finding)
+        if finding.pattern == "changed":
+            yield from (f"  {line}" for line in change_lines(finding, 3))
+        elif finding.call and finding.call.args:
+            yield f"  {plain(jsons.spell(finding.call.args), 200)}"
+        yield f"  {plain(finding.message, 300)}"
+    if rest := calls[_MAX_CALLS:]:
+        names = ", ".join(dict.fromkeys(f"{f.pattern} {f.tool}" for f in rest))
+        yield f"… and {count(len(rest), 'more tool call')}: {plain(names, 600)}"
 
 
 def _is_notable(follower: Finding, root: Finding) -> bool:
