@@ -5,7 +5,17 @@ from collections.abc import Iterator
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
-from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.base import (
+    Answer,
+    Attachment,
+    ChatMessage,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+    Usage,
+)
 from retape.cassettes.dialects.reading import Object, count, objects, present, text
 from retape.cassettes.model import Json
 
@@ -51,6 +61,31 @@ def _result(block: Object) -> ToolResult:
         text(block.get("tool_use_id")),
         failed=failed or bool(block.get("is_error")),
     )
+
+
+def system(body: Object) -> Iterator[Part]:
+    return reading.parts(body.get("system"), _block_parts)
+
+
+def tools(body: Object) -> list[ToolDefinition]:
+    return [reading.definition(tool, "input_schema") for tool in objects(body.get("tools"))]
+
+
+def message(item: Object) -> ChatMessage:
+    return ChatMessage(text(item["role"]), (*reading.parts(item.get("content"), _block_parts),))
+
+
+def _block_parts(block: Object) -> Iterator[Part]:
+    kind = text(block.get("type"))
+    if kind == "thinking":
+        yield Reasoning(text(block.get("thinking")))
+    elif kind.endswith("tool_use"):
+        args = reading.arguments(block.get("input"))
+        yield ToolCall(text(block["name"]), args, text(block.get("id")), kind != "tool_use")
+    elif kind.endswith("tool_result"):
+        yield from reading.result_parts(_result(block), _block_parts)
+    else:
+        yield Attachment(kind, present(block, but=(*_OPAQUE_FIELDS, "cache_control")))
 
 
 def answer(content: Json) -> Answer:

@@ -56,6 +56,37 @@ class Answer:
     """An error that arrived in place of the answer, or inside its stream."""
 
 
+@attrs.frozen
+class Reasoning:
+    text: str
+
+
+@attrs.frozen
+class Attachment:
+    """An image, a file, or any other part of a message that is not text."""
+
+    kind: str
+    """The API's own word, such as "image"."""
+    content: Json
+
+
+type Part = str | Reasoning | Attachment | ToolCall | ToolResult
+
+
+@attrs.frozen
+class ChatMessage:
+    role: str
+    """One of "system", "user" and "assistant", or else the API's own word, such as "developer"."""
+    parts: tuple[Part, ...]
+
+
+@attrs.frozen
+class ToolDefinition:
+    name: str
+    description: str = ""
+    parameters: Json = None
+
+
 class Dialect(Protocol):
     """One provider's API. If a method raises on unknown JSON, the call is traced as plain HTTP."""
 
@@ -69,6 +100,15 @@ class Dialect(Protocol):
 
     def results(self, item: Json) -> Iterable[ToolResult]:
         """The tool results in one item of the conversation."""
+
+    def system(self, body: dict[str, Json]) -> Iterable[Part]:
+        """The system prompt, if the API keeps it apart from the conversation."""
+
+    def tools(self, body: dict[str, Json]) -> Iterable[ToolDefinition]:
+        """The tools that a request offers to the model."""
+
+    def message(self, item: dict[str, Json]) -> ChatMessage:
+        """One item of the conversation."""
 
     def answer(self, content: Json) -> Answer:
         """Parses a successful response's body or list of events, as `bodies.content` gives it."""

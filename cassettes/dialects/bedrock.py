@@ -5,7 +5,17 @@ from collections.abc import Iterator
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
-from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.base import (
+    Answer,
+    Attachment,
+    ChatMessage,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+    Usage,
+)
 from retape.cassettes.dialects.reading import Object, count, objects, text
 from retape.cassettes.model import Json
 
@@ -40,6 +50,32 @@ def in_result(item: Json, path: jsons.Path) -> bool:
         case ("content", int(), "toolResult", "content" | "status", *_):
             return True
     return False
+
+
+def system(body: Object) -> Iterator[Part]:
+    return reading.parts(body.get("system"), _block_parts)
+
+
+def tools(body: Object) -> list[ToolDefinition]:
+    offered = objects((body.get("toolConfig") or {}).get("tools"))
+    return [reading.definition(t["toolSpec"], "inputSchema") for t in offered if "toolSpec" in t]
+
+
+def message(item: Object) -> ChatMessage:
+    return ChatMessage(text(item["role"]), (*reading.parts(item.get("content"), _block_parts),))
+
+
+def _block_parts(block: Object) -> Iterator[Part]:
+    if use := block.get("toolUse"):
+        args = reading.arguments(use.get("input"))
+        yield ToolCall(text(use["name"]), args, text(use.get("toolUseId")))
+    elif "toolResult" in block:
+        for result in results({"content": [block]}):
+            yield from reading.result_parts(result, _block_parts)
+    elif thought := block.get("reasoningContent"):
+        yield Reasoning(text((thought.get("reasoningText") or {}).get("text")))
+    else:
+        yield from (Attachment(*field) for field in block.items() if field[0] != "cachePoint")
 
 
 def answer(content: Json) -> Answer:

@@ -10,7 +10,17 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
-from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.base import (
+    Answer,
+    Attachment,
+    ChatMessage,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+    Usage,
+)
 from retape.cassettes.dialects.reading import Object, count, objects, present, text
 from retape.cassettes.model import Json
 
@@ -64,6 +74,37 @@ def _fields(value: Json) -> Object:
 def _parts(content: Json) -> list[Object]:
     parts = content.get("parts") if isinstance(content, dict) else None
     return [_fields(part) for part in objects(parts if isinstance(parts, list) else [parts])]
+
+
+def system(body: Object) -> tuple[Part, ...]:
+    instruction = _fields(body).get("systemInstruction")
+    return (instruction,) if isinstance(instruction, str) else message(instruction or {}).parts
+
+
+def tools(body: Object) -> Iterator[ToolDefinition]:
+    offered = body.get("tools")
+    for tool in map(_fields, objects(offered if isinstance(offered, list) else [offered])):
+        for function in map(_fields, objects(tool.get("functionDeclarations")) or [tool]):
+            schema = "parameters" if "parameters" in function else "parametersJsonSchema"
+            yield reading.definition(function, schema)
+
+
+def message(item: Object) -> ChatMessage:
+    parts: list[Part] = []
+    for part in _parts(item):
+        if "text" in part:
+            parts.append(
+                Reasoning(text(part["text"])) if part.get("thought") else text(part["text"])
+            )
+        elif call := part.get("functionCall"):
+            args = reading.arguments(call.get("args"))
+            parts.append(ToolCall(text(call["name"]), args, text(call.get("id"))))
+        elif "functionResponse" in part:
+            parts += results({"parts": [part]})
+        else:
+            fields = present(part, but=("thought", "thoughtSignature"))
+            parts += [Attachment(*field) for field in fields.items()]
+    return ChatMessage("assistant" if item.get("role") == "model" else "user", tuple(parts))
 
 
 def answer(content: Json) -> Answer:

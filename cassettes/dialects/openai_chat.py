@@ -7,7 +7,17 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
-from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.base import (
+    Answer,
+    Attachment,
+    ChatMessage,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+    Usage,
+)
 from retape.cassettes.dialects.reading import Object, count, objects, text
 from retape.cassettes.model import Json
 
@@ -41,6 +51,34 @@ def in_result(item: Json, path: jsons.Path) -> bool:
 
 def _is_result(item: Json) -> bool:
     return isinstance(item, dict) and item.get("role") in ("tool", "function")
+
+
+def system(body: Object) -> tuple[Part, ...]:
+    return ()  # The system prompt is one of the messages.
+
+
+def tools(body: Object) -> list[ToolDefinition]:
+    offered = objects(body.get("tools") or body.get("functions"))
+    return [
+        reading.definition(tool.get("function") or tool.get("custom") or tool, "parameters")
+        for tool in offered
+    ]
+
+
+def message(item: Object) -> ChatMessage:
+    for result in results(item):
+        return ChatMessage("user", (*reading.result_parts(result, _block_parts),))
+    choice = _Choice()
+    choice.add(item | {"content": None}, streamed=False)
+    thought = "".join(choice.texts["reasoning"])
+    content = reading.parts(item.get("content"), _block_parts)
+    parts = (*[Reasoning(thought)] * bool(thought), *content, *choice.answer().tool_calls)
+    return ChatMessage(text(item["role"]), parts)
+
+
+def _block_parts(block: Object) -> Iterator[Part]:
+    kind = text(block.get("type"))
+    yield Attachment(kind, block.get(kind, block))
 
 
 def answer(content: Json) -> Answer:

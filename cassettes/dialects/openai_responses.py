@@ -6,7 +6,17 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
-from retape.cassettes.dialects.base import Answer, ToolCall, ToolResult, Usage
+from retape.cassettes.dialects.base import (
+    Answer,
+    Attachment,
+    ChatMessage,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+    Usage,
+)
 from retape.cassettes.dialects.reading import Object, objects, present, text
 from retape.cassettes.model import Json
 
@@ -59,6 +69,31 @@ def _is_result(item: Json) -> bool:
 
 def _is_call(item: Json) -> bool:
     return isinstance(item, dict) and str(item.get("type")).endswith(("_call", "mcp_list_tools"))
+
+
+def system(body: Object) -> Iterator[Part]:
+    return reading.parts(body.get("instructions"), _block_parts)
+
+
+def tools(body: Object) -> list[ToolDefinition]:
+    return [reading.definition(tool, "parameters") for tool in objects(body.get("tools"))]
+
+
+def message(item: Object) -> ChatMessage:
+    for result in results(item):
+        return ChatMessage("user", (*reading.result_parts(result, _block_parts),))
+    if _is_call(item):
+        return ChatMessage("assistant", (_call(item),))
+    if item.get("type") == "reasoning":
+        parts = objects(item.get("summary")) + objects(item.get("content"))
+        return ChatMessage("assistant", (Reasoning("".join(text(p.get("text")) for p in parts)),))
+    if "role" not in item:
+        return ChatMessage("assistant", (*_block_parts(item),))
+    return ChatMessage(text(item["role"]), (*reading.parts(item.get("content"), _block_parts),))
+
+
+def _block_parts(block: Object) -> Iterator[Part]:
+    yield Attachment(text(block.get("type")), present(block, but=_METADATA))
 
 
 def answer(content: Json) -> Answer:

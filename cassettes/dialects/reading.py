@@ -1,15 +1,19 @@
 """JSON readers that the dialects share. Each treats null as absent."""
 
 import json
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+import attrs
+
 from retape.cassettes import jsons
-from retape.cassettes.dialects.base import Answer, Usage
+from retape.cassettes.dialects.base import Answer, Part, ToolDefinition, ToolResult, Usage
 from retape.cassettes.model import Json
 
 type Object = dict[str, Json]
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
+_MEDIA_BLOCKS = {"image", "image_url", "input_image", "document", "file", "input_file", "video"}
 
 
 def text(value: Json) -> str:
@@ -61,6 +65,33 @@ def _is_text_block(block: Json) -> bool:
         and isinstance(block.get("text"), str)
         and (block.get("type") in _TEXT_BLOCKS or len(block) == 1)
     )
+
+
+def parts(content: Json, read: Callable[[Object], Iterable[Part]]) -> Iterator[Part]:
+    """The parts of a text, or of a list of blocks. `read` reads each block that is not text."""
+    for block in content if isinstance(content, list) else [content]:
+        if _is_text_block(block):
+            yield block["text"]
+        elif isinstance(block, dict):
+            yield from read(block)
+        elif block is not None:
+            yield block if isinstance(block, str) else jsons.spell(block)
+
+
+def result_parts(found: ToolResult, read: Callable[[Object], Iterable[Part]]) -> Iterator[Part]:
+    """A result, and then its text and attachments if it is a list of blocks that mixes them."""
+    output = found.output
+    if any(_MEDIA_BLOCKS & {str(b.get("type", next(iter(b), "")))} for b in objects(output)):
+        yield attrs.evolve(found, output="")
+        yield from parts(output, read)
+    else:
+        yield found
+
+
+def definition(tool: Object, schema: str) -> ToolDefinition:
+    """A tool whose field `schema` has its parameters. A provider's own tool may have no name."""
+    name = text(tool.get("name") or tool.get("type") or next(iter(tool), ""))
+    return ToolDefinition(name, text(tool.get("description")), tool.get(schema))
 
 
 def events(content: list[Json]) -> list[Object]:

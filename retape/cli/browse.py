@@ -12,7 +12,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
-from retape.cli import output
+from retape.cli import conversation, output
 from retape.cli.collector_options import collector_options
 from retape.history import lookup, store
 from retape.replayer.findings import comparison
@@ -51,8 +51,11 @@ def runs(limit: int, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name", metavar="RUN", default="last")
+@click.option(
+    "--conversation", "as_dialogue", is_flag=True, help="Print the whole dialogue, as text."
+)
 @output.json_option
-def show(name: str, as_json: bool) -> None:
+def show(name: str, as_dialogue: bool, as_json: bool) -> None:
     """Print a run as a tree, or its trace lines with --json.
 
     RUN is a cassette's name, a cassette or trace file, a run id, or `last`.
@@ -61,6 +64,11 @@ def show(name: str, as_json: bool) -> None:
     Example:
       retape show last
     """
+    if as_dialogue:
+        if as_json:
+            raise RetapeError("--conversation prints text, and --json the trace. Choose one.")
+        conversation.show(name)
+        return
     output.recover()
     for run in lookup.runs(name, config.load()):
         if as_json:
