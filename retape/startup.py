@@ -55,6 +55,7 @@ _DEFERRED = {
     "recording": "retape.runner.recording",
     "relay": "retape.proxy.outbound.relay",
     "report_files": "retape.reports.files",
+    "scenarios": "retape.runner.scenarios",
     "shipping": "retape.collector.shipping",
     "tool_player": "retape.replayer.tools.tool_player",
     "tunnel": "retape.proxy.outbound.tunnel",
@@ -121,6 +122,7 @@ if TYPE_CHECKING:
     from retape.reports import terminal as terminal
     from retape.runner import recording as recording
     from retape.runner import replaying as replaying
+    from retape.runner import scenarios as scenarios
     from retape.runner import workspace as workspace
     from retape.testing import marked as marked
     from retape.testing import names as cassette_names

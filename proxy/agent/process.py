@@ -33,13 +33,15 @@ def listen(port: int = 0, host: str = "127.0.0.1") -> socket.socket:
         raise RetapeError(f"cannot listen on {host}:{port}: {reason}. Choose another.") from error
 
 
-def check_command(command: Sequence[str], environ: Mapping[str, str]) -> None:
+def check_command(
+    command: Sequence[str], environ: Mapping[str, str], cwd: os.PathLike[str] | str = ""
+) -> None:
     program = command[0]
     folders = [""] if os.sep in program else os.get_exec_path(environ)
-    if any(os.path.isfile(os.path.join(folder, program)) for folder in folders):
+    if any(os.path.isfile(os.path.join(cwd, folder, program)) for folder in folders):
         return
     remedy = "Check its spelling and your PATH"
-    if os.path.isfile(program):
+    if os.path.isfile(os.path.join(cwd, program)):
         remedy = f"Put its interpreter first, or write ./{program}"
     raise RetapeError(f"command not found: {program}. {remedy}.")
 

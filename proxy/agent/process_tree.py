@@ -14,8 +14,11 @@ _GRACE_S = 2
 
 
 def end(root: int) -> None:
-    """Asks each process to end, and kills those that are still running after a short wait."""
-    running = _descendants({root})
+    """Asks each process to end, and kills those that are still running after a short wait.
+
+    The calling process is spared, so it may pass its own id to end all that it started.
+    """
+    running = _descendants({root}) - {os.getpid()}
     _send(signal.SIGTERM, running)
     deadline = time.monotonic() + _GRACE_S
     # A process that has ended leaves the set for good, so its id cannot be signalled after reuse.

@@ -15,20 +15,25 @@ class OwnFiles:
 
     def __init__(self, root: Path, folder: Path, cassette: Path, outputs: Iterable[Path]) -> None:
         """`outputs` are the reports and traces that retape was told to write."""
-
-        def relative(*paths: Path) -> set[str]:
-            places = ((folder / path).parent.resolve() / path.name for path in paths)
-            return {str(p.relative_to(root)) for p in places if root in p.parents}
-
-        self._root = root
+        self._root, self._folder = root, folder
         self._cassette_folders = {(folder / cassette).parent, folder / "cassettes"}
         unfinished = (parent / ".unfinished" for parent in self._cassette_folders)
-        self._trees = relative(Path(".retape"), *unfinished)
+        self._trees = self._relative(Path(".retape"), *unfinished)
         named = (cassette, Path("retape.toml"), *outputs)
-        self.tops = self._trees | relative(*named, *self._cassettes())
+        self.tops = self._trees | self._relative(*named)
         """The files, and the folders that hold nothing else."""
-        self.parents = {str(parent) for top in self.tops for parent in Path(top).parents[:-1]}
+        self.parents: set[str] = set()
         """The folders around them, which may hold the user's files too."""
+        self.find_cassettes()
+
+    def find_cassettes(self) -> None:
+        """Adds the cassettes that exist now. A parallel recording may have made one."""
+        self.tops |= self._relative(*self._cassettes())
+        self.parents |= {str(parent) for top in self.tops for parent in Path(top).parents[:-1]}
+
+    def _relative(self, *paths: Path) -> set[str]:
+        places = ((self._folder / path).parent.resolve() / path.name for path in paths)
+        return {str(p.relative_to(self._root)) for p in places if self._root in p.parents}
 
     def __contains__(self, path: str) -> bool:
         return path in self.tops or any(path.startswith(f"{tree}/") for tree in self._trees)

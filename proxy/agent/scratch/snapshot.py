@@ -89,7 +89,9 @@ class Snapshot:
         end = start and _repository(self._git)
         listing = self._files.list(self._limit + MOST_EDITS, self._skipped.__contains__)
         changed = _changed(self._listing, listing)
-        noted = [path for path in changed if is_inside(path) and path not in self._own.parents]
+        self._own.find_cassettes()
+        own = self._own.tops | self._own.parents
+        noted = [path for path in changed if is_inside(path) and path not in own]
         visible = {*self._index, *self._status, *(end.staged if end else ())}
         visible.update(end.status if end else ())
         noted.sort(key=lambda path: path not in visible)
