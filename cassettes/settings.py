@@ -166,6 +166,31 @@ class Explain:
     timeout_s: float = attrs.field(default=30, validator=attrs.validators.gt(0))
 
 
+def _valid_command(_: object, __: object, command: tuple[str, ...]) -> None:
+    if not (command and command[0]) or any("\0" in word for word in command):
+        raise ValueError('it should name a program, such as "python agent.py"')
+
+
+def _valid_variables(_: object, __: object, variables: dict[str, str]) -> None:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} cannot be set as an environment variable")
+
+
+@attrs.frozen
+class Scenario:
+    """How to start one agent. An option that is None takes its value from `[replay]`."""
+
+    command: tuple[str, ...] = attrs.field(validator=_valid_command)
+    cwd: str = "."
+    env: dict[str, str] = attrs.field(factory=dict, validator=_valid_variables)
+    tools: ToolMode | None = None
+    scratch: bool | None = None
+    clock: Literal["recorded", "now"] | None = None
+    random: Literal["recorded", "fresh"] | None = None
+    output: bool = False
+
+
 @attrs.frozen
 class Settings:
     redact: Redact = Redact()
@@ -181,6 +206,7 @@ class Settings:
     max_age: str | None = attrs.field(default=None, validator=lambda _, __, v: v and duration(v))
     on_max_age: Literal["warn", "fail"] = "warn"
     replay: Replay = Replay()
+    scenarios: dict[str, Scenario] = attrs.Factory(dict)
 
 
 def matches_glob(pattern: str, name: str) -> bool:

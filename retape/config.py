@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,6 +14,9 @@ from retape import settings_file
 from retape.cassettes.convert import StructureError, structure
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
+
+_SCENARIO_NAME = r"\w[\w .+-]*(/\w[\w .+-]*)*"
+_QUOTED = r"""(?s)\\.|'[^']*'|"(\\.|[^"\\])*\""""
 
 
 def load(folder: Path | None = None) -> Settings:
@@ -33,6 +37,13 @@ def load(folder: Path | None = None) -> Settings:
         root, data = ("tool", "retape"), data["tool"]["retape"]
     elif path.name == "pyproject.toml":
         return Settings()
+    if isinstance(data, dict) and isinstance(scenarios := data.get("scenarios"), dict):
+        for name, value in scenarios.items():
+            try:
+                scenarios[name] = _scenario_table(name, value)
+            except ValueError as error:
+                place = _place(path, text, (*root, "scenarios", name))
+                raise RetapeError(f"{place}: scenario {name}: {error}.") from None
     _check_keys(data, Settings, root, path, text)
     try:
         return _with_absolute_paths(structure(data, Settings), path.absolute().parent)
@@ -48,6 +59,35 @@ def load(folder: Path | None = None) -> Settings:
 def client_certificates() -> dict[str, str]:
     """The setting of that name in the current folder, for a command that dials out."""
     return load().network.client_certificates
+
+
+def _scenario_table(name: str, value: Any) -> Any:
+    """A scenario in its long form: a table whose command is a list. Raises ValueError."""
+    if name == "last" or name.lower().endswith(".jsonl") or not re.fullmatch(_SCENARIO_NAME, name):
+        raise ValueError(
+            "that cannot name a cassette. Use letters, digits, spaces and - _ . /, and neither "
+            '"last" nor the ending .jsonl'
+        )
+    table = value if isinstance(value, dict) else {"command": value}
+    command = table.get("command")
+    if not isinstance(command, str | list):
+        raise ValueError('it needs a command, such as command = "python agent.py"')
+    return table | {"command": _split(command) if isinstance(command, str) else command}
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        raise ValueError("its command has an open quote or ends in a backslash") from None
+    if operator := re.search(r"[|&;<>`]+", re.sub(_QUOTED, "", command)):
+        raise ValueError(
+            f"its command runs with no shell, so {operator[0]} would be an argument. "
+            "Quote it, or write sh -c '...'"
+        )
+    if words and (variable := re.match(r"(\w+)=", words[0])):
+        raise ValueError(f'its command runs with no shell. Write env = {{ {variable[1]} = "..." }}')
+    return words
 
 
 def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:

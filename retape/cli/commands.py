@@ -12,6 +12,7 @@ from retape.cli.completion import cassette_names
 COMMANDS = {
     "record": ("record", "Run an agent live, and record its calls in a cassette."),
     "replay": ("replay", "Rerun an agent offline, and diff it against the recording."),
+    "test": ("test", "Replay the scenarios in the settings, with one summary."),
     "learn": ("learn", "Write rules for the values that vary by themselves."),
     "refresh": ("refresh", "Renew a cassette's answers from real traffic."),
     "serve": ("serve", "Replay or record for an agent started elsewhere."),

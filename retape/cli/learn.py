@@ -28,16 +28,17 @@ def learn(
 
     Reruns the agent at least four times. Tools that run inside it run each time, side effects
     included, so give --scratch for an agent that edits files. Exits as the last replay, which
-    proves the rules, does.
+    proves the rules, does. With no COMMAND, NAME is a scenario in the settings.
 
     \b
     Example:
       retape learn triage -- python agent.py
     """
+    options = Options(scratch=scratch, clock=clock, random=random, tools=tools)
+    name, command, options = output.take_scenario(name, command, options)
     output.recover(outline.locate(name).parent)
     path, settings = outline.existing(name), config.load()
-    options = Options(scratch=scratch, clock=clock, random=random, tools=tools)
-    if not (settings.replay.scratch if scratch is None else scratch):
+    if not (settings.replay.scratch if options.scratch is None else options.scratch):
         _warn_of_edits(reader.read(path).outcome.workspace)
     rules, unexplained = learning.learn(path, command, options, settings)
     if rules:

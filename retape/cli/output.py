@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from retape import startup
+from retape import settings_file, startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.files import unfinished
@@ -18,6 +18,7 @@ from retape.reports.text import count, notice_lines, plain
 
 if TYPE_CHECKING:
     from retape.replayer.report import Report
+    from retape.runner.setup import Options
 
 REPORT_SUFFIXES = (".json", ".html", ".md", ".xml")
 _MAX_WARNINGS = 10
@@ -101,9 +102,28 @@ class AgentCommand(click.Command):
         return rest
 
 
+def take_scenario(
+    name: str, command: tuple[str, ...], options: "Options"
+) -> tuple[str, tuple[str, ...], "Options"]:
+    """With no `command`, gives the scenario's name, command and options, and moves to its folder.
+
+    Pass the paths on the command line through `anchored` first.
+    """
+    if command:
+        return name, command, options
+    scenario = startup.scenarios.required(name, click.get_current_context().info_name or "")
+    return scenario.name, scenario.command, scenario.apply(options)
+
+
+def anchored(path: Path, command: tuple[str, ...]) -> Path:
+    """`path` in a form that still names the same file after `take_scenario`."""
+    settings = None if command else settings_file.find()
+    return path.absolute() if settings and settings.parent != Path() else path
+
+
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
-agent_command = click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+agent_command = click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 trace_option = click.option(
     "--trace", type=FILE, callback=writable, help="Also write the run's trace to this file."
 )
@@ -114,6 +134,13 @@ scratch_option = click.option(
     "--scratch/--no-scratch",
     default=None,
     help="Run the agent over a throwaway view of this folder and the home: its writes vanish.",
+)
+
+
+isolate_option = click.option(
+    "--isolate",
+    is_flag=True,
+    help="Run the agent where nothing but the replayer is reachable (Linux).",
 )
 
 
@@ -157,7 +184,9 @@ def input_options[F: Callable[..., object]](command: F) -> F:
     return tools(scratch_option(clock(random(command))))
 
 
-def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
+def report_options[F: Callable[..., object]](
+    fail_on: str, explain: bool = True
+) -> Callable[[F], F]:
     reports = click.option(
         "--report",
         "reports",
@@ -173,10 +202,10 @@ def report_options[F: Callable[..., object]](fail_on: str) -> Callable[[F], F]:
         show_default=True,
         help="Exit with status 1 on a finding this severe.",
     )
-    explain = click.option(
+    labels = click.option(
         "--explain", is_flag=True, help="Ask the model in the settings to label the findings."
     )
-    return lambda command: reports(gate(explain(command)))
+    return lambda command: reports(gate(labels(command) if explain else command))
 
 
 def conclude(

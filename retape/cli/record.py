@@ -44,16 +44,20 @@ def record(
     """Run an agent live, and record its calls in a cassette.
 
     NAME means cassettes/NAME.jsonl; anything ending in .jsonl is a path. Exits as the agent did.
+    With no COMMAND, NAME is a scenario in the settings.
 
     \b
     Example:
       retape record triage -- python agent.py
     """
+    trace = trace and output.anchored(trace, command)
+    options = Options(record=True, trace=trace, scratch=scratch, output=keep_output)
+    name, command, options = output.take_scenario(name, command, options)
     path = outline.locate(name)
     if trace and os.path.realpath(trace) == os.path.realpath(path):
         raise RetapeError(f"--trace {trace} would overwrite the cassette. Choose another file.")
     output.recover(path.parent)
-    setup = Setup(path, Options(record=True, trace=trace, scratch=scratch, output=keep_output))
+    setup = Setup(path, options)
     runs_folder.note_outputs(setup.folder, [trace])
     recording, (saved, run), status = child_process.record(setup, command, force)
     if not run.steps and not setup.diagnostics.warned:

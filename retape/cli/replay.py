@@ -19,11 +19,7 @@ from retape.runner.setup import Options, Setup
 @output.agent_command
 @output.replay_options
 @output.input_options
-@click.option(
-    "--isolate",
-    is_flag=True,
-    help="Run the agent where nothing but the replayer is reachable (Linux).",
-)
+@output.isolate_option
 @what_if_options.options
 @output.trace_option
 @collector_options("Send the run's trace to this collector when it ends.")
@@ -55,13 +51,15 @@ def replay(
     """Run an agent offline from a cassette, and diff the run against the recording.
 
     Tools that run inside the agent run again, side effects included, unless --tools says otherwise.
+    With no COMMAND, NAME is a scenario in the settings.
 
     \b
     Example:
       retape replay triage --report report.json -- python agent.py
     """
-    output.recover(outline.locate(name).parent)
-    path, target = outline.existing(name), None if save is None else outline.locate(save)
+    trace = trace and output.anchored(trace, command)
+    reports = tuple(output.anchored(report, command) for report in reports)
+    target = None if save is None else output.anchored(outline.locate(save), command)
     if target and target.exists():
         raise RetapeError(f"--save {save}: {target} exists. Choose a new name, or remove it.")
     if target:
@@ -79,6 +77,9 @@ def replay(
         tools=tools,
         scratch=scratch,
     )
+    name, command, options = output.take_scenario(name, command, options)
+    output.recover(outline.locate(name).parent)
+    path = outline.existing(name)
     setup = Setup(path, options)
     runs_folder.note_outputs(setup.folder, [*reports, trace])
     replayed = child_process.replay(setup, command, fail_on, output.print_notices)

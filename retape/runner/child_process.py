@@ -1,5 +1,6 @@
 """Records or replays an agent that retape starts from a command line."""
 
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from retape import startup
 from retape.cassettes.diagnostics import Notice
+from retape.cassettes.errors import RetapeError
 from retape.proxy.agent import environment, process
 from retape.proxy.agent.network_namespace import NetworkNamespace
 from retape.proxy.agent.ports import Ports
@@ -30,9 +32,15 @@ class Replayed(NamedTuple):
 
 
 def record(
-    setup: Setup, command: Sequence[str], force: bool = False
+    setup: Setup,
+    command: Sequence[str],
+    force: bool = False,
+    is_interrupted: Callable[[], bool] = lambda: False,
 ) -> tuple["Recording", "Recorded", int]:
-    """Runs `command` live to its end. Gives the session, what it saved, and the exit status."""
+    """Runs `command` live to its end. Gives the session, what it saved, and the exit status.
+
+    An interrupted run counts as failed even if its agent exits with 0, so it replaces no cassette.
+    """
     with _attached(setup, command) as (endpoint, view, start_agent):
         before = startup.workspace.snapshot(setup, view)
         # The recording proxy starts before the agent, because a real call could time out while it
@@ -45,7 +53,7 @@ def record(
         except BaseException:
             recording.writer.discard()
             raise
-        status = agent.wait()
+        status = agent.wait() or (-signal.SIGINT if is_interrupted() else 0)
         recording.stop()
         run_id = recording.writer.so_far().header.run_id
         workspace = startup.workspace.finish(setup, before, run_id)
@@ -100,7 +108,8 @@ def _attached(
 
     From the agent's start to the end of the block, signals go to the agent and not to retape.
     """
-    process.check_command(command, setup.environ)
+    folder = setup.options.cwd
+    process.check_command(command, setup.environ, folder or "")
     with ExitStack() as stack:
         namespace = stack.enter_context(NetworkNamespace()) if setup.options.isolate else None
         listener = stack.enter_context(namespace.listen() if namespace else process.listen())
@@ -116,6 +125,8 @@ def _attached(
             environ = environment.with_changes(environ, stdout.variables())
         ports, wrappers = Ports(None, url), stack.enter_context(WrapperSocket())
         enter, view, cwd = namespace.enter if namespace else None, None, None
+        if folder:
+            cwd = environ["PWD"] = str(folder)
         arguments = command
         if setup.options.scratch:
             shared = [log.path] if log.path else []
@@ -123,10 +134,13 @@ def _attached(
             shared += [shim_socket.path] if shim_socket else []
             opened = startup.workspace.open_view(setup, shared, enter)
             view = stack.enter_context(opened)
-            enter, cwd = view.enter, view.translate(str(view.folder))
+            real = folder.resolve() if folder else view.folder
+            if not real.is_relative_to(view.root):
+                raise RetapeError(f"--scratch covers only {view.root}, and the cwd is {real}.")
+            enter, cwd = view.enter, view.translate(str(real))
             arguments = list(map(view.translate, command))
             environ = {n: v if v in shared else view.translate(v) for n, v in environ.items()}
-            if cwd != str(view.folder):
+            if cwd != str(real):
                 environ["PWD"] = cwd
 
         def start_agent() -> process.Agent:

@@ -61,6 +61,8 @@ class Options(NamedTuple):
     """What a replay does with the tools that run inside the agent: run, recorded or unchecked."""
     output: bool = False
     """Whether a recording keeps the agent's standard output."""
+    cwd: Path | None = None
+    """Where a child process starts, if not in the run's folder."""
 
 
 class Endpoint(NamedTuple):

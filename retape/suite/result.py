@@ -30,6 +30,8 @@ class Result:
     """What went wrong, when no report says it."""
     report: dict[str, Any] | None = None
     revision: dict[str, Any] | None = None
+    behaviour: dict[str, Any] | None = None
+    """The tools called and the final answer, before and after, where they differ."""
     causes: tuple[Cause, ...] = ()
     warnings: tuple[str, ...] = ()
     output: str = ""
@@ -71,6 +73,7 @@ def of_replay(
         message=revision["refusal"] if revision else "",
         report=report.to_json(),
         revision=revision,
+        behaviour=revision["behaviour"] if revision and revision["written"] else None,
         causes=tuple(causes(report)) if status == "failed" else (),
         warnings=tuple(warnings),
     )

@@ -1,6 +1,7 @@
 """One summary of many results, grouped by cause. click removes its colours off a terminal."""
 
 import re
+import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple, get_args
 
 from click import style
 
+from retape.reports import behaviour
 from retape.reports.text import count, plain
 from retape.suite.causes import Cause
 from retape.suite.result import Result, Status
@@ -22,18 +24,29 @@ _STATUS_WORDS = {"missing": "with no cassette", "error": "could not run"}
 
 
 class Wording(NamedTuple):
-    """What the results are called, and the commands for the next step."""
+    """What the results are called, and the commands for the next step ("" for no advice)."""
 
     noun: str = "scenario"
     accept: str = "retape test --accept"
     update: str = "retape test --update"
     record: str = "retape test --record-missing"
+    verbose: str = ""
+    """The command that shows the agents' output."""
+    most_answers: int = 5
+    """How many changed answers are quoted, of those whose tool calls are the same."""
 
 
 SCENARIOS = Wording()
 PYTEST = Wording(
     "test", "pytest --retape=accept", "pytest --retape=update", "pytest --retape=record"
 )
+
+
+def for_scenarios(names: Sequence[str], verbose: bool) -> Wording:
+    """The wording for `retape test NAME…`. Its advice reaches no scenario that did not run."""
+    command = plain(shlex.join(["retape", "test", *names]))
+    accept, update, record = (f"{command} --{f}" for f in ("accept", "update", "record-missing"))
+    return Wording("scenario", accept, update, record, "" if verbose else f"{command} -v")
 
 
 def lines(
@@ -47,7 +60,8 @@ def lines(
     yield from _edits(results, wording)
     yield from _other_causes(results, wording)
     yield from _messages(results, wording)
-    yield from _revisions(results, wording)
+    yield from _behaviours(results, wording)
+    yield from _spending(results)
     yield from _next_steps(results, wording)
     word = verdict(results)
     yield f"{style(word, 'green' if word == 'PASS' else 'red', bold=True)}   " + totals(
@@ -160,7 +174,23 @@ def _messages(results: Sequence[Result], wording: Wording) -> Iterator[str]:
         yield from _names(group)
 
 
-def _revisions(results: Sequence[Result], wording: Wording) -> Iterator[str]:
+def _behaviours(results: Sequence[Result], wording: Wording) -> Iterator[str]:
+    """Changed tool calls come first and are always shown. A live model rewords many answers."""
+    changed = [(result.name, result.behaviour) for result in results if result.behaviour]
+    reworded = [(name, found) for name, found in changed if "tools" not in found]
+    other_tools = [(name, found) for name, found in changed if "tools" in found]
+    shown = wording.most_answers
+    for name, found in other_tools + reworded[:shown]:
+        what = "calls tools differently" if "tools" in found else "answers differently"
+        yield _heading("behaviour", f"{plain(name, 120)} {what}")
+        yield from (_INDENT + line for line in behaviour.lines(found))
+    if rest := [name for name, _ in reworded[shown:]]:
+        more = count(len(rest), f"more {wording.noun}")
+        yield _heading("behaviour", f"{more}: the same tool calls, and another answer")
+        yield from _names(rest)
+
+
+def _spending(results: Sequence[Result]) -> Iterator[str]:
     revisions = [result.revision for result in results if result.revision]
 
     def total(field: str) -> int:
@@ -179,7 +209,9 @@ def _revisions(results: Sequence[Result], wording: Wording) -> Iterator[str]:
 def _next_steps(results: Sequence[Result], wording: Wording) -> Iterator[str]:
     failed = [result for result in results if result.causes]
     modes = {result.revision["mode"] for result in failed if result.revision}
-    if not modes and any(map(_only_edited, failed)):
+    if wording.verbose and any(r.status == "failed" and not _only_edited(r) for r in results):
+        yield f"To see what the agents printed: {wording.verbose}"
+    if wording.accept and not modes and any(map(_only_edited, failed)):
         yield f"If the edit cannot matter, keep the recorded answers: {wording.accept}"
-    if failed and "update" not in modes:
+    if wording.update and failed and "update" not in modes:
         yield f"If the change is intended, ask the model again: {wording.update}"
