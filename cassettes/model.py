@@ -68,6 +68,11 @@ class Response:
     def body(self) -> bytes:
         return b"".join(chunk.data for chunk in self.chunks)
 
+    @property
+    def is_passing_trouble(self) -> bool:
+        """Whether the status reports an outage, a limit or a bad credential, and is no answer."""
+        return self.status in (401, 403, 407, 408, 429) or self.status >= 500
+
 
 @attrs.frozen
 class Message:
@@ -106,6 +111,8 @@ class Exchange:
     messages: tuple[Message, ...] = ()
     caller: str = ""
     """Names the thread or task that made the call, in a way that is the same on every run."""
+    accepted: bool = False
+    """Whether `--accept` changed the request, so that the answer was given to another text."""
 
     @property
     def status(self) -> int | str:

@@ -35,6 +35,7 @@ class Encoder:
         """No request is given one of the ids in `taken`."""
         self._taken = frozenset(taken)
         self._ids: Counter[str] = Counter()
+        self._accepted: set[str] = set()
         self._by_last_item: dict[int, _WrittenRequest] = {}
         self._by_endpoint: dict[str, deque[_WrittenRequest]] = defaultdict(lambda: deque(maxlen=4))
 
@@ -49,13 +50,15 @@ class Encoder:
             written = stored.Request(method=request.method, url=request.url, **body)
             name = name or self._new_id([request.method, request.url, {**body, "headers": None}])
         assert name is not None
-        self._remember(name, request, value)
+        inherited = written.base in self._accepted
+        self._remember(name, exchange, value)
         line = stored.Exchange(
             id=name,
             order=exchange.order,
             started=exchange.started,
             latency_ms=exchange.latency_ms,
             caller=exchange.caller,
+            accepted=None if exchange.accepted == inherited else exchange.accepted,
             request=written,
             response=_stored_response(exchange.response) if exchange.response else None,
             error=exchange.error,
@@ -68,9 +71,9 @@ class Encoder:
         )
         return jsons.encode(converter.unstructure(line)) + b"\n"
 
-    def holds(self, name: str, request: Request) -> None:
+    def holds(self, name: str, exchange: Exchange) -> None:
         """Lets later lines build on a line that is in the file already."""
-        self._remember(name, request, _editable(request.body))
+        self._remember(name, exchange, _editable(exchange.request.body))
 
     def _new_id(self, content: Json) -> str:
         stem = jsons.sha(content)[:10]
@@ -80,7 +83,10 @@ class Encoder:
             if name not in self._taken:
                 return name
 
-    def _remember(self, name: str, request: Request, value: Json) -> None:
+    def _remember(self, name: str, exchange: Exchange, value: Json) -> None:
+        request = exchange.request
+        if exchange.accepted:
+            self._accepted.add(name)
         if value is not None:
             entry = _WrittenRequest(name, request, value)
             self._by_endpoint[_endpoint(request)].appendleft(entry)
@@ -115,14 +121,19 @@ class Encoder:
 
 class Decoder:
     def __init__(self) -> None:
-        self._requests: dict[str, Request] = {}
+        self._requests: dict[str | None, Request] = {}
+        self._accepted: dict[str | None, bool] = {}
 
     def exchange(self, data: Json) -> Exchange:
         """Raises ValueError for a line that is not an exchange."""
         line = structure(data, stored.Exchange)
         if line.response is None and line.error is None:
             raise ValueError("it has neither a response nor an error")
-        request = self._requests[line.id] = self._request(line.request)
+        request = self._requests[line.id] = request_of(
+            line.request, self._requests.get(line.request.base)
+        )
+        inherited = self._accepted.get(line.request.base, False)
+        accepted = self._accepted[line.id] = inherited if line.accepted is None else line.accepted
         return Exchange(
             request,
             _response(line.response) if line.response else None,
@@ -132,28 +143,30 @@ class Decoder:
             line.latency_ms,
             tuple(Message(m.sender, m.to_bytes(), m.kind, m.at_ms) for m in line.messages),
             line.caller,
+            accepted,
         )
 
-    def _request(self, line: stored.Request) -> Request:
-        try:
-            urlsplit(line.url)
-        except ValueError:
-            raise ValueError("its request's url is not a URL") from None
-        headers = tuple(line.headers or ())
-        value = line.json if line.text is None else line.text
-        if line.base is not None:
-            base = self._requests.get(line.base)
-            if base is None:
-                raise ValueError(f"it builds on request {line.base}, which no earlier line holds")
-            headers = base.headers if line.headers is None else headers
-            value = edits.apply(_editable(base.body), line.edits or [])
-        if value is None:
-            value = base64.b64decode(line.base64 or "", validate=True)
-        elif isinstance(value, str):
-            value = value.encode()
-        elif not isinstance(value, dict | list):
-            raise ValueError("its request's json is neither an object nor an array")
-        return Request(line.method, line.url, headers, value)
+
+def request_of(line: stored.Request, base: Request | None) -> Request:
+    """The request that `line` holds, given the one that it builds on. Raises ValueError."""
+    try:
+        urlsplit(line.url)
+    except ValueError:
+        raise ValueError("its request's url is not a URL") from None
+    headers = tuple(line.headers or ())
+    value = line.json if line.text is None else line.text
+    if line.base is not None:
+        if base is None:
+            raise ValueError(f"it builds on request {line.base}, which no earlier line holds")
+        headers = base.headers if line.headers is None else headers
+        value = edits.apply(_editable(base.body), line.edits or [])
+    if value is None:
+        value = base64.b64decode(line.base64 or "", validate=True)
+    elif isinstance(value, str):
+        value = value.encode()
+    elif not isinstance(value, dict | list):
+        raise ValueError("its request's json is neither an object nor an array")
+    return Request(line.method, line.url, headers, value)
 
 
 def _editable(body: Body) -> Json:

@@ -10,7 +10,7 @@ from retape.cassettes import atomic, exact_numbers, jsons
 from retape.cassettes.convert import converter, structure
 from retape.cassettes.errors import file_errors
 from retape.cassettes.files import lines, reader, stored
-from retape.cassettes.files.codec import Encoder
+from retape.cassettes.files.codec import Encoder, request_of
 from retape.cassettes.files.outline import FORMAT, VERSION, outline
 from retape.cassettes.model import Exchange, Header, Outcome, Request
 
@@ -23,13 +23,16 @@ class _Line:
     id: str
     request: stored.Request
     base: "_Line | None"
+    accepted: bool | None
 
 
 def revise(path: Path, exchanges: Sequence[Exchange], header: Header, outcome: Outcome) -> int:
     """Rewrites the cassette with these redacted exchanges. Returns how many lines changed.
 
     An unchanged exchange keeps its line and its position, unless its base request is gone. An
-    unchanged request keeps its id. If no line changes, the file is not touched.
+    unchanged request keeps its id, and so does an accepted one. A line that builds on an accepted
+    request stays if its edits still give its own request. If no line changes, the file is not
+    touched.
     """
     outline(path)
     before = [data for _, data in lines.numbered(path)]
@@ -60,33 +63,44 @@ def _lines(data: list[bytes], exchanges: list[Exchange]) -> Iterator[_Line]:
     for position, (line, exchange) in enumerate(zip(data, exchanges, strict=True)):
         fields = exact_numbers.decode_object(line)
         name, request = fields["id"], structure(fields["request"], stored.Request)
-        by_id[name] = _Line(position, line, exchange, name, request, by_id.get(request.base))
+        base, accepted = by_id.get(request.base), fields.get("accepted")
+        by_id[name] = _Line(position, line, exchange, name, request, base, accepted)
         yield by_id[name]
 
 
 def _encoded(old: list[_Line], exchanges: Sequence[Exchange], ending: bytes) -> Iterator[bytes]:
     matched = _match_lines(old, exchanges)
     encoder = Encoder(line.id for line in old)
-    written: dict[str, _Line] = {}
+    written: dict[_Line, Exchange] = {}
     for index in _file_order(old, exchanges, matched):
         exchange, line = exchanges[index], matched.get(index)
         if line is None:
             yield encoder.line(exchange)[:-1] + ending
             continue
-        base_is_kept = line.base is None or written.get(line.base.id) is line.base
-        written[line.id] = line
-        if base_is_kept and _same_except_request(exchange, line.exchange):
-            encoder.holds(line.id, exchange.request)
+        base = written.get(line.base) if line.base else None
+        fits = _still_gives(line, base, exchange.request)
+        written[line] = exchange
+        accepted = bool(base and base.accepted) if line.accepted is None else line.accepted
+        as_stored = attrs.evolve(line.exchange, request=exchange.request, accepted=accepted)
+        if fits and as_stored == exchange:
+            encoder.holds(line.id, exchange)
             yield line.data
         else:
-            yield (
-                encoder.line(exchange, line.id, line.request if base_is_kept else None)[:-1]
-                + ending
-            )
+            yield encoder.line(exchange, line.id, line.request if fits else None)[:-1] + ending
+
+
+def _still_gives(line: _Line, base: Exchange | None, request: Request) -> bool:
+    """Whether the request stored on `line` is `request`, now that its base line holds `base`."""
+    if line.base is None or (base and base.request is line.base.exchange.request):
+        return _same_request(line.exchange.request, request)
+    try:
+        return _same_request(request_of(line.request, base.request if base else None), request)
+    except ValueError:
+        return False
 
 
 def _match_lines(old: list[_Line], exchanges: Sequence[Exchange]) -> dict[int, _Line]:
-    """For each exchange's index, the old line with the same request. Stricter keys match first."""
+    """For each exchange's index, the old line with its request, or with its accepted answer."""
     keys: tuple[Callable[[Exchange], object], ...] = (
         lambda e: (e.order, e.started, e.response),
         lambda e: e.order,
@@ -107,6 +121,12 @@ def _match_lines(old: list[_Line], exchanges: Sequence[Exchange]) -> dict[int, _
                     matched[index] = line
                     candidates.remove(line)
                     break
+    claimed = set(matched.values())
+    rest = {(x.exchange.order, x.exchange.response): x for x in old if x not in claimed}
+    for index, exchange in enumerate(exchanges):
+        is_new = exchange.accepted and index not in matched
+        if is_new and (found := rest.pop((exchange.order, exchange.response), None)):
+            matched[index] = found
     return matched
 
 
@@ -129,7 +149,3 @@ def _file_order(
 def _same_request(old: Request, new: Request) -> bool:
     # `==` alone treats 1 and true as equal.
     return old == new and (isinstance(old.body, bytes) or jsons.same(old.body, new.body))
-
-
-def _same_except_request(old: Exchange, new: Exchange) -> bool:
-    return attrs.evolve(old, request=new.request) == new

@@ -102,6 +102,8 @@ class Exchange:
     started: datetime | None = None
     latency_ms: int = 0
     caller: str = ""
+    accepted: bool | None = None
+    """None when it is as on the line of the base request, or false for a request with no base."""
     request: Request
     response: Response | None = None
     error: Failure | None = None

@@ -76,6 +76,8 @@ class Miss:
     """How many identical requests were recorded. All of them have been played."""
     headers: HeaderChanges = UNCHANGED
     """Its counted changes are among `changes` too."""
+    noise: NoiseChanges = attrs.Factory(dict)
+    """The noise beside the changes. It is not accepted."""
 
 
 class _Candidate(NamedTuple):
@@ -169,7 +171,7 @@ class Matcher:
         if changed.counted:
             return Miss(closest, real + changed.counted, 0, HeaderChanges(changed.counted))
         played = sum(recording.call.key == call.key for recording in same_tool)
-        return Miss(closest, real, played or int(not real))
+        return Miss(closest, real, played or int(not real), noise=noise)
 
     def _closest_headers(
         self, recordings: Iterable[Recording], headers: RequestHeaders
@@ -199,6 +201,15 @@ class Matcher:
         recording = self._recordings[index]
         was_played, recording.played = recording.played, True
         return None if was_played else Hit(recording, exact=True)
+
+    def supersede(self, miss: Miss, call: Call) -> Recording | None:
+        """The recording whose place a changed request takes, if any. Accepts the request's noise,
+        since a live answer may repeat a generated id, which then could no longer be paired."""
+        if miss.nearest is None or not _may_match_loosely(miss.nearest, call):
+            return None
+        miss.nearest.loosely_matched = True
+        self.noise.accept(list(chain.from_iterable(miss.noise.values())))
+        return miss.nearest
 
     def release(self, recording: Recording) -> None:
         """Makes a recording available again, after it was matched but not served."""

@@ -3,14 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
 
 import attrs
 
 from retape.cassettes.http import fragments, framing, intake
+from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.identifiers import REQUEST_ID_NAME
-from retape.cassettes.model import Headers, Response
+from retape.cassettes.model import Body, Headers, Request, Response
 from retape.replayer.noise import folders
 from retape.replayer.noise.substitutions import Substitution, is_distinctive
 
@@ -40,6 +42,38 @@ def rewritten(
 def translated(text: str, translations: Translations) -> str:
     """`text` with this run's folders."""
     return _Rewriter((), translations).replace([text.encode(errors="replace")])[0].decode()
+
+
+def text_rewriter(
+    values: Iterable[Substitution], translations: Translations = ()
+) -> Callable[[str], str]:
+    """A function that does to a text what `rewritten` does to a response."""
+    rewriter = _Rewriter(values, translations)
+
+    @cache
+    def rewrite(text: str) -> str:
+        data = text.encode(errors="surrogatepass")
+        return rewriter.replace([data])[0].decode(errors="surrogatepass")
+
+    return rewrite
+
+
+def rewritten_request(
+    request: Request,
+    rewrite: Callable[[str], str],
+    rewrite_json: Callable[[Body], Body] | None = None,
+) -> Request:
+    """`request` with each text rewritten. `rewrite_json` may do so faster for a JSON body."""
+    body = request.body
+    if isinstance(body, bytes):
+        with suppress(UnicodeError):
+            body = rewrite(body.decode()).encode()
+    elif rewrite_json:
+        body = rewrite_json(body)
+    else:
+        body = map_strings(body, lambda _, text: rewrite(text))
+    headers = tuple((name, rewrite(value)) for name, value in request.headers)
+    return Request(request.method, rewrite(request.url), headers, body)
 
 
 class _Rewriter:

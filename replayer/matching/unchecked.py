@@ -71,11 +71,11 @@ class UncheckedResults:
         return [change for change in found if not is_excused(change.path)]
 
     def _is_excused(self, old: Json, new: Json, path: jsons.Path) -> bool:
-        result = _result_at(old, path)
+        result = result_at(old, path)
         if result is None:
             steps = self._steps_of_text(old, new, path)
         else:
-            steps = self._steps_of(result) if _result_at(new, path) else []
+            steps = self._steps_of(result) if result_at(new, path) else []
         return bool(steps) and all(map(self.covers, steps))
 
     def _steps_of_text(self, old: Json, new: Json, path: jsons.Path) -> list[Step]:
@@ -136,7 +136,7 @@ def _observations(old: Json, new: Json, path: jsons.Path) -> tuple[str, str] | N
     return None
 
 
-def _result_at(args: Json, path: jsons.Path) -> ToolResult | None:
+def result_at(args: Json, path: jsons.Path) -> ToolResult | None:
     """The tool result whose content `path` leads into."""
     for dialect in DIALECTS:
         with suppress(LookupError, TypeError, AttributeError, ValueError):

@@ -30,7 +30,7 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers, rewriting
 from retape.replayer.matching.headers import UNCHANGED, HeaderChanges
-from retape.replayer.matching.matcher import Hit, Matcher, Miss
+from retape.replayer.matching.matcher import Hit, Matcher, Miss, Recording
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
@@ -58,6 +58,8 @@ class Played:
     """The message in the error response, for a miss or an injected status."""
     headers: HeaderChanges = UNCHANGED
     """How the request's headers differ from those of the recording, or of the nearest one."""
+    replaces: Recording | None = None
+    """In an update, the recorded model call whose place a live one takes."""
 
     @property
     def as_recorded(self) -> bool:
@@ -129,6 +131,7 @@ class Player:
             self.unchecked,
         )
         self.what_if = startup.what_if.WhatIfPolicy(plan, self.baseline, settings) if plan else None
+        self.call_ids = startup.call_ids.CallIds(self) if plan and plan.updates else None
 
     def serve_tools(self, has_shim: bool) -> "startup.tool_player.ToolPlayer":
         def recorded() -> "startup.tool_player.RecordedCalls":
@@ -283,6 +286,8 @@ class Player:
         request = self.tools.read(request) if self.tools else request
         call = self.canon.call(request)
         match = self.matcher.match(call, caller, request)
+        if self.call_ids and isinstance(match, Miss):
+            match = self.call_ids.match(request, call, caller) or match
         self.folders.infer(match.changes)
         if self.what_if and (override := self._apply_what_if(request, call, match, may_dial)):
             self.resends.note_progress()
@@ -330,7 +335,12 @@ class Player:
             )
             self.played[-1].error_message = injection.error_message
             return self.withhold(self.played[-1]) or exchange
-        return self.begin(request, hit) if live else None
+        if not live:
+            return None
+        played = self.begin(request, hit)
+        if self.what_if.plan.updates and isinstance(match, Miss) and startup.what_if.is_model(call):
+            played.replaces = self.matcher.supersede(match, call)
+        return played
 
     def _bind_header_ids(self, old: Request, new: Request, response: Response) -> None:
         """Binds the ids in request headers: matching ignores them, but a response may echo them."""

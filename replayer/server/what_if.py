@@ -17,6 +17,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.http import intake, jsonrpc, sse
 from retape.cassettes.http.canonical import Call
 from retape.cassettes.kinds import kind_of
+from retape.cassettes.kinds.mcp import API as MCP_API
 from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
 from retape.cassettes.settings import Settings, matches_glob
 from retape.cassettes.traces.steps import Run, Step
@@ -60,6 +61,9 @@ class Plan:
     only: tuple[str, ...] = ()
     """Limits "tools" in `live` to these tools. Empty means all tools."""
     injections: tuple[Injection, ...] = ()
+    updates: bool = False
+    """Whether the run will update its cassette. Its agent keeps the recorded clock, and any call
+    that is not known to be a read counts as a write."""
 
     @property
     def dials(self) -> bool:
@@ -165,14 +169,17 @@ class WhatIfPolicy:
             else:
                 self._reached_live_from |= isinstance(match, Hit) or not early
                 wanted |= self._reached_live_from or not self._unplayed_before_live
-        if (
-            wanted
-            and not self.plan.writes
-            and self._is_write(call, name, tool_names, recorded_steps)
+        if not wanted or self.plan.writes:
+            return wanted
+        if self._is_write(call, name, tool_names, recorded_steps) or (
+            self.plan.updates
+            and not (is_model(call) or is_unread_model)
+            and not self._is_read(call, name, tool_names, recorded_steps)
         ):
             self.held_back.append(name)
             return False
-        return wanted
+        # An update has failed once a call is held back, so further live calls would be wasted.
+        return not (self.plan.updates and self.held_back)
 
     def add_to_report(self, report: Report) -> None:
         """Adds to the report the tokens spent and saved, and notes on live and injected calls."""
@@ -180,7 +187,8 @@ class WhatIfPolicy:
         spent, saved = (sum(s.tokens for s in steps if s.source == w) for w in ("live", "cassette"))
         report.extra.update(tokens_spent=spent, tokens_saved=saved, writes_held_back=self.held_back)
         for name in dict.fromkeys(self.held_back):
-            report.notes.append(f"{name} is a write, and was not sent; --writes sends it")
+            verb = "may be" if self.plan.updates else "is"
+            report.notes.append(f"{name} {verb} a write, and was not sent; --writes sends it")
         live_calls = (
             s for s in steps if s.source == "live" and s.call_id is None and s.kind != "model"
         )
@@ -201,6 +209,16 @@ class WhatIfPolicy:
             return named[0]
         name = kind_of(request).tool_name(request)
         return call.tool if name is None else name
+
+    def _is_read(
+        self, call: Call, name: str, tool_names: set[str], recorded_steps: list[Step]
+    ) -> bool:
+        if stated := self._tools.stated_effect(name):
+            return stated == "read"
+        owners = set(map(self._tools.stated_effect, tool_names - {name}))
+        # Every GraphQL call has one name, so only the call itself shows its effect.
+        served = {step.effect for step in recorded_steps if step.api == MCP_API}
+        return evident_effect(call) == "read" or {"read"} in (owners, served)
 
     def _is_write(
         self, call: Call, name: str, tool_names: set[str], recorded_steps: list[Step]

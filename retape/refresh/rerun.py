@@ -1,20 +1,18 @@
 """Refreshes a cassette by rerunning the agent: tools go live, and so does any miss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 
 from retape.cassettes.files import revision
-from retape.cassettes.model import Exchange
 from retape.cassettes.traces.steps import Step
-from retape.refresh.plan import is_passing_trouble
 from retape.replayer.diff import drift
 from retape.replayer.findings.judgement import Judgement
 from retape.replayer.report import Report
 from retape.replayer.server.player import Player
 from retape.replayer.server.what_if import Plan
-from retape.runner import child_process
+from retape.runner import child_process, rebuilding
 from retape.runner.session import now
 from retape.runner.setup import Options, Setup
 
@@ -36,7 +34,7 @@ def rerun(
     report.notes.extend(f"{level}: {text}" for level, text in replayed.session.notices())
     if report.objection:
         return report, 0
-    if reason := next(_objections(player, judged), None):
+    if reason := next(rebuilding.objections(replayed.session), None):
         return attrs.evolve(report, objection=f"{path} is left as it was: {reason}"), 0
     if check and all(played.source != "live" for played in player.played):
         return report.having_compared_nothing("no call was sent live"), 0
@@ -45,51 +43,18 @@ def rerun(
     old = player.cassette
     header, outcome = old.header, old.outcome
     pairs = _merged(player, judged, keep_noisy_lines=True)
-    ending = judged.cassette.outcome
-    ends_otherwise = any(
-        finding.pattern in ("output", "outcome") for finding in judged.findings
-    ) and (ending.output, ending.crash) != (outcome.output, outcome.crash)
     has_new_request = any(was is None or new.request is not was.request for new, was in pairs)
-    if has_new_request or ends_otherwise:
+    if has_new_request or rebuilding.ends_otherwise(replayed.session):
         # A cassette has one clock and one set of folders and generated values: now this run's.
         pairs = _merged(player, judged, keep_noisy_lines=False)
-        this_run = replayed.session.header_of_this_run()
-        header = attrs.evolve(this_run, run_id=header.run_id, refreshed_at=header.refreshed_at)
-        outcome = attrs.evolve(outcome, ended_at=ending.ended_at, exit_code=replayed.status)
-        outcome = replayed.session.noted(outcome, [new for new, _ in pairs])
+        header, outcome = rebuilding.as_this_run(replayed.session, pairs)
     if player.settings.max_age:
         header = attrs.evolve(header, refreshed_at=now())
     outcome = attrs.evolve(outcome, exit_code=replayed.status, interrupted=False)
-    return report, revision.revise(path, _in_order(pairs), header, outcome)
+    return report, revision.revise(path, rebuilding.in_order(pairs), header, outcome)
 
 
-def _objections(player: Player, judged: Judgement) -> Iterator[str]:
-    """The reasons why the rerun must not replace the cassette."""
-    for number, index in judged.run.exchanges.items():
-        step, played = judged.run.numbered[number], player.played[index]
-        if played.source == "miss":
-            yield f"{step.tool} is not in it, and was not sent live"
-        old = played.hit and played.hit.recording.exchange
-        if (
-            played.source == "live"
-            and _failed(played.exchange)
-            and not (old and (old.error or _failed(old)))
-        ):
-            yield f"{step.tool} failed ({played.exchange.status})"
-    if player.cassette.outcome.passed and not judged.cassette.outcome.passed:
-        yield "the agent failed"
-    if not judged.run.steps:
-        yield "the agent made no call"
-
-
-def _failed(exchange: Exchange) -> bool:
-    response = exchange.response
-    return isinstance(exchange.status, str) or not response or is_passing_trouble(response)
-
-
-def _merged(
-    player: Player, judged: Judgement, keep_noisy_lines: bool
-) -> list[tuple[Exchange, Exchange | None]]:
+def _merged(player: Player, judged: Judgement, keep_noisy_lines: bool) -> list[rebuilding.Placed]:
     """Each exchange to store, with the recording whose place it takes."""
     steps = {index: judged.run.numbered[n] for n, index in judged.run.exchanges.items()}
     recorded = set(player.baseline.exchanges.values())
@@ -105,7 +70,7 @@ def _merged(
         identical = (before.output_sha, before.status) == (step.output_sha, step.status)
         return (identical or all_matched) and not drift.step_changes(before, step)
 
-    pairs: list[tuple[Exchange, Exchange | None]] = []
+    pairs: list[rebuilding.Placed] = []
     for index, new in enumerate(judged.cassette.exchanges):
         hit = player.played[index].hit
         old = hit.recording.exchange if hit else None
@@ -116,20 +81,3 @@ def _merged(
                 new = attrs.evolve(new, request=old.request)
         pairs.append((new, old))
     return pairs
-
-
-def _in_order(pairs: list[tuple[Exchange, Exchange | None]]) -> list[Exchange]:
-    """Keeps each recording's `order` where it can, and puts new exchanges between them."""
-    exchanges: list[Exchange] = []
-    highest = floor = 0.0
-    taken = {old.order for _, old in pairs if old}
-    for exchange, old in pairs:
-        if old and old.order > floor:
-            order = old.order
-        else:
-            ceiling = min((order for order in taken if order > highest), default=highest + 65)
-            step = min(1, (ceiling - highest) / 8)
-            order = floor = int(highest + 1) if step == 1 else highest + step
-        highest = max(highest, order)
-        exchanges.append(attrs.evolve(exchange, order=order))
-    return exchanges

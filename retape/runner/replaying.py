@@ -36,15 +36,15 @@ class Replay(Session):
         if path and path.is_absolute():
             self.name = os.path.relpath(path, setup.folder)
         self._header = Header(runs_folder.new_id(), now())
-        self._cassette = (
+        self.cassette = (
             reader.read(path, outlined=True) if path else Cassette(self._header, (), Outcome())
         )
-        if self._cassette.exchanges and SECRETS_V2 not in self._cassette.header.features:
+        if self.cassette.exchanges and SECRETS_V2 not in self.cassette.header.features:
             self._use_first_redaction_rules()
-        self.redactor.learn_shapes(self._cassette.outcome.shapes)
+        self.redactor.learn_shapes(self.cassette.outcome.shapes)
         self.redactor.command(endpoint.command)  # Learns the secrets on the command line.
         self.player = Player(
-            Routes(settings.network).playable(self._cassette),
+            Routes(settings.network).playable(self.cassette),
             self.name,
             settings,
             self.redactor,
@@ -60,7 +60,7 @@ class Replay(Session):
         )
         self._passthrough = Passthrough(
             settings.network,
-            self._cassette.exchanges,
+            self.cassette.exchanges,
             endpoint.ports.holder,
             self._tunnel,
             setup.diagnostics,
@@ -69,6 +69,8 @@ class Replay(Session):
         )
         self.judgement: startup.judgement.Judgement | None = None
         """The result of the latest call to `review`."""
+        self.was_interrupted = False
+        """Whether retape was asked to end, which an agent may answer with a status of 0."""
         names = self.function_names
         self._functions = (
             startup.function_player.FunctionPlayer(names, self.player) if names else None
@@ -79,11 +81,11 @@ class Replay(Session):
         """Prepares to match a cassette that the first release's rules redacted."""
         setup, access = self.setup, self.endpoint.access
         self.redactor = redactor = startup.v1_redactor.V1Redactor(
-            setup.settings.redact, setup.environ, self._cassette.header.secrets
+            setup.settings.redact, setup.environ, self.cassette.header.secrets
         )
         if access and access.token:
             redactor.learn(access.token, "retape_token")
-        self._cassette = redactor.comparable(self._cassette)
+        self.cassette = redactor.comparable(self.cassette)
 
     def _serve(self) -> None:
         setup, endpoint, player = self.setup, self.endpoint, self.player
@@ -137,7 +139,7 @@ class Replay(Session):
     ) -> "startup.report.Report":
         """Compares the run so far with the recording. With `before_cleanup`, the calls recorded
         during a test's teardown are not expected yet."""
-        player, settings, header = self.player, self.setup.settings, self._cassette.header
+        player, settings, header = self.player, self.setup.settings, self.cassette.header
         self._passthrough.count_deferred_misses()
         with player.lock:
             outcome = self.ended(Outcome(exit_code, now()))
@@ -206,7 +208,7 @@ class Replay(Session):
 
     def header_of_this_run(self) -> Header:
         """The header of a cassette that holds this run's calls. Its time is the agent's own."""
-        old, environ = self._cassette.header, self.endpoint.environ
+        old, environ = self.cassette.header, self.endpoint.environ
         header = attrs.evolve(
             self._header,
             command=self.redactor.command(self.endpoint.command),
