@@ -47,7 +47,10 @@ def command_facts(command, name, parent=None):
     parameters = command.get_params(context)
     arguments = [p for p in parameters if isinstance(p, click.Argument)]
     yield f"command {name}"
-    yield f"command {name} requires {sum(p.required for p in parameters)} parameters"
+    # A command that requires fewer parameters than it did breaks no caller.
+    required = sum(p.required for p in parameters)
+    for number in range(required, max(required, len(arguments)) + 1):
+        yield f"command {name} requires {number} parameters"
     for parameter in parameters:
         info = parameter.to_info_dict()
         if parameter in arguments:
