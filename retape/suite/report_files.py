@@ -46,7 +46,7 @@ def write(suite: Suite, path: Path) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def _as_json(suite: Suite) -> str:
+def as_json(suite: Suite) -> str:
     fields = (
         "name",
         "cassette",
@@ -60,7 +60,9 @@ def _as_json(suite: Suite) -> str:
     document = {
         "verdict": summary.verdict(suite.results).lower(),
         "summary": Counter(result.status for result in suite.results),
-        "scenarios": [{name: getattr(result, name) for name in fields} for result in suite.results],
+        f"{suite.wording.noun}s": [
+            {name: getattr(result, name) for name in fields} for result in suite.results
+        ],
         "unused_cassettes": suite.unused,
     }
     return json.dumps(document, indent=2) + "\n"
@@ -106,7 +108,7 @@ def _as_html(suite: Suite) -> str:
 
 
 _FORMATS: dict[str, Callable[[Suite], str]] = {
-    ".json": _as_json,
+    ".json": as_json,
     ".html": _as_html,
     ".md": _as_markdown,
     ".xml": _as_junit,

@@ -11,10 +11,24 @@ from retape.replayer.report import Report
 from retape.suite.causes import Cause, causes
 
 type Status = Literal[
-    "passed", "recorded", "updated", "accepted", "failed", "missing", "error", "interrupted"
+    "passed",
+    "recorded",
+    "updated",
+    "accepted",
+    "unchanged",
+    "changed",
+    "added",
+    "deleted",
+    "renamed",
+    "failed",
+    "missing",
+    "error",
+    "interrupted",
 ]
 
-GOOD: tuple[Status, ...] = ("passed", "recorded", "updated", "accepted")
+COMPARED: tuple[Status, ...] = ("unchanged", "changed", "added", "deleted", "renamed")
+"""The statuses of a cassette that passes a comparison with its version at a commit."""
+GOOD: tuple[Status, ...] = ("passed", "recorded", "updated", "accepted", *COMPARED)
 _WARNING = "warning: "
 
 

@@ -12,7 +12,7 @@ from click import style
 from retape.reports import behaviour
 from retape.reports.text import count, plain
 from retape.suite.causes import Cause
-from retape.suite.result import Result, Status
+from retape.suite.result import COMPARED, Result, Status
 
 _INDENT = " " * 4
 _WIDTH = 100
@@ -85,7 +85,12 @@ def totals(results: Sequence[Result], wording: Wording = SCENARIOS) -> str:
 
 def _heading(label: str, text: str) -> str:
     colour = {"warning": "yellow", "behaviour": "cyan"}.get(label, "red")
+    colour = "cyan" if label in COMPARED else colour
     return f"{style(label, colour, bold=True)}  {text}"
+
+
+def _label(group: Sequence[Result]) -> str:
+    return "changed" if all(result.ok for result in group) else "failed"
 
 
 def _names(names: Sequence[str], lead: str = "") -> list[str]:
@@ -129,7 +134,7 @@ def _only_edited(result: Result) -> bool:
 def _edits(results: Sequence[Result], wording: Wording) -> Iterator[str]:
     groups = _grouped(results, edits=True)
     for found, group in groups[:_MOST_DETAILED]:
-        yield _heading("failed", f"{count(len(group), wording.noun)}: {found[0].title}")
+        yield _heading(_label(group), f"{count(len(group), wording.noun)}: {found[0].title}")
         quotes = list(dict.fromkeys(line for cause in found for line in cause.lines))
         yield from (_INDENT + quote for quote in quotes[:_MOST_QUOTES])
         if len(quotes) > _MOST_QUOTES:
@@ -138,7 +143,7 @@ def _edits(results: Sequence[Result], wording: Wording) -> Iterator[str]:
         if others := [result.name for result in group if not _only_edited(result)]:
             yield from _names(others, "with other changes too, shown below: ")
     if rest := [result.name for _, group in groups[_MOST_DETAILED:] for result in group]:
-        yield _heading("failed", "other edits to the text of model requests")
+        yield _heading(_label(results), "other edits to the text of model requests")
         yield from _names(list(dict.fromkeys(rest)))
 
 
@@ -148,13 +153,13 @@ def _other_causes(results: Sequence[Result], wording: Wording) -> Iterator[str]:
         title = "; ".join(titles[:_MOST_QUOTES])
         if len(titles) > _MOST_QUOTES:
             title += f"; and {len(titles) - _MOST_QUOTES:,} more"
-        yield _heading("failed", f"{count(len(group), wording.noun)}: {title}")
+        yield _heading(_label(group), f"{count(len(group), wording.noun)}: {title}")
         if number < _MOST_DETAILED:
             details = [line for cause in found[:3] for line in cause.lines]
             if details and len(group) > 1:
                 details[0] = f"in {plain(group[0].name, 120)}: {details[0]}"
             yield from (_INDENT + line for line in details)
-            if fix := found[0].fix:
+            if (fix := found[0].fix) and not all(result.ok for result in group):
                 yield _INDENT + style(f"fix: {fix}", dim=True)
         yield from _names([result.name for result in group])
 
@@ -166,7 +171,7 @@ def _messages(results: Sequence[Result], wording: Wording) -> Iterator[str]:
         if result.status == "missing":
             text = f"no cassette. To record, run: {wording.record}"
             names.setdefault(("failed", text), []).append(result.name)
-        elif result.message and not result.ok:
+        elif result.message and (not result.ok or result.status in COMPARED):
             label = "refused" if result.revision else result.status
             names.setdefault((label, result.message), []).append(result.name)
     for (label, text), group in names.items():
