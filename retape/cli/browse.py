@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
-from retape.cli import conversation, output
+from retape.cli import conversation, git_diff, output
 from retape.cli.collector_options import collector_options
 from retape.history import lookup, store
 from retape.replayer.findings import comparison
@@ -79,11 +80,18 @@ def show(name: str, as_dialogue: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("names", metavar="[A B]", nargs=-1)
+@click.option(
+    "--git",
+    "ref",
+    metavar="REF",
+    help="Compare the cassettes, or only the named ones, with those at this commit.",
+)
 @collector_options("Compare runs stored there, named by whole id or `last`.")
 @output.json_option
 @output.report_options(fail_on="fatal")
 def diff(
     names: tuple[str, ...],
+    ref: str | None,
     collector: str | None,
     collector_token: str,
     as_json: bool,
@@ -98,7 +106,13 @@ def diff(
     \b
     Example:
       retape diff triage last
+      retape diff --git main --report comment.md
     """
+    if ref is not None:
+        source = click.get_current_context().get_parameter_source("collector")
+        if explain or source is click.core.ParameterSource.COMMANDLINE:
+            raise RetapeError("--git goes with neither --explain nor --collector. Leave one out.")
+        sys.exit(git_diff.run(ref, names, as_json, reports, fail_on))
     output.recover()
     settings = config.load()
     if collector:
