@@ -62,7 +62,6 @@ def test_one_summary_quotes_an_edit_once_and_names_what_else_happened(project):
     (folder / "moved.jsonl").rename(folder / "here.jsonl")
 
     shown = diff(project.path, "HEAD", *(f"--report=r.{kind}" for kind in ("md", "xml", "html")))
-    print(shown.stdout)
     assert shown.exit_code == 0
     assert shown.stdout.count("helpfull") == 1
     assert "failed" not in shown.stdout
