@@ -31,7 +31,7 @@ pytest: $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_mo
 
 # The first run gives each peer an environment of its own, in benchmarks/.peers.
 bench: $(VENV)/.dev
-	@for name in replay startup scale analysis plugin tools collector; do $(BIN)/python benchmarks/$$name.py || exit; done
+	@for name in replay startup scale analysis plugin tools suite collector; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Records and replays real coding agents, which the first run installs in tests/agents/.installed.
 # `make agents AGENTS=codex` runs one. docs/coding-agents.md says what the machine needs.
