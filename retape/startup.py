@@ -42,6 +42,8 @@ _DEFERRED = {
     "scrubbing": "retape.reports.scrubbing",
     "shapes": "retape.replayer.noise.shapes",
     "brotli": "brotli",
+    "call_ids": "retape.replayer.server.call_ids",
+    "revising": "retape.runner.revising",
     "zoneinfo": "zoneinfo",
     "certifi": "certifi",
     "certificates": "retape.replayer.net.certificates",
@@ -112,6 +114,7 @@ if TYPE_CHECKING:
     from retape.replayer.net import routes as routes
     from retape.replayer.noise import noise_free_key as noise_free_key
     from retape.replayer.noise import shapes as shapes
+    from retape.replayer.server import call_ids as call_ids
     from retape.replayer.server import function_player as function_player
     from retape.replayer.server import websocket as websocket
     from retape.replayer.server import what_if as what_if
@@ -122,6 +125,7 @@ if TYPE_CHECKING:
     from retape.reports import terminal as terminal
     from retape.runner import recording as recording
     from retape.runner import replaying as replaying
+    from retape.runner import revising as revising
     from retape.runner import scenarios as scenarios
     from retape.runner import workspace as workspace
     from retape.testing import marked as marked

@@ -83,6 +83,8 @@ class Agent:
             ) from error
         self.pid = self._process.pid
         self.was_ended = False
+        self.was_interrupted = False
+        """Whether retape got a signal that asks a process to end."""
         for number in self._handlers:
             signal.signal(number, self._forward)
         for received in pending:
@@ -116,6 +118,7 @@ class Agent:
             self._sentinel.kill()
 
     def _forward(self, number: int, _: FrameType | None) -> None:
+        self.was_interrupted |= number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         sentinel = self._sentinel
         try:
             sentinel.wait(0.1)

@@ -85,6 +85,7 @@ def replay(
         _ = session.player.baseline, startup.judgement, startup.store, startup.terminal
         status = agent.wait()
         session.stop()
+        session.was_interrupted = agent.was_interrupted
         report = session.finish(None if agent.was_ended else status, fail_on)
         if agent.was_ended:
             report.notes.append("retape ended the agent, which kept resending a missed request")

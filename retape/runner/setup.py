@@ -138,7 +138,8 @@ class Setup:
     def sets_clock(self) -> bool:
         """Whether the agent gets the recorded clock. A live call may be signed with the time."""
         options, stated = self.options, self._explicit_settings
-        may_go_live = (options.plan and options.plan.dials) or (
+        plan = options.plan
+        may_go_live = (plan and plan.dials and not plan.updates) or (
             stated and stated.network.passthrough
         )
         return bool(self.outline) and self.shims and options.clock != "now" and not may_go_live
