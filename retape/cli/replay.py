@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from retape import startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import outline
 from retape.cli import output, what_if_options
@@ -20,6 +21,16 @@ from retape.runner.setup import Options, Setup
 @output.replay_options
 @output.input_options
 @output.isolate_option
+@click.option(
+    "--update",
+    is_flag=True,
+    help="Send the changed model calls and new reads live, and rewrite the cassette.",
+)
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Keep the recorded answers for model requests whose text was edited.",
+)
 @what_if_options.options
 @output.trace_option
 @collector_options("Send the run's trace to this collector when it ends.")
@@ -35,6 +46,8 @@ def replay(
     random: str | None,
     tools: str | None,
     isolate: bool,
+    update: bool,
+    accept: bool,
     live: tuple[str, ...],
     live_from: int | None,
     writes: bool,
@@ -64,7 +77,13 @@ def replay(
         raise RetapeError(f"--save {save}: {target} exists. Choose a new name, or remove it.")
     if target:
         output.check_writable(target)
-    plan = what_if_options.plan(live, live_from, writes, faults, answers)
+    mode: startup.revising.Mode | None = "update" if update else "accept" if accept else None
+    if mode and ((update and accept) or loose or live or live_from or faults or answers or save):
+        raise RetapeError(
+            "--update and --accept each decide what answers a call, so neither goes with the "
+            "other, or with --loose, --live, --live-from, --fault, --answer or --save."
+        )
+    plan = what_if_options.plan(live, live_from, writes and not update, faults, answers)
     options = Options(
         loose=loose,
         strict=strict,
@@ -80,13 +99,19 @@ def replay(
     name, command, options = output.take_scenario(name, command, options)
     output.recover(outline.locate(name).parent)
     path = outline.existing(name)
+    if mode:
+        options = startup.revising.options(mode, options, writes)
     setup = Setup(path, options)
     runs_folder.note_outputs(setup.folder, [*reports, trace])
     replayed = child_process.replay(setup, command, fail_on, output.print_notices)
+    report = replayed.report
+    if mode:
+        revision = startup.revising.revise(replayed.session, report, mode)
+        report = startup.revising.concluded(report, revision, replayed.session.name)
     if target:
         saved = count(replayed.session.save(target), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")
     output.print_notices(replayed.session.notices())
     with shipping(collector, collector_token) as ship:
         ship(replayed.report.runs[-1].id)
-        output.conclude(replayed.report, reports, explain, err=True)
+        output.conclude(report, reports, explain, err=True)

@@ -61,7 +61,7 @@ def plan(
 ) -> "Plan | None":
     """The plan that the options describe; None if nothing goes live or is injected."""
     if writes and not (live or live_from):
-        raise RetapeError("--writes needs --live or --live-from: nothing else goes live.")
+        raise RetapeError("--writes needs --live, --live-from or --update: nothing else goes live.")
     if not (live or live_from or faults or answers):
         return None
     injections = (*map(_fault, faults), *map(_answer, answers))
