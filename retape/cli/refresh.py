@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,12 @@ import attrs
 import click
 from click.core import ParameterSource
 
-from retape import config
+from retape import config, settings_file
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import outline
+from retape.cassettes.settings import Settings
 from retape.cli import output
+from retape.refresh import targets
 from retape.refresh.credentials import Credentials
 from retape.refresh.fetching import Job
 from retape.refresh.renewal import Renewal, Results
@@ -21,6 +24,7 @@ from retape.refresh.rerun import rerun
 from retape.refresh.sources import Services, Traffic
 from retape.replayer.report import Report, report
 from retape.reports.text import count, plain
+from retape.runner.setup import Options, Setup
 
 
 class _NamesThenAgent(click.Command):
@@ -43,6 +47,9 @@ class _NamesThenAgent(click.Command):
     type=output.FILE,
     help="Take the answers from a cassette, or a file that `import` reads. Uses no network.",
 )
+@click.option(
+    "--rerun", "reruns", is_flag=True, help="Run the agent, with its scenario's command as COMMAND."
+)
 @click.option("--check", is_flag=True, help="Leave the cassette as it is, and fail on fatal drift.")
 @click.option(
     "--only", multiple=True, metavar="TOOL", help="Renew only this tool; * is any text. Repeatable."
@@ -64,6 +71,7 @@ def refresh(
     names: tuple[str, ...],
     command: tuple[str, ...],
     file: Path | None,
+    reruns: bool,
     check: bool,
     only: tuple[str, ...],
     writes: bool,
@@ -82,27 +90,70 @@ def refresh(
       retape refresh triage --credential GITHUB_TOKEN=api.github.com
       retape refresh triage --from newer.yaml
       retape refresh triage -- python agent.py
+      retape refresh triage --rerun
     """
     stated = click.get_current_context().get_parameter_source("fail_on")
     if not check and stated is ParameterSource.DEFAULT:
         fail_on = "never"
-    if command and (len(names) > 1 or file or credentials):
-        raise RetapeError("with a COMMAND, give one NAME, and neither --from nor --credential.")
-    output.recover(*(outline.locate(name).parent for name in names))
-    paths = {outline.existing(name): name for name in names}
-    if command:
-        (path,) = paths
-        report, lines = rerun(path, command, writes=writes, only=only, check=check, fail_on=fail_on)
-        if not report.objection:
-            result = "nothing written" if check else f"{count(lines, 'line')} changed"
-            report.notes.append(f"{path}: {result}")
-        output.conclude(report, reports, explain, err=True)
-    job = _job(file, credentials, writes, only)
-    output.conclude(_renew(paths, job, check, fail_on), reports, explain, err=True)
+    if (command or reruns) and (len(names) > 1 or file or credentials):
+        given = "a COMMAND" if command else "--rerun"
+        raise RetapeError(f"with {given}, give one NAME, and neither --from nor --credential.")
+    found = list({target.path: target for target in map(targets.find, names)}.values())
+    output.recover(*(target.path.parent for target in found))
+    for target in found:
+        target.check_exists()
+    if command or reruns:
+        reports = tuple(path.absolute() for path in reports)  # A scenario has its own folder.
+        result = _rerun(found[0], command, writes, only, check, fail_on)
+    else:
+        jobs: dict[Path | None, Job] = {}  # By settings file.
+        renewals = {}
+        for target in found:
+            key = settings_file.find(target.settings_folder)
+            if key not in jobs:
+                jobs[key] = _job(
+                    config.load(target.settings_folder), file, credentials, writes, only
+                )
+            renewals[Renewal(target.path, jobs[key])] = target
+        result = _renew(renewals, next(iter(jobs.values())), check, fail_on)
+    output.conclude(result, reports, explain, err=True)
 
 
-def _job(file: Path | None, flags: tuple[str, ...], writes: bool, only: tuple[str, ...]) -> Job:
-    settings, environ = config.load(), os.environ
+def _rerun(
+    target: targets.Target,
+    command: tuple[str, ...],
+    writes: bool,
+    only: tuple[str, ...],
+    check: bool,
+    fail_on: str,
+) -> Report:
+    path = target.path
+    set_up: Callable[[Options], Setup] = partial(Setup, path)
+    if scenario := target.scenario:
+        path, set_up = outline.locate(scenario.name), scenario.enter
+        command = command or scenario.command
+    if not command:
+        raise RetapeError(
+            f"--rerun needs a scenario, and {target.name} is not one. "
+            f"Instead, {target.rerun_advice}"
+        )
+    result, lines = rerun(
+        path, command, set_up, writes=writes, only=only, check=check, fail_on=fail_on
+    )
+    if not result.objection:
+        changed = "nothing written" if check else f"{count(lines, 'line')} changed"
+        result.notes.append(f"{target.path}: {changed}")
+    return result
+
+
+def _job(
+    settings: Settings,
+    file: Path | None,
+    flags: tuple[str, ...],
+    writes: bool,
+    only: tuple[str, ...],
+) -> Job:
+    environ = os.environ
     credentials = Credentials(settings.refresh.credentials, flags, environ)
     source = (
         Traffic(file, settings, environ) if file else Services(environ, settings.refresh.timeout_s)
@@ -110,8 +161,9 @@ def _job(file: Path | None, flags: tuple[str, ...], writes: bool, only: tuple[st
     return Job(settings, environ, credentials, source, writes, only)
 
 
-def _renew(paths: dict[Path, str], job: Job, check: bool, fail_on: str) -> Report:
-    renewals = [Renewal(path, job) for path in paths]
+def _renew(found: dict[Renewal, targets.Target], job: Job, check: bool, fail_on: str) -> Report:
+    """`job` is the first cassette's, whose settings give the severities in the report."""
+    renewals = list(found)
     calls = [call for renewal in renewals for call in renewal.plan.calls]
     if job.only and not any(call.wanted for call in calls):
         raise RetapeError(
@@ -127,7 +179,8 @@ def _renew(paths: dict[Path, str], job: Job, check: bool, fail_on: str) -> Repor
     findings = [finding for renewal in renewals for finding in renewal.findings]
     runs = [attrs.evolve(renewal.plan.run, outcome=None) for renewal in renewals]
     result = report(findings, runs, fail_on, job.settings.severity)
-    result.notes.extend(note for each in renewals for note in each.notes(paths[each.path], check))
+    for renewal, target in found.items():
+        result.notes.extend(renewal.notes(target.rerun_advice, check))
     result.extra["refresh"] = [renewal.to_json() for renewal in renewals]
     reason = _why_nothing_was_compared(renewals)
     return result.having_compared_nothing(reason) if is_check and reason else result

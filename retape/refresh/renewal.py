@@ -1,6 +1,5 @@
 """Decides which new answers a cassette can take and still replay, and writes them."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -162,7 +161,7 @@ class Renewal:
             "kept": {call: self._kept[call.index] for call in results if call.index in self._kept},
         }
 
-    def notes(self, name: str, check: bool) -> Iterator[str]:
+    def notes(self, rerun_advice: str, check: bool) -> Iterator[str]:
         for verb, reasons in self._not_renewed().items():
             groups: dict[str, list[Planned]] = defaultdict(list)
             for call, reason in reasons.items():
@@ -172,8 +171,7 @@ class Renewal:
                 more = f" and {len(calls) - len(named):,} more" * (len(calls) > len(named))
                 yield f"{verb} {', '.join(named)}{more}: {reason}"
         if self._kept:
-            # The recorded command is not shown: an untrusted cassette would choose what is pasted.
-            yield f"To renew what was kept, run: retape refresh {shlex.quote(name)} -- COMMAND"
+            yield f"To renew what was kept, {rerun_advice}"
         result = "nothing written" if check else f"{count(self.lines_changed, 'line')} changed"
         if self.dead:
             result = f"nothing written, as {', '.join(map(str, self.dead))} gave no usable answer"

@@ -1,6 +1,6 @@
 """Refreshes a cassette by rerunning the agent: tools go live, and so does any miss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import attrs
@@ -20,6 +20,7 @@ from retape.runner.setup import Options, Setup
 def rerun(
     path: Path,
     command: Sequence[str],
+    set_up: Callable[[Options], Setup],
     *,
     writes: bool,
     only: Sequence[str],
@@ -28,7 +29,7 @@ def rerun(
 ) -> tuple[Report, int]:
     """The report and the number of lines changed."""
     plan = Plan(frozenset({"tools", "misses"}), writes=writes, only=tuple(only))
-    replayed = child_process.replay(Setup(path, Options(plan=plan)), command, fail_on)
+    replayed = child_process.replay(set_up(Options(plan=plan)), command, fail_on)
     report, player, judged = replayed.report, replayed.session.player, replayed.session.judgement
     assert judged
     report.notes.extend(f"{level}: {text}" for level, text in replayed.session.notices())
