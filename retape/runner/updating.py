@@ -1,5 +1,6 @@
 """`--update`: merges a run's live calls with the recordings that it still used."""
 
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -43,7 +44,6 @@ def updated(replay: Replay, report: Report) -> Cassette:
     """The cassette of the run. It keeps the recording's clock, unless `--clock now` was given."""
     old, judged, setup = replay.cassette, replay.judgement, replay.setup
     assert judged
-    swapped = any(f.pattern == "reordered" and f.severity != "expected" for f in report.findings)
     if setup.options.clock == "now" and setup.settings.replay.clock != "now":
         placed = _placed(replay, None)
         header, outcome = rebuilding.as_this_run(replay, placed)
@@ -58,7 +58,8 @@ def updated(replay: Replay, report: Report) -> Cassette:
         header = old.header
         if len(secrets) > len(header.secrets):
             header = attrs.evolve(header, secrets=tuple(sorted(secrets)))
-    exchanges = rebuilding.in_order(placed, swapped)
+    swapped = any(f.pattern == "reordered" and f.severity != "expected" for f in report.findings)
+    exchanges = rebuilding.in_order(placed, swapped or _has_swap(placed))
     shapes = replay.redactor.variable_shapes(header.secrets, (e.request.url for e in exchanges))
     exit_code = judged.cassette.outcome.exit_code
     outcome = attrs.evolve(
@@ -89,7 +90,27 @@ def _placed(replay: Replay, values: RecordedValues | None) -> list[Placed]:
             if values:
                 sent = attrs.evolve(sent, started=was.started)
         placed.append((values.exchange(sent) if values else sent, was))
+    # A changed call gives up its recording's place where that would move an unchanged one.
+    next_kept = math.inf
+    for index, (exchange, was) in reversed(list(enumerate(placed))):
+        if exchange is was:
+            next_kept = exchange.order
+        elif was and was.order > next_kept and id(was) not in used:
+            placed[index] = exchange, None
     return _with_unplayed(replay, placed)
+
+
+def _has_swap(placed: list[Placed]) -> bool:
+    """Whether two calls that one caller made in turn have changed places."""
+    latest: dict[str, Exchange] = {}
+    for was in (was for _, was in placed if was):
+        later, latest[was.caller] = latest.get(was.caller), was
+        if later and later.order > was.order:
+            if not (later.started and was.started):
+                return True
+            if 1000 * (later.started - was.started).total_seconds() + 1 >= was.latency_ms:
+                return True
+    return False
 
 
 def _recording(played: Played, used: set[int]) -> Exchange | None:
