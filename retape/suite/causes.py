@@ -46,7 +46,7 @@ def causes(report: Report) -> list[Cause]:
             found += map(_cause, others)
         else:
             found.append(_cause(root))
-            found += (_cause(f) for f in others if f.pattern in ("added", "mutation"))
+            found += (_cause(f) for f in others if f.call or f.pattern in ("added", "mutation"))
     if report.objection:
         found.append(Cause(report.objection, plain(report.objection, 600)))
     first: dict[str, Cause] = {}
@@ -73,6 +73,8 @@ def _is_edit(finding: Finding) -> bool:
 
 
 def _changes_behaviour(follower: Finding, missed: bool) -> bool:
+    if follower.call:
+        return True
     if _is_model(follower):
         return not missed and follower.pattern in ("added", "missing")
     return not (missed and follower.pattern in _AFTER_A_MISS)

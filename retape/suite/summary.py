@@ -172,7 +172,7 @@ def _messages(results: Sequence[Result], wording: Wording) -> Iterator[str]:
             text = f"no cassette. To record, run: {wording.record}"
             names.setdefault(("failed", text), []).append(result.name)
         elif result.message and (not result.ok or result.status in COMPARED):
-            label = "refused" if result.revision else result.status
+            label: str = "refused" if result.revision else result.status
             names.setdefault((label, result.message), []).append(result.name)
     for (label, text), group in names.items():
         yield _heading(label, f"{count(len(group), wording.noun)}: {plain(text, 600)}")
