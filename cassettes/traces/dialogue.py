@@ -72,7 +72,9 @@ def conversations(run: Run) -> list[Conversation]:
             else:
                 owner = run.owner(step).tool if step.within else None
                 found.append(
-                    current := Conversation([], [], owner, previous and previous.conversation)
+                    current := Conversation(
+                        [], [], owner, previous.conversation if previous else None
+                    )
                 )
             turn = _ask(run, step, dialect, current, previous)
         current, turn.answer = turn.conversation, _answer(run, step, dialect)

@@ -33,7 +33,8 @@ def mark(found: Iterable[tuple[Step, Finding]], alignment: Alignment, unreached:
 
 def _cut_off(alignment: Alignment, unreached: set[int]) -> set[int]:
     """The baseline's steps that missed, or that a miss kept the agent from reaching."""
-    partners, found = alignment.partners, set()
+    partners = alignment.partners
+    found: set[int] = set()
     for step in alignment.old.steps:
         if partner := partners.get(step.step):
             is_cut_off = partner.source == "miss"

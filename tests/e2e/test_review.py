@@ -1,7 +1,10 @@
 """Reviewing cassettes with real git: `diff --git`, and the textconv."""
 
 import json
+import os
+import pty
 import shutil
+import subprocess
 from contextlib import chdir
 from pathlib import Path
 from xml.etree import ElementTree
@@ -133,3 +136,16 @@ def test_git_diffs_a_cassette_as_its_conversation_and_any_other_file_as_it_is(pr
         '+{"a": 2}',
         "+\\xff",
     ]
+
+
+def test_a_conversation_goes_through_the_pager_only_on_a_terminal(project):
+    save(project, "cassettes/a")
+    arguments, env = ("show", "a", "--conversation"), {"PAGER": "tee paged.txt"}
+    assert "helpfull" in project.retape(*arguments, env=env).stdout
+    assert not (project.path / "paged.txt").exists()
+    ours, theirs = pty.openpty()
+    with project.start(*arguments, env=env, stdin=theirs, stdout=theirs, stderr=subprocess.STDOUT):
+        pass
+    os.close(theirs)
+    os.close(ours)
+    assert "helpfull" in (project.path / "paged.txt").read_text()

@@ -15,6 +15,7 @@ from retape.replayer.report import report
 from retape.reports import behaviour as shown
 from retape.reports import junit, markdown, terminal
 from retape.reports.scrubbing import scrub
+from retape.suite.causes import causes
 from tests.support import conversations, runs
 from tests.support.runs import Use, live
 
@@ -109,3 +110,21 @@ def test_the_arguments_of_an_added_call_from_a_trace_file_are_redacted():
     text = "".join(terminal.lines(result))
     assert '{"password":' in text
     assert "hunter2" not in text
+
+
+@pytest.mark.parametrize("loose", [False, True])
+def test_a_replay_marks_the_call_that_changed_and_none_that_it_never_reached(loose):
+    def script(**sends):
+        return [[Use("search", {"q": "a"}, "GET", sends=sends)], [Use("rank", {"top": 5}, "POST")]]
+
+    old = live(script(), dialect=None)
+    new = runs.replay(old, script(q="b"), loose)
+    marked = [f for f in compared(old.run, new.run).findings if f.call]
+    assert [(f.pattern, f.tool) for f in marked] == [("changed", "GET api.test/search")]
+
+
+def test_a_suite_names_a_changed_tool_call_under_a_change_that_is_no_edit():
+    old = run_of("help", LOOKUP, REFUND)
+    new = run_of([{"type": "text", "text": "help"}], LOOKUP, ("refund", {"eur": 50}))
+    result = report(diff(old, new, runs.SETTINGS), [old, new], "suspicious")
+    assert [cause.title for cause in causes(result)] == ["changed model request", "changed refund"]
