@@ -8,6 +8,7 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.replayer import text_changes
+from retape.replayer.findings.age import TooOld
 from retape.replayer.json_changes import Change
 from retape.replayer.report import Finding, Report
 from retape.reports import terminal
@@ -33,7 +34,7 @@ class Cause:
 
 
 def causes(report: Report) -> list[Cause]:
-    """Why `report` fails. What else changed after an edited prompt is a cause of its own."""
+    """Why `report` fails. A changed call that follows from a root cause is a cause of its own."""
     missed = any(step.source == "miss" for run in report.runs[-1:] for step in run.steps)
     found: list[Cause] = []
     for root, followers in report.groups().items():
@@ -43,16 +44,27 @@ def causes(report: Report) -> list[Cause]:
         if _is_edit(root):
             for finding in filter(_is_edit, [root, *followers]):
                 found += (cause for change in finding.changes for cause in _edits(change))
-            found += map(_cause, others)
         else:
             found.append(_cause(root))
-            found += (_cause(f) for f in others if f.call or f.pattern in ("added", "mutation"))
+        found += map(_cause, others)
     if report.objection:
         found.append(Cause(report.objection, plain(report.objection, 600)))
     first: dict[str, Cause] = {}
     for cause in found:
         first.setdefault(cause.key, cause)
     return list(first.values())
+
+
+def tolerated(report: Report) -> Iterator[str]:
+    """A line for each finding that is worse than `expected` but is not set to fail."""
+    for root, followers in report.groups().items():
+        fails = any(map(report.gates, [root, *followers]))
+        if fails or root.state != "new" or root.severity == "expected" or root.pattern == "escape":
+            continue
+        if isinstance(root.detail, TooOld):
+            yield f"the cassette is older than max_age, {root.detail.max_age}. See retape refresh."
+        else:
+            yield f"a {root.severity} finding that is not set to fail: {_cause(root).title}"
 
 
 def _is_model(finding: Finding) -> bool:
@@ -84,11 +96,13 @@ def _edits(change: Change) -> Iterator[Cause]:
     """A cause for each run of replaced words. Its key holds neither the path nor nearby words."""
     fragments = text_changes.fragments(change.old, change.new, _MOST_EDITS)[0]
     blocks = sorted(text_changes.edits(change.old, change.new))[:_MOST_EDITS]
-    for old, new in blocks:
-        quoted = next(
-            (pair for pair in fragments if old[:80] in pair[0] and new[:80] in pair[1]),
-            (old[:160], new[:160]),
-        )
+
+    def position(block: tuple[str, str]) -> int:
+        holds = [block[0][:80] in old and block[1][:80] in new for old, new in fragments]
+        return [*holds, True].index(True)
+
+    for old, new in sorted(blocks, key=position):
+        quoted = [*fragments, (old[:160], new[:160])][position((old, new))]
         line = plain(" -> ".join(map(jsons.spell, quoted)), 500)
         for words in _replaced_words(old, new):
             yield Cause(repr(words), "the text of a model request changed", (line,), is_edit=True)

@@ -8,7 +8,7 @@ import attrs
 from retape.cassettes.convert import converter
 from retape.cassettes.diagnostics import Notice
 from retape.replayer.report import Report
-from retape.suite.causes import Cause, causes
+from retape.suite.causes import Cause, causes, tolerated
 
 type Status = Literal[
     "passed",
@@ -80,6 +80,7 @@ def of_replay(
     warnings = [text for level, text in notices if level != "debug"]
     warnings += [note.removeprefix(_WARNING) for note in report.notes if note.startswith(_WARNING)]
     warnings += [f.message for f in report.findings if f.pattern == "escape"]
+    warnings += tolerated(report) if status == "passed" else ()
     return Result(
         name,
         cassette,

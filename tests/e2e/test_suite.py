@@ -94,6 +94,16 @@ def test_a_suite_is_recorded_replayed_and_summed_up_by_cause(suite, origin):
     assert len(ElementTree.parse(suite.path / "r.xml").findall(".//testcase/failure")) == 3
     assert all("700" in (suite.path / name).read_text() for name in ("r.md", "r.html"))
 
+    accepted = suite.retape("test", "--accept", "refund", "triage", status=1).stdout
+    assert accepted.endswith("2 scenarios · 1 accepted · 1 failed\n")
+    passing = suite.cassette("refund").read_bytes()
+    origin.routes |= models.routes(models.turns("All done."))
+    updated = suite.retape("test", "--update", "re*").stdout
+    assert 'return answers differently\n    answer:\n    - "Done."\n    + "All done."' in updated
+    assert "sent 1 model call and 0 tool calls · spent 150 tokens" in updated
+    assert [path for _, path, _ in origin.calls[6:]] == ["/v1/chat/completions"]
+    assert suite.cassette("refund").read_bytes() == passing
+
 
 def test_a_broken_scenario_stops_no_other_and_progress_needs_a_terminal(suite):
     suite.retape("record", "refund")
