@@ -6,7 +6,7 @@ import shlex
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
@@ -49,7 +49,7 @@ def load(folder: Path | None = None) -> Settings:
         return _with_absolute_paths(structure(data, Settings), path.absolute().parent)
     except StructureError as error:
         reason, where = error.reason, error.path.removeprefix("$")
-        keys = (*root, *(part.partition("[")[0] for part in where.split(".")[1:]))
+        keys = (*root, *(a or b for a, b in re.findall(r"\['(.*?)'\]|\.([^.\[]+)", where)))
         raise RetapeError(
             f"{_place(path, text, keys)}: {where.removeprefix('.') or 'settings'}: {reason}. "
             "Correct it there."
@@ -127,6 +127,17 @@ def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: s
             raise wrong("a table")
         for key, value in data.items():
             _check_keys(value, get_args(kind)[1], (*keys, key), path, text)
+    elif (choices := _optional_choices(kind)) and data not in choices:
+        raise wrong(f"one of {', '.join(choices)}")
+
+
+def _optional_choices(kind: Any) -> tuple[str, ...]:
+    """The words that a type `Literal[...] | None` allows. cattrs has no plain message for it."""
+    members = get_args(kind)
+    if len(members) != 2 or members[1] is not type(None):
+        return ()
+    literal = getattr(members[0], "__value__", members[0])
+    return get_args(literal) if get_origin(literal) is Literal else ()
 
 
 def _invalid(field: Any, value: Any) -> str:

@@ -47,7 +47,7 @@ def test_a_command_is_split_as_a_shell_would_in_a_file_as_people_save_it():
     ],
 )
 def test_a_bad_scenario_is_refused_with_its_line(line, message):
-    write('a = "python a.py"', line)
+    write('a = { command = "a", env = { N = "1" }, tools = "run" }', line)
     with pytest.raises(RetapeError, match=r"^retape\.toml, line 3: ") as raised:
         scenarios.load()
     assert message in str(raised.value)
