@@ -31,7 +31,7 @@ def track_parcel(order):
     return call(f"/orders/{order}/parcel")
 
 
-def refund_order(order, dollars):
+def issue_refund(order, dollars):
     """Pays money back to the customer."""
     return call("/refunds", {"order": order, "cents": round(dollars * 100)})
 
@@ -43,11 +43,11 @@ def describe(tool, **types):
     return {"type": "function", "function": function}
 
 
-TOOLS = {tool.__name__: tool for tool in (get_order, track_parcel, refund_order)}
+TOOLS = {tool.__name__: tool for tool in (get_order, track_parcel, issue_refund)}
 DESCRIPTIONS = [
     describe(get_order, order="integer"),
     describe(track_parcel, order="integer"),
-    describe(refund_order, order="integer", dollars="number"),
+    describe(issue_refund, order="integer", dollars="number"),
 ]
 
 

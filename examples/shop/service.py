@@ -50,7 +50,7 @@ def decide(prompt, question, results):
         limit = re.search(r"up to \$(\d+)", prompt)
         if limit and order["dollars"] > int(limit[1]):
             return f"A manager will decide on the refund for your {order['item']}."
-        return "refund_order", {"order": order["order"], "dollars": order["dollars"]}
+        return "issue_refund", {"order": order["order"], "dollars": order["dollars"]}
     if "Where" in question and order["state"] == "shipped":
         return "track_parcel", {"order": order["order"]}
     return f"Your {order['item']} (${order['dollars']:.2f}) is {order['state']}."

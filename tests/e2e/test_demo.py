@@ -1,3 +1,4 @@
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -18,22 +19,28 @@ def clone(project):
     return project
 
 
-def test_the_demo_passes_then_catches_the_bug_and_leaves_no_file(clone):
+def test_the_demo_accepts_updates_catches_the_bug_and_leaves_no_file(clone):
     before = set(clone.path.rglob("*"))
-    result = clone.run(sys.executable, "examples/demo.py")
+    # One scenario is enough here, since test_week.py runs all of them.
+    result = clone.run(sys.executable, "-B", "examples/demo.py", "refund-teapot")
 
-    assert result.stdout.count(ANSWER) == 2
-    assert result.stderr.index("PASS") < result.stderr.index("FAIL")
-    assert "page" in result.stderr.partition("PASS")[2]
+    verdicts = re.findall(r"(?m)^(PASS|FAIL) .* 1 (\w+)$", result.stdout)
+    assert verdicts == [
+        ("PASS", "recorded"),
+        ("FAIL", "failed"),
+        ("PASS", "accepted"),
+        ("PASS", "updated"),
+        ("FAIL", "failed"),
+    ]
     assert set(clone.path.rglob("*")) == before
 
 
 def test_the_demo_fails_when_a_step_ends_otherwise_than_it_should(clone):
-    clone.write("examples/agent.py", "raise SystemExit(3)")
-    result = clone.run(sys.executable, "examples/demo.py", status=1)
+    clone.write("examples/shop/agent.py", "raise SystemExit(3)")
+    result = clone.run(sys.executable, "examples/demo.py", "greeting", status=1)
 
-    assert "exited with 3, not 0" in result.stderr
-    assert "retape replay" not in result.stdout
+    assert "The demo failed: that command exited with" in result.stderr
+    assert "--accept" not in result.stdout
 
 
 def test_the_sample_replays_with_no_service_key_or_settings(clone):

@@ -50,10 +50,11 @@ def test_the_readmes_commands_run(project, origin):
     origin.routes["*"] = lambda _: {"ok": True}
     project.agent(f"import urllib.request as u; print(u.urlopen('{origin.url}').read())")
     typed = commands((ROOT / "README.md").read_text())
-    results = [project.run(*words) for words in typed if words[0] == "retape"]
+    own = [words for words in typed if words[0] == "retape" and words[1] != "test"]
+    results = [project.run(*words) for words in own]
     assert [result.stdout for result in results] == ["b'{\"ok\": true}'\n"] * 2
     assert origin.connections == 1
-    # test_demo.py and test_install.py run what the other commands do.
+    # test_week.py, test_demo.py and test_install.py run what the other commands do.
     targets = [words[1:] for words in typed if words[0] == "make"]
     assert targets
     if not shutil.which("make"):
