@@ -50,12 +50,14 @@ class Link:
 class WrapperSocket:
     """The Unix socket on which a run accepts `retape mcp` wrappers."""
 
-    def __init__(self) -> None:
+    def __init__(self, ancestor: int | None = None) -> None:
+        """The run serves the descendants of process `ancestor`, by default its own."""
         self.listener: socket.socket | None = None
         """None if no temporary folder is writable."""
-        self._folder = ""
+        self._folder, pid = "", os.getpid()
         for temp_dir in _TEMP_DIRS:
-            folder = f"{temp_dir}/retape-run-{os.getpid()}-{os.urandom(6).hex()}"
+            folder = f"{temp_dir}/retape-run-{ancestor or pid}-{os.urandom(6).hex()}"
+            folder += f"-{pid}" if ancestor not in (None, pid) else ""
             with suppress(OSError):
                 os.mkdir(folder, 0o700)
                 self._folder = folder
@@ -93,12 +95,12 @@ def find() -> tuple[Link, list[int]] | None:
     between: list[int] = []
     pid = os.getppid() if sockets else 0
     while pid and pid not in between:
-        for path in (path for owner, path in sockets if owner == str(pid)):
+        for server, path in (rest for owner, *rest in sockets if owner == str(pid)):
             connection = socket.socket(socket.AF_UNIX)
             # A killed run leaves a dead socket or an empty folder.
             with suppress(ConnectionRefusedError, FileNotFoundError):
                 connection.connect(path)
-                if _peer_is(connection, pid):
+                if _peer_is(connection, server):
                     return Link(connection), between
             connection.close()
         between.append(pid)
@@ -106,7 +108,8 @@ def find() -> tuple[Link, list[int]] | None:
     return None
 
 
-def _run_sockets() -> Iterator[tuple[str, str]]:
+def _run_sockets() -> Iterator[tuple[str, str, str]]:
+    """For each run: the id of the agent's ancestor, the id of the run's process, and the path."""
     # Checks the folder's owner: a user id in its name would differ in a user namespace.
     for temp_dir in _TEMP_DIRS:
         with suppress(OSError), os.scandir(temp_dir) as entries:
@@ -114,12 +117,13 @@ def _run_sockets() -> Iterator[tuple[str, str]]:
                 with suppress(OSError):
                     stat = entry.stat(follow_symlinks=False)
                     if stat.st_uid == os.geteuid() and stat.st_mode & 0o170077 == 0o040000:
-                        yield entry.name.split("-")[2], f"{entry.path}/{_SOCKET}"
+                        ancestor, *rest = entry.name.split("-")[2:]
+                        yield ancestor, rest[1] if rest[1:] else ancestor, f"{entry.path}/{_SOCKET}"
 
 
-def _peer_is(connection: socket.socket, pid: int) -> bool:
+def _peer_is(connection: socket.socket, pid: str) -> bool:
     """Checks the peer, because containers that share /tmp can have the same process ids."""
     if sys.platform != "linux":
         return True
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return int.from_bytes(peer[:4], sys.byteorder) == pid
+    return str(int.from_bytes(peer[:4], sys.byteorder)) == pid

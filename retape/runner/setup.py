@@ -87,6 +87,8 @@ class Endpoint(NamedTuple):
     """None unless the run serves tools or records functions."""
     stdout: "StdoutCapture | None" = None
     """The agent's standard output, if the run keeps it."""
+    host_pid: int | None = None
+    """The process that the agent runs in, if that process was there before the run."""
 
 
 class Setup:

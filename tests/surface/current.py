@@ -159,7 +159,7 @@ class _Registrations:
 
     def __init__(self):
         self.facts, self.stash = [], pytest.Stash()
-        self.option, self.retape_unused = self, False
+        self.option, self.retape_unused, self.retape_writes = self, False, False
 
     def getgroup(self, *_):
         return self
