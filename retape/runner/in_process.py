@@ -1,24 +1,38 @@
-"""Records or replays the calls of the current process and its child processes."""
+"""Records or replays the calls of the current process and its child processes, or those of a
+`RemoteAgent` whose folder and environment this process has taken on."""
 
 import os
 import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from retape import startup
+import attrs
+
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.errors import RetapeError
 from retape.proxy.agent import environment
 from retape.proxy.mcp.link import WrapperSocket
 from retape.proxy.shims.python import _retape_shim
+from retape.proxy.shims.python._retape_shim import own_process
 from retape.replayer.shim_log import ShimLog
 from retape.reports.text import notice_lines
 from retape.runner import in_process_proxy
 from retape.runner.recording import Recording
 from retape.runner.replaying import Replay
 from retape.runner.setup import Endpoint, Options, Setup
+
+
+@attrs.define
+class RemoteAgent:
+    """An agent in another process, which applies the run's variables and the shim to itself."""
+
+    pid: int
+    variables: Mapping[str, str | None] = attrs.Factory(dict)
+    """Set when the run opens, as is `shims`."""
+    shims: bool = False
 
 
 def replay_options(
@@ -34,9 +48,9 @@ def replay_options(
 
 
 @contextmanager
-def recording(setup: Setup) -> Iterator[Recording]:
+def recording(setup: Setup, remote: RemoteAgent | None = None) -> Iterator[Recording]:
     """After the block, the caller finishes the recording or discards it."""
-    with _attached(setup) as endpoint:
+    with _attached(setup, remote) as endpoint:
         session = Recording.start(setup, endpoint)
         try:
             yield session
@@ -46,8 +60,8 @@ def recording(setup: Setup) -> Iterator[Recording]:
 
 
 @contextmanager
-def replaying(setup: Setup) -> Iterator[Replay]:
-    with _attached(setup) as endpoint:
+def replaying(setup: Setup, remote: RemoteAgent | None = None) -> Iterator[Replay]:
+    with _attached(setup, remote) as endpoint:
         yield Replay(setup, endpoint)
 
 
@@ -62,25 +76,21 @@ def show(notices: Iterable[Notice], stacklevel: int = 1) -> None:
 
 
 @contextmanager
-def _attached(setup: Setup) -> Iterator[Endpoint]:
+def _attached(setup: Setup, remote: RemoteAgent | None = None) -> Iterator[Endpoint]:
     proxy = in_process_proxy.shared()
-    if setup.shims:
+    pid = remote.pid if remote else os.getpid()
+    if setup.shims and not remote:
         _retape_shim.install()
     with ShimLog() as log, ExitStack() as stack:
         shim_socket = setup.open_shim_socket(stack)
         variables = setup.variables(proxy.url, shim_log=log.path)
         variables |= setup.shim_socket_variables(shim_socket)
-        with ExitStack() as after, proxy.reserved(variables), WrapperSocket() as wrappers:
-            if setup.shims:
-                _retape_shim.clock.activate()
-                after.callback(_retape_shim.clock.deactivate)  # Runs once TZ is restored.
-                _retape_shim.randomness.activate()
-                after.callback(_retape_shim.randomness.deactivate)
-            if shim_socket and setup.functions:
-                startup.shim_functions.activate()
-                after.callback(startup.shim_functions.deactivate)
-            if setup.shims:  # Undone first, since these hooks may lie over those of functions.
-                after.callback(_retape_shim.serve_tools())
+        with ExitStack() as after, proxy.reserved(variables), WrapperSocket(pid) as wrappers:
+            if remote:
+                remote.variables, remote.shims = variables, setup.shims
+                time.tzset()  # The engine reads times in the agent's zone.
+            elif setup.shims:
+                own_process.activate(after)
             environ = environment.with_changes(setup.environ, variables)
             yield Endpoint(
                 proxy.listener,
@@ -91,4 +101,5 @@ def _attached(setup: Setup) -> Iterator[Endpoint]:
                 shim_log=log,
                 shim_socket=shim_socket,
                 cwd=Path.cwd(),
+                host_pid=pid,
             )

@@ -9,13 +9,13 @@ import select
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Network, Settings
 from retape.proxy.agent import process
-from retape.proxy.shims.python import _retape_shim
+from retape.proxy.shims.python._retape_shim import own_process
 from retape.replayer.net.sockets import ConnectionHandler
 from retape.runner.replaying import Replay
 from retape.runner.setup import Endpoint, Options, Setup
@@ -45,14 +45,14 @@ class InProcessProxy:
             raise RetapeError(
                 "a recording or replay is already open in this process. End it first."
             )
-        saved = {name: os.environ.get(name) for name in variables}
+        restore = ExitStack()
         try:
-            _retape_shim.pinned.update(variables)
-            self._switch(variables, accepting=False)
+            with self._switched(accepting=False):
+                restore.enter_context(own_process.variables_set(variables))
             yield
         finally:
-            _retape_shim.pinned.clear()
-            self._switch(saved, accepting=True)
+            with self._switched(accepting=True):
+                restore.close()
             self._reserved.release()
 
     def serve(self, handler: ConnectionHandler) -> None:
@@ -61,7 +61,9 @@ class InProcessProxy:
             self._handler = handler
             self._accepting.set()
 
-    def _switch(self, variables: Mapping[str, str | None], accepting: bool) -> None:
+    @contextmanager
+    def _switched(self, accepting: bool) -> Iterator[None]:
+        """Takes the handler away, runs the block, and ends the handler's connections."""
         with self._switching:
             # A call made during a replay must not reach the forwarder by waiting in the backlog.
             with suppress(OSError):
@@ -69,13 +71,7 @@ class InProcessProxy:
                     self.listener.accept()[0].close()
             self._handler = None
             (self._accepting.set if accepting else self._accepting.clear)()
-            for name, value in variables.items():
-                if value is None:
-                    os.environ.pop(name, None)
-                else:
-                    os.environ[name] = value
-            # Closes pooled connections, which would otherwise keep using the previous handler.
-            _retape_shim.disconnect()
+            yield
             for connection in list(self._connections):
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)

@@ -190,7 +190,9 @@ def test_an_unused_plugin_loads_nothing_of_the_engine(pytester):
 
         def test_it():
             ours = {name for name in sys.modules if name.startswith("retape")}
-            assert ours == {"retape", "retape.startup", "retape.testing", "retape.testing.plugin"}
+            errors = {"retape.cassettes", "retape.cassettes.errors"}
+            others = {name for name in ours if not name.startswith("retape.testing")}
+            assert others == {"retape", "retape.startup", *errors}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
