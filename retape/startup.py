@@ -66,8 +66,7 @@ _DEFERRED = {
     "what_if": "retape.replayer.server.what_if",
     "workspace": "retape.runner.workspace",
     # pytest loads the plugin in every project that has retape installed, with or without a marker.
-    "cassette_names": "retape.testing.names",
-    "marked": "retape.testing.marked",
+    "marked_run": "retape.testing.marked_run",
     "placeholders": "retape.cassettes.placeholders",
     "shim": "retape.proxy.shims.python._retape_shim",
     # A replay never loads mitmproxy, and the collector's packages are an optional extra.
@@ -128,11 +127,9 @@ if TYPE_CHECKING:
     from retape.runner import revising as revising
     from retape.runner import scenarios as scenarios
     from retape.runner import workspace as workspace
-    from retape.testing import marked as marked
-    from retape.testing import names as cassette_names
+    from retape.testing import marked_run as marked_run
 
     __all__ = [
-        "cassette_names",
         "collector",
         "mcp_host",
         "openssl",
