@@ -28,6 +28,8 @@ COMMANDS = {
     "push": ("collector", "Send runs to a collector."),
     "completion": ("completion", "Print a shell's completion script."),
 }
+# The module of each command that only programs run. Help and completion leave these out.
+_HIDDEN = {"pytest-worker": "pytest_worker"}
 
 
 class _Commands(click.Group):
@@ -35,6 +37,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _HIDDEN:
+            return _load(cmd_name)
         # An unknown name loads every command, so that click can suggest the closest one.
         for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
             self.add_command(_load(name))
@@ -67,7 +71,7 @@ def cli() -> None:
 
 
 def _load(name: str) -> click.Command:
-    module, line = COMMANDS[name]
+    module, line = COMMANDS.get(name) or (_HIDDEN[name], "")
     defined = vars(import_module(f"retape.cli.{module}")).values()
     command = next(c for c in defined if isinstance(c, click.Command) and c.name == name)
     command.short_help = line

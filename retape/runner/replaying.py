@@ -101,7 +101,7 @@ class Replay(Session):
             startup.relay.Relay(player, setup.outbound) if plan and plan.dials else None,
             endpoint.access and AccessControl(endpoint.access, recorded),
             [] if player.tools_are_live else [StreamableHttpHandler(mcp, pace).handle],
-            lambda: os.getpid() if endpoint.hand_over else endpoint.ports.root,
+            lambda: endpoint.host_pid or endpoint.ports.root,
         )
         if endpoint.hand_over:
             endpoint.hand_over(server.handle)

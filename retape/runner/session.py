@@ -1,6 +1,5 @@
 """What a recording and a replay have in common."""
 
-import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -82,8 +81,8 @@ class Session:
     def escapes(self) -> "list[startup.escapes.Escape]":
         """The connections that the agent has opened outside retape so far."""
         endpoint = self.endpoint
-        # An agent in this process may have started its servers before the run.
-        ports = Ports(os.getpid() if endpoint.hand_over else None)
+        # An agent that retape did not start may have started its servers before the run.
+        ports = Ports(endpoint.host_pid)
         return startup.escapes.read(
             endpoint.shim_log,
             self.redactor.text,

@@ -8,8 +8,6 @@ is loaded both as `_retape_shim` and, for a run in retape's own process, as a pa
 from __future__ import annotations
 
 from . import callers, clock, ending, escapes, http_clients, randomness, retries, stdout
-from .http_clients import disconnect as disconnect
-from .settings import pinned as pinned
 from .settings import setting
 
 TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
