@@ -15,6 +15,7 @@ from retape.reports import terminal
 from retape.reports.text import plain
 
 _WORD = re.compile(r"\w+|[^\w\s]")
+_ID_IN_PATH = re.compile(r"(?<=/)(?=[\w-]*\d)[\w-]+")
 _MOST_COMPARED_WORDS = 200
 _MOST_EDITS = 50
 _MOST_CHANGES = 3
@@ -124,8 +125,12 @@ def _cause(finding: Finding) -> Cause:
     """One fault gives other values, ids and step numbers in each scenario, so none is in a key."""
     tool = "model request" if _is_model(finding) else finding.tool or ""
     paths = sorted({re.sub(r"\[\d+\]", "[]", change.where) for change in finding.changes})
+    if finding.pattern == "added" and finding.steps:
+        # Its changes are from the nearest recorded call, which is another in each scenario.
+        paths = [step.tool for step in finding.steps[:2] if step.run_id == finding.steps[0].run_id]
+        paths = [_ID_IN_PATH.sub("*", path) for path in paths]
     kind = type(finding.detail).__name__
-    key = repr((finding.pattern, kind, re.sub(r"(?<=/)[\w-]*\d[\w-]*", "*", tool), paths))
+    key = repr((finding.pattern, kind, _ID_IN_PATH.sub("*", tool), paths))
     lines = (*terminal.change_lines(finding, _MOST_CHANGES), plain(finding.message, 600))
     title = f"{finding.pattern} {plain(tool, 120)}".rstrip()
     return Cause(key, title, lines, plain(finding.fix, 600))

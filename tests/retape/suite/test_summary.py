@@ -80,6 +80,14 @@ def test_a_changed_call_is_not_hidden_under_an_edit():
     assert "--accept" not in text(results[1:])
 
 
+def test_one_new_call_is_one_entry_whatever_its_id_and_the_nearest_recorded_call():
+    results = []
+    for number, recorded in enumerate([refund(5), [("https://shop.test/a", {"b": 1}, {})]]):
+        added = (f"https://mail.test/users/{number}/send", {"text": "hello"}, {})
+        results.append(result(f"case-{number}", recorded, [*recorded, added]))
+    assert text(results).count("added POST mail.test") == 1
+
+
 def test_another_model_is_no_edit_to_accept():
     recorded = conversation([TURN])
     sent = [(url, body | {"model": "larger"}, answer) for url, body, answer in recorded]
