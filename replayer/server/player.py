@@ -131,7 +131,8 @@ class Player:
             self.unchecked,
         )
         self.what_if = startup.what_if.WhatIfPolicy(plan, self.baseline, settings) if plan else None
-        self.call_ids = startup.call_ids.CallIds(self) if plan and plan.updates else None
+        self.updates = plan is not None and plan.updates
+        self.call_ids = startup.call_ids.CallIds(self) if self.updates else None
 
     def serve_tools(self, has_shim: bool) -> "startup.tool_player.ToolPlayer":
         def recorded() -> "startup.tool_player.RecordedCalls":
@@ -338,7 +339,7 @@ class Player:
         if not live:
             return None
         played = self.begin(request, hit)
-        if self.what_if.plan.updates and isinstance(match, Miss) and startup.what_if.is_model(call):
+        if self.updates and isinstance(match, Miss) and startup.what_if.is_model(call):
             played.replaces = self.matcher.supersede(match, call)
         return played
 

@@ -5,6 +5,7 @@ A replay that does either (--live, --live-from, --fault, --answer) is called a w
 
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import cached_property
 from http import HTTPStatus
 from urllib.parse import unquote
 
@@ -15,11 +16,10 @@ from retape.cassettes.dialects import DIALECTS
 from retape.cassettes.dialects.resemblance import looks_like_model_call
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.http import intake, jsonrpc, sse
-from retape.cassettes.http.canonical import Call
+from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.kinds import kind_of
-from retape.cassettes.kinds.mcp import API as MCP_API
-from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
-from retape.cassettes.settings import Settings, matches_glob
+from retape.cassettes.model import Chunk, Effect, Exchange, Failure, Json, Request, Response
+from retape.cassettes.settings import Match, Settings, matches_glob
 from retape.cassettes.traces.steps import Run, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 from retape.replayer.matching import answers
@@ -174,7 +174,7 @@ class WhatIfPolicy:
         if self._is_write(call, name, tool_names, recorded_steps) or (
             self.plan.updates
             and not (is_model(call) or is_unread_model)
-            and not self._is_read(call, name, tool_names, recorded_steps)
+            and not self._is_read(call, name, tool_names)
         ):
             self.held_back.append(name)
             return False
@@ -210,15 +210,23 @@ class WhatIfPolicy:
         name = kind_of(request).tool_name(request)
         return call.tool if name is None else name
 
-    def _is_read(
-        self, call: Call, name: str, tool_names: set[str], recorded_steps: list[Step]
-    ) -> bool:
+    def _is_read(self, call: Call, name: str, tool_names: set[str]) -> bool:
         if stated := self._tools.stated_effect(name):
             return stated == "read"
         owners = set(map(self._tools.stated_effect, tool_names - {name}))
-        # Every GraphQL call has one name, so only the call itself shows its effect.
-        served = {step.effect for step in recorded_steps if step.api == MCP_API}
-        return evident_effect(call) == "read" or {"read"} in (owners, served)
+        hinted = self._hinted_effects.get((call.tool, name))
+        return "read" in (evident_effect(call), hinted) or (owners == {"read"} and not hinted)
+
+    @cached_property
+    def _hinted_effects(self) -> dict[tuple[str, str], Effect]:
+        """By endpoint and name, the effects that the recorded lists of MCP tools declare."""
+        found: dict[tuple[str, str], Effect] = {}
+        for exchange in self._run.cassette.exchanges if self._run.cassette else ():
+            if (kind := kind_of(exchange)).is_listing(exchange.request):
+                call = Canonicalizer(Match()).call(exchange.request)
+                declared = kind.step(exchange, call, missed=False).declared_effects
+                found |= {(call.tool, name): effect for name, effect in declared.items()}
+        return found
 
     def _is_write(
         self, call: Call, name: str, tool_names: set[str], recorded_steps: list[Step]

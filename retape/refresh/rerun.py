@@ -12,6 +12,7 @@ from retape.replayer.findings.judgement import Judgement
 from retape.replayer.report import Report
 from retape.replayer.server.player import Player
 from retape.replayer.server.what_if import Plan
+from retape.reports import accepted
 from retape.runner import child_process, rebuilding
 from retape.runner.session import now
 from retape.runner.setup import Options, Setup
@@ -33,6 +34,7 @@ def rerun(
     report, player, judged = replayed.report, replayed.session.player, replayed.session.judgement
     assert judged
     report.notes.extend(f"{level}: {text}" for level, text in replayed.session.notices())
+    report.notes.extend(accepted.notes(player.baseline))
     if report.objection:
         return report, 0
     if reason := next(rebuilding.objections(replayed.session), None):

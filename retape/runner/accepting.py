@@ -45,7 +45,7 @@ def objections(replay: Replay, report: Report) -> Iterator[str]:
             yield f"step {step.step} ({step.tool}) is no model call, and changed at {change}"
         old = hit.recording.exchange.request
         for change in [*hit.changes, *hit.headers.counted]:
-            if what := _beyond_text(change, old.body, request.body):
+            if what := beyond_text(change, old.body, request.body):
                 yield f"{what} in step {step.step} ({step.tool}), at {change}"
     run_id = report.runs[-1].id
     for finding in report.findings:
@@ -58,7 +58,7 @@ def objections(replay: Replay, report: Report) -> Iterator[str]:
             yield f"{finding.tool}: {finding.message}" if finding.tool else finding.message
 
 
-def _beyond_text(change: Change, old: Json, new: Json) -> str:
+def beyond_text(change: Change, old: Json, new: Json) -> str:
     """What a change to a model request is, or "" if it only edits text that the model reads."""
     path = change.path
     if isinstance(path, str) or not path:

@@ -84,3 +84,24 @@ def test_a_failed_write_leaves_the_cassette_and_nothing_else(path, monkeypatch):
         revision.revise(path, [turn(1)], HEADER, Outcome(0))
     assert path.read_bytes() == before
     assert os.listdir(path.parent) == [path.name]
+
+
+def accepted(exchange):
+    first, *rest = exchange.request.body["messages"]
+    body = {"messages": [first | {"content": first["content"] + "please"}, *rest], "n": 1}
+    return attrs.evolve(exchange, request=attrs.evolve(exchange.request, body=body), accepted=True)
+
+
+def test_an_accepted_edit_changes_one_line_and_the_lines_built_on_it_inherit_the_mark(path):
+    assert revised(path, [accepted(turn(n)) for n in (1, 2, 3, 4)]) == (1, [1])
+
+
+def test_an_exchange_that_is_answered_again_loses_the_mark_of_its_base(path):
+    marked = [accepted(turn(n)) for n in (1, 2, 3, 4)]
+    revised(path, marked)
+    marked[3] = attrs.evolve(marked[3], accepted=False, response=Response(200))
+    assert revised(path, marked) == (1, [4])
+
+
+def test_a_line_that_must_not_inherit_an_accepted_edit_is_written_again(path):
+    assert revised(path, [accepted(turn(1)), turn(2), turn(3), turn(4)]) == (2, [1, 2])
