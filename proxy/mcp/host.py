@@ -19,6 +19,7 @@ from retape.cassettes.settings import Redact
 from retape.proxy.mcp import server_names
 from retape.proxy.mcp.link import CLIENT, CLOSE, EXEC, EXIT, SERVER, START, Link, WrapperSocket
 from retape.proxy.mcp.live import LiveExchangeWriter
+from retape.proxy.mcp.on_demand import OnDemandServer
 from retape.proxy.mcp.recorder import HEADERS, StdioRecorder, messages
 from retape.replayer.mcp.mcp_player import McpPlayer, McpSession, ResponseQueue
 from retape.replayer.net.sockets import accept_connections
@@ -155,11 +156,28 @@ def _replay(wrapper: Wrapper, player: McpPlayer) -> None:
     outlet: ResponseQueue = SimpleQueue()
     client, link = McpSession(outlet), wrapper.link
     link.send(CLIENT)  # The wrapper reads its stdin only after a first line from the run.
+    real = None
+    if player.player.updates:
+        real = OnDemandServer(wrapper.url, link, wrapper.environ, player.player)
+        real.writer.learn(wrapper.secrets)
     for kind, line in wrapper.lines:
-        if kind == CLOSE:
+        if real and real.is_started and kind == CLOSE:
+            link.send(CLOSE)
+        elif kind == CLOSE:
             link.send(EXIT, b"0")
-        for message, data in messages(line):
-            player.receive(client, Request("POST", wrapper.url, HEADERS, message), data, outlet)
+        elif real and kind == SERVER:
+            real.from_server(line)
+        elif real and kind == EXIT:
+            real.ended()
+            link.send(EXIT, line)
+        for message, data in messages(line) if kind == CLIENT else ():
+            request = Request("POST", wrapper.url, HEADERS, message)
+            if real is None:
+                player.receive(client, request, data, outlet)
+            elif not real.takes(message, data) and (
+                live := player.receive_or_dial(client, request, data, outlet)
+            ):
+                real.call(live, data)
         while not outlet.empty():
             content = outlet.get()
             if isinstance(content, Chunk):

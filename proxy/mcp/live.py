@@ -24,12 +24,16 @@ class LiveExchangeWriter:
         data = found[0][1]
         answer = self._player.decide("POST", self._url, HEADERS, data)
         if isinstance(answer, Played):
-            self._pending[data] = answer
+            self.expect(data, answer)
             return None
         if answer.response is None:
             return []
         parts = (chunk.data.removeprefix(b"data: ") for chunk in answer.response.chunks)
         return [b"".join(part.splitlines()) for part in parts]
+
+    def expect(self, data: bytes, played: Played) -> None:
+        """Makes the answer to the client message `data` complete `played`."""
+        self._pending[data] = played
 
     def learn(self, variables: Mapping[str, str]) -> None:
         with self._player.lock:

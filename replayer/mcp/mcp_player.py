@@ -14,7 +14,7 @@ from retape.cassettes.http import intake, jsonrpc, mcp
 from retape.cassettes.model import Chunk, Exchange, Json, Request, Response
 from retape.replayer.matching import answers
 from retape.replayer.mcp.timeline import SLACK_S, TimedExchange, Timeline, listing_key
-from retape.replayer.server.player import Player
+from retape.replayer.server.player import Played, Player
 
 type ResponseQueue = SimpleQueue[Chunk | Exchange]
 """A queue of a response's chunks that are ready to send, then its exchange to mark the end."""
@@ -81,13 +81,31 @@ class McpPlayer:
         with self._lock:
             return client.streams[None]
 
-    def receive(
+    def receive_or_dial(
         self, client: McpSession, request: Request, body: bytes, queue: ResponseQueue
+    ) -> Played | None:
+        """Like `receive`, but a tool call that is to go live is returned for the caller to send."""
+        with self._lock:
+            decided = None
+            if mcp.method(request.body) == "tools/call":
+                decided = self.player.decide(request.method, request.url, request.headers, body)
+            if isinstance(decided, Played):
+                return decided
+            self.receive(client, request, body, queue, decided)
+            return None
+
+    def receive(
+        self,
+        client: McpSession,
+        request: Request,
+        body: bytes,
+        queue: ResponseQueue,
+        decided: Exchange | None = None,
     ) -> tuple[Exchange, ResponseQueue]:
         """Handles one client message. Returns the answer and the queue that gets its chunks."""
         message: Json = request.body
         with self._lock:
-            exchange, timed = self._answer(request, body)
+            exchange, timed = self._answer(request, body, decided)
             if jsonrpc.is_reply(message):
                 pending = client.pending_replies.pop(jsons.spell(message.get("id")), None)
                 if pending and timed is None and not mcp.is_session_upkeep(request):
@@ -109,7 +127,9 @@ class McpPlayer:
             client.open_calls = [c for c in client.open_calls if self._queue_ready(client, c)]
         return exchange, queue
 
-    def _answer(self, request: Request, body: bytes) -> tuple[Exchange, TimedExchange | None]:
+    def _answer(
+        self, request: Request, body: bytes, decided: Exchange | None
+    ) -> tuple[Exchange, TimedExchange | None]:
         message: Json = request.body
         method = mcp.method(message)
         if mcp.is_session_upkeep(request):
@@ -134,7 +154,9 @@ class McpPlayer:
             )
             return attrs.evolve(recorded, response=again), last
         for _ in range(1 + (skipped or 0)):
-            exchange = self.player.answer(request.method, request.url, request.headers, body)
+            exchange = decided or self.player.answer(
+                request.method, request.url, request.headers, body
+            )
         hit = self.player.played[-1].hit
         timed = self.timeline.find(hit.recording.exchange) if hit else None
         if key and timed and timed.same_listings:

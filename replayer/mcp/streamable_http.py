@@ -10,7 +10,7 @@ import attrs
 
 from retape.cassettes.http import intake, mcp
 from retape.cassettes.http.pieces import Parser
-from retape.cassettes.model import Chunk, Exchange, Request, Response
+from retape.cassettes.model import Chunk, Exchange, Request, Response, header
 from retape.replayer.mcp.mcp_player import McpPlayer, McpSession, ResponseQueue
 from retape.replayer.net.routes import address
 from retape.replayer.server.connection import ClientConnection
@@ -57,6 +57,10 @@ class StreamableHttpHandler:
             return None
         assert isinstance(sent.body, bytes)
         request = attrs.evolve(sent, body=Parser().parse(sent.body))
+        is_call = mcp.method(request.body) == "tools/call"
+        has_session = bool(header(request.headers, "mcp-session-id"))
+        if is_call and self._player.player.updates and not has_session:
+            return None  # With no session to open, the call can go live as any other request.
         return self._play(connection, request, sent.body) if mcp.is_mcp(request) else None
 
     def _play(self, connection: ClientConnection, request: Request, body: bytes) -> bool:

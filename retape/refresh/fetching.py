@@ -15,7 +15,7 @@ from retape.cassettes.settings import Settings
 from retape.refresh import chains, values
 from retape.refresh.credentials import Credentials, Host, encoded
 from retape.refresh.issued import RenewalRedactor
-from retape.refresh.plan import Failed, Plan, Planned, Skipped, is_passing_trouble
+from retape.refresh.plan import Failed, Plan, Planned, Skipped
 from retape.refresh.sources import SESSION, McpSessions, Services, Traffic
 
 
@@ -119,13 +119,13 @@ class Fetcher:
                 self._job.credentials.allow(self._host(link.producer), host, "ID")
             response = self._send(self._sessions.joined(request), issued, call.effect == "read")
         failed_before = old.response is not None and old.response.status == response.status
-        if is_passing_trouble(response) and not failed_before:
+        if response.is_passing_trouble and not failed_before:
             raise Failed(f"status {response.status}")
         if response.status >= 400 and stale and not failed_before:
             raise Failed(f"status {response.status}, for a value from a call that was not renewed")
         with self._lock:
             response, secrets = self.redactor.renewed(old.response, _in_old_session(old, response))
-        new = attrs.evolve(old, request=request, response=response, error=None)
+        new = attrs.evolve(old, request=request, response=response, error=None, accepted=False)
         return Fetched(
             attrs.evolve(new, started=datetime.now(UTC)), values.by_path(response), secrets
         )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.kinds import kind_of
-from retape.cassettes.model import Cassette, Effect, Exchange, Response, header
+from retape.cassettes.model import Cassette, Effect, Exchange, header
 from retape.cassettes.settings import Settings, matches_glob
 from retape.cassettes.traces.steps import Step
 from retape.cassettes.traces.tools import Tools
@@ -23,11 +23,6 @@ class Skipped(Exception):
 
 class Failed(Exception):
     """A call got no answer that may replace the recorded one."""
-
-
-def is_passing_trouble(response: Response) -> bool:
-    """Whether the status reports an outage, a limit or a bad credential instead of an answer."""
-    return response.status in (401, 403, 407, 408, 429) or response.status >= 500
 
 
 @attrs.define(eq=False)

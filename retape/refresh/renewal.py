@@ -18,6 +18,7 @@ from retape.refresh.quotes import Quotes
 from retape.refresh.sources import Services
 from retape.replayer.diff import drift
 from retape.replayer.report import Detail, Finding
+from retape.reports import accepted
 from retape.reports.text import count
 
 type Results = Iterable[tuple[Planned, Result]]
@@ -172,6 +173,7 @@ class Renewal:
                 yield f"{verb} {', '.join(named)}{more}: {reason}"
         if self._kept:
             yield f"To renew what was kept, {rerun_advice}"
+        yield from accepted.notes(self.plan.run)
         result = "nothing written" if check else f"{count(self.lines_changed, 'line')} changed"
         if self.dead:
             result = f"nothing written, as {', '.join(map(str, self.dead))} gave no usable answer"

@@ -23,7 +23,7 @@ from retape.proxy.outbound.client import Client, OutboundError
 from retape.proxy.outbound.policy import OutboundPolicy
 from retape.refresh import values
 from retape.refresh.credentials import Host
-from retape.refresh.plan import Failed, Skipped, is_passing_trouble
+from retape.refresh.plan import Failed, Skipped
 
 SESSION = "mcp-session-id"
 
@@ -168,7 +168,7 @@ class Traffic:
         if not found:
             raise Skipped(f"{self.path} holds no such request")
         answered = [e for e in (found if turn is None else found[turn : turn + 1]) if not e.error]
-        good = [e for e in answered if e.response and not is_passing_trouble(e.response)]
+        good = [e for e in answered if e.response and not e.response.is_passing_trouble]
         if not answered:
             raise Failed(f"it got no whole answer in {self.path}")
         return _with_request_id((good or answered)[-1], request)

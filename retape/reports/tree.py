@@ -7,6 +7,7 @@ from click import style
 
 from retape.cassettes import jsons
 from retape.cassettes.traces.steps import Run, Step
+from retape.reports import accepted
 from retape.reports.text import count, plain
 
 _MAX_DEPTH = 12
@@ -36,6 +37,7 @@ def lines(run: Run) -> Iterator[str]:
             fork, child_indent = ("├─ ", "│  ") if index else ("└─ ", "   ")
             pending.append((child, indent + fork, indent + child_indent))
     yield from _ending(run)
+    yield from accepted.notes(run)
 
 
 def _ending(run: Run) -> Iterator[str]:

@@ -103,6 +103,7 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
     assert after.count('"accepted":true,') == 1
     assert after.replace('"accepted":true,', "") == before.replace("breif please", "brief now")
     assert origin.calls == []
+    assert "3 accepted answers" in other.retape("show", "run").stdout
     elsewhere(other, "-c").replay(agent, env=edit)
 
 
@@ -149,3 +150,41 @@ def test_a_failed_update_leaves_the_cassette_whole(project, origin, agent):
     project.replay(agent, "--update", "--writes", env=edit)
     assert sent(origin) == ["/refund"]
     project.replay(agent, env=edit)
+
+
+MCP_SERVER = """
+    import json, sys
+
+    tools = [{"name": "look", "annotations": {"readOnlyHint": True}}, {"name": "poke"}]
+    for line in sys.stdin:
+        message = json.loads(line)
+        print(message["method"], file=open("served.log", "a"))
+        result = {"tools": tools} if message["method"] == "tools/list" else {"content": []}
+        if "id" in message:
+            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+MCP_AGENT = """
+    import json, subprocess, sys
+
+    command = ["retape", "mcp", "--", sys.executable, "server.py"]
+    server = subprocess.Popen(command, stdin=-1, stdout=-1, text=True)
+    calls = [("initialize", {}), ("tools/list", {})]
+    calls += [("tools/call", {"name": name, "arguments": {}}) for name in sys.argv[1:]]
+    for number, (method, params) in enumerate(calls):
+        message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        print(json.dumps(message), file=server.stdin, flush=True)
+        assert "result" in json.loads(server.stdout.readline())
+    server.communicate()
+"""
+
+
+def test_an_update_starts_an_mcp_server_only_for_a_new_call_that_may_go_live(project):
+    project.write("server.py", MCP_SERVER)
+    agent, log = project.agent(MCP_AGENT), project.path / "served.log"
+    project.record([*agent, "poke"])
+    log.unlink()
+    assert "--writes" in project.replay([*agent, "poke", "poke"], "--update", status=1).stderr
+    assert not log.exists()
+    project.replay([*agent, "poke", "look"], "--update")
+    assert log.read_text().split() == ["initialize", "tools/call"]
+    project.replay([*agent, "poke", "look"])
