@@ -32,6 +32,8 @@ class Cause:
     fix: str = ""
     is_edit: bool = False
     """Whether the cause is changed words in a model request."""
+    may_write: bool = False
+    """Whether the cause is a new or changed request that is not known to be a read."""
 
 
 def causes(report: Report) -> list[Cause]:
@@ -133,4 +135,10 @@ def _cause(finding: Finding) -> Cause:
     key = repr((finding.pattern, kind, _ID_IN_PATH.sub("*", tool), paths))
     lines = (*terminal.change_lines(finding, _MOST_CHANGES), plain(finding.message, 600))
     title = f"{finding.pattern} {plain(tool, 120)}".rstrip()
-    return Cause(key, title, lines, plain(finding.fix, 600))
+    may_write = finding.pattern in ("added", "changed", "mutation") and any(
+        step.kind != "model" and step.call_id is None and step.effect != "read"
+        for step in finding.steps
+    )
+    # The summary ends with its own advice on a change that is intended.
+    fix = "" if finding.fix.startswith("Undo the change") else plain(finding.fix, 600)
+    return Cause(key, title, lines, fix, may_write=may_write)

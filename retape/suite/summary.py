@@ -220,3 +220,5 @@ def _next_steps(results: Sequence[Result], wording: Wording) -> Iterator[str]:
         yield f"If the edit cannot matter, keep the recorded answers: {wording.accept}"
     if wording.update and failed and "update" not in modes:
         yield f"If the change is intended, ask the model again: {wording.update}"
+        if any(cause.may_write for result in failed for cause in result.causes):
+            yield "An update refuses a new or changed write, unless you allow it to send writes."

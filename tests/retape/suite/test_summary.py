@@ -78,6 +78,9 @@ def test_a_changed_call_is_not_hidden_under_an_edit():
     assert "    same\n    with other changes too, shown below: more, most\n" in shown
     assert "2 scenarios: changed POST shop.test/refunds\n    in more: $.amount: 5 -> 500" in shown
     assert "--accept" not in text(results[1:])
+    assert "record again" not in shown
+    assert "changed write" in shown
+    assert "changed write" not in text(results[:1])
 
 
 def test_one_new_call_is_one_entry_whatever_its_id_and_the_nearest_recorded_call():
