@@ -12,7 +12,7 @@ import attrs
 from retape.cassettes.http import fragments, framing, intake
 from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.identifiers import REQUEST_ID_NAME
-from retape.cassettes.model import Body, Headers, Request, Response
+from retape.cassettes.model import Headers, Json, Request, Response
 from retape.replayer.noise import folders
 from retape.replayer.noise.substitutions import Substitution, is_distinctive
 
@@ -61,7 +61,7 @@ def text_rewriter(
 def rewritten_request(
     request: Request,
     rewrite: Callable[[str], str],
-    rewrite_json: Callable[[Body], Body] | None = None,
+    rewrite_json: Callable[[Json], Json] | None = None,
 ) -> Request:
     """`request` with each text rewritten. `rewrite_json` may do so faster for a JSON body."""
     body = request.body

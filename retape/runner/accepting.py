@@ -1,6 +1,6 @@
 """`--accept`: gives recorded answers to model requests that changed only in their text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import getitem
 
@@ -72,7 +72,7 @@ def beyond_text(change: Change, old: Json, new: Json) -> str:
     if not is_tool and _ARGUMENT_FIELDS.intersection(names[1:]):
         return "a tool's arguments changed"
     try:
-        is_text = all(isinstance(reduce(getitem, path, body), str) for body in (old, new))
+        is_text = all(isinstance(_at(body, path), str) for body in (old, new))
     except (LookupError, TypeError):
         is_text = False
     if is_text and ABSENT not in (change.old, change.new) and names[-1] in _TEXT_FIELDS:
@@ -80,6 +80,10 @@ def beyond_text(change: Change, old: Json, new: Json) -> str:
     if is_tool:
         return "the tools changed"
     return "a message was added or removed" if isinstance(path[-1], int) else "a parameter changed"
+
+
+def _at(body: Json, path: Iterable[str | int]) -> Json:
+    return reduce(getitem, path, body)
 
 
 def accepted(replay: Replay) -> Cassette:
@@ -92,7 +96,7 @@ def accepted(replay: Replay) -> Cassette:
         texts = [
             {
                 "path": path,
-                "set": values.text(reduce(getitem, path, sent.body), noise.get(path, ())),
+                "set": values.text(_at(sent.body, path), noise.get(path, ())),
             }
             for path in (change.path for change in hit.changes)
         ]
