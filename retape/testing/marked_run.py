@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -26,6 +27,7 @@ from retape.testing.shared.protocol import Ending, Failure, Request, Run
 
 _OPTIONS = ("name", "loose", "strict", "fail_on", "clock", "random", "tools")
 _REVISING: dict[str, revising.Mode] = {"update": "update", "accept": "accept"}
+_FLAG = re.compile(r"(?<= )--(accept|update|writes)\b")
 _WORDING = summary.PYTEST._replace(record="pytest --retape=new")
 
 
@@ -169,6 +171,7 @@ class _Replay:
         revision = None
         if self._revising:
             revision = revising.revise(session, report, self._revising, failed).to_json()
+            revision["refusal"] = _with_pytest_flags(revision["refusal"])
         entry = result.of_replay(self._request["name"], session.name, report, revision=revision)
         failure = None
         if not entry.ok:
@@ -193,6 +196,11 @@ class _Replay:
 
     def _missed(self, since: int) -> bool:
         return any(played.source == "miss" for played in self._session.player.played[since:])
+
+
+def _with_pytest_flags(advice: str) -> str:
+    """`advice` names the flags of `retape test`, which pytest spells otherwise."""
+    return _FLAG.sub(lambda flag: f"--retape{'-' if flag[1] == 'writes' else '='}{flag[1]}", advice)
 
 
 def _failure(report: Report, missed: bool, refusal: str = "") -> Failure:

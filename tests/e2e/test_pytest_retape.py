@@ -35,7 +35,8 @@ SUITE = """
 
     @pytest.mark.retape(strict=True)
     def test_inputs():
-        post("/note", drawn=random.random(), hour=datetime.datetime.now().strftime("%Y %H"))
+        path = os.environ.get("NOTE", "/note")
+        post(path, drawn=random.random(), year=datetime.date.today().year)
         assert store.count(2) == 4
         server = "import sys; input(); open('served', 'a'); print(sys.argv[1])"
         reply = '{"jsonrpc": "2.0", "id": 1, "result": {"tools": []}}'
@@ -122,11 +123,11 @@ def test_the_wheel_records_replays_summarises_and_revises(environment, source, s
     (suite.path / "cassettes/test_it/test_ask[3].jsonl").unlink()
     updated = run("--retape=update", PROMPT="Be brief.", TESTS="4", status=1)
     assert "test_ask[3].jsonl not found" in updated and "1 failed, 5 passed" in updated
-    assert [name for name, data in cassettes(suite).items() if data != accepted[name]] == [
-        "test_ask[0]"
-    ]
+    assert [n for n, data in cassettes(suite).items() if data != accepted[n]] == ["test_ask[0]"]
     assert len(origin.calls) == 1
-    assert "5 passed" in run(PROMPT="Be brief.") and origin.calls == []
+    refused = run("--retape=update", PROMPT="Be brief.", NOTE="/other", status=1)
+    assert "1 failed, 4 passed" in refused and "Add --retape-writes" in refused
+    assert origin.calls == []
 
 
 def test_a_git_url_installs_it_and_it_says_what_is_wrong_with_the_command(
