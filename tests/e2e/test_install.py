@@ -38,7 +38,7 @@ def wheel(tmp_path_factory):
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     (source / "cassettes" / "private.jsonl").write_text("{}\n")
-    output(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", dist, source, cwd=dist)
+    output(sys.executable, "-m", "build", "-o", dist, source, cwd=dist)  # By way of the sdist.
     [file] = dist.glob("*.whl")
     return file
 
