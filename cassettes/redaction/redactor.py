@@ -23,7 +23,7 @@ from retape.cassettes.model import Exchange, Headers, Json, Request, Response
 from retape.cassettes.redaction import shapes
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.layouts import KEY_LINE_NAME
-from retape.cassettes.redaction.names import Names, looks_random, scheme_length
+from retape.cassettes.redaction.names import Kind, Names, kind_of_name, looks_random, scheme_length
 from retape.cassettes.redaction.values import is_template
 from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Secret, Vault
 from retape.cassettes.settings import Redact
@@ -55,7 +55,11 @@ class Redactor:
         self._variable_shapes: dict[str, str] = {}
         self.variables = self._names.variables(environ)
         for name, value in sorted(self.variables.items()):
-            if len(value) >= 12 and not placeholders.holds(value) and not self._vault.get(value):
+            if (
+                _is_searchable(name, value)
+                and not placeholders.holds(value)
+                and not self._vault.get(value)
+            ):
                 self._vault.add(value, name, issued=False).from_environment = True
 
     @property
@@ -389,3 +393,8 @@ class Redactor:
 def _existing(data: bytes) -> Iterable[re.Match[bytes]]:
     """The placeholders in `data`. The test for their markers is much faster than the pattern."""
     return _PLACEHOLDER.finditer(data) if _MARKS[0] in data or _MARKS[1] in data else ()
+
+
+def _is_searchable(name: str, value: str) -> bool:
+    """Whether a secret variable's value is unlikely to appear in other text by chance."""
+    return len(value) >= 12 or (kind_of_name(name) is Kind.PASSWORD and looks_random(value, 10))

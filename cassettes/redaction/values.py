@@ -17,6 +17,7 @@ _WORD = lazy(r"[A-Z]?[a-z]{3,}")
 _FLAG = lazy(
     r"(?i)true|false|yes|no|on|off|none|null|nil|undefined|required|optional|(en|dis)abled|n/a"
     r"|include|omit|same-origin|\(?(not set|unset|empty|hidden|masked|sensitive( value)?)\)?"
+    r"|(required|nullable|sometimes)(\|[\w:,]+)+"
     r"|string|bearer|basic|[-+]?\d{1,3}|[-+]?\d+\.[\d.]+|\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?"
 )
 # A reference to a value that is kept elsewhere, a mask, or an instruction to fill one in.
@@ -43,7 +44,8 @@ _PROSE = lazy(
 )
 # A call, an index, a member, a generic type, or a variable with a sigil.
 _CODE = lazy(
-    r"[&*!@:]{0,2}[A-Za-z_][\w.:?!>-]*([(\[]([\w.\[(, )\]=]*|.*[)\]])|<[A-Za-z<, \[\]]+>*)[,;]?"
+    r"[&*!@:]{0,2}[A-Za-z_][\w.:?!>-]*([(\[]([\w.\[(, )\]=]*|.*[)\]])"
+    r"|<[A-Za-z][A-Za-z\d<, \[\]]*>+|<[A-Za-z<, \[\]]+)[,;]?"
     r"|[&*!@:$]?[A-Za-z_]+\d?((\??\.|::|->)[A-Za-z_]+\d{0,3})+[!,;)]*|[&*!:][A-Za-z_]+[,;)]*"
     r"|word[A-Z][a-z]+[,;]?|[(\[{|>][-+\w.,(\[]*"
 )

@@ -1,11 +1,13 @@
-"""The second labelled set, which was written without sight of the rules."""
+"""Two labelled sets that were written without sight of the rules."""
 
 import json
 import shlex
 
+import pytest
+
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
-from tests.cassettes.redaction.held_out import held_out
+from tests.cassettes.redaction.held_out import held_out, held_out_again
 from tests.cassettes.redaction.test_finder import FORM, sent
 from tests.support.builders import response
 
@@ -45,13 +47,15 @@ def is_touched(case):
     return before != after
 
 
-def test_at_least_98_percent_of_the_second_sets_secrets_are_hidden():
-    cases = held_out.secrets()
+@pytest.mark.parametrize("labelled", [held_out, held_out_again])
+def test_at_least_98_percent_of_the_secrets_are_hidden(labelled):
+    cases = labelled.secrets()
     failed = [case.label for case in cases if leaks(case)]
     assert len(failed) <= 0.02 * len(cases) > 0, failed
 
 
-def test_at_most_1_percent_of_the_second_sets_look_alikes_are_touched():
-    cases = held_out.look_alikes()
+@pytest.mark.parametrize("labelled", [held_out, held_out_again])
+def test_at_most_1_percent_of_the_look_alikes_are_touched(labelled):
+    cases = labelled.look_alikes()
     failed = [case.label for case in cases if is_touched(case)]
     assert len(failed) <= 0.01 * len(cases) > 0, failed
