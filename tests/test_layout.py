@@ -4,7 +4,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SOURCE_ROOTS = ("cassettes", "replayer", "proxy", "retape")
-NOT_MIRRORED = {"e2e", "support", "fuzz", "formats", "surface"}
+NOT_MIRRORED = {"agents", "frameworks", "e2e", "support", "fuzz", "formats", "surface"}
 
 # These folders need no unit tests: tests/e2e covers them through the command or a server.
 TESTED_END_TO_END = {

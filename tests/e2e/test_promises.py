@@ -283,6 +283,7 @@ def sabotage(owner, method, word, url):
 sabotage(Routes, "request", "routing", lambda method, url, headers: url)
 sabotage(Recorder, "_received", "addon", lambda call, *_: call.head.url)
 sabotage(Redactor, "text", "redactor", lambda text, *_: text)
+sabotage(Redactor, "_header_or_url", "redactor", lambda name, value, *_: value)
 sabotage(Matcher, "match", "matcher", lambda call, *_: repr(call))
 main()
 """

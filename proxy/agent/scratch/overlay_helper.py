@@ -112,16 +112,19 @@ class _Builder:
         entries = list(os.scandir(source))
         _mount(folder := self.new_folder(), target, _BIND)
         for entry in entries:
-            path = os.path.join(target, entry.name)
-            if entry.is_symlink():
-                os.symlink(os.readlink(entry), path)
-            elif entry.is_dir():
-                os.mkdir(path)
-                self._cover_part(entry.path, path)
-            elif not _copied(entry.path, path):
-                os.mknod(path)
-                self._cover_part(entry.path, path)
+            with suppress(FileNotFoundError):  # Another process may have removed the entry.
+                self._cover_entry(entry, os.path.join(target, entry.name))
         _copy_attributes(source, folder)
+
+    def _cover_entry(self, entry: os.DirEntry[str], path: str) -> None:
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry), path)
+        elif entry.is_dir():
+            os.mkdir(path)
+            self._cover_part(entry.path, path)
+        elif not _copied(entry.path, path):
+            os.mknod(path)
+            self._cover_part(entry.path, path)
 
     def _cover_part(self, source: str, target: str) -> None:
         """Covers a file or folder inside a view. What cannot be covered becomes read-only."""
