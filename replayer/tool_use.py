@@ -46,6 +46,8 @@ def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
     writes: Counter[str] = Counter()
     possible: Counter[str] = Counter()
     for step in unserved:
+        if (stated := settings.get(step.tool)) and stated.replay == "run":
+            continue  # The user has chosen to run this very tool.
         # A tool that made calls has their effect in the trace, but those calls were replayed.
         effect = tools.stated_effect(step.tool) or (
             "unknown" if step.step in callers else step.effect

@@ -55,7 +55,8 @@ def collector(port: int, host: str, db: str | None, token: str) -> None:
         )
     if not all(map(find_spec, _COLLECTOR_PACKAGES)):
         raise RetapeError(
-            "the collector needs more packages. Install them with: pip install 'retape[collector]'"
+            "the collector needs more packages. "
+            "In retape's clone, run: pipx install -f '.[collector]'"
         )
     with process.listen(port, host) as listener:
         startup.collector.serve(listener, db, token, lambda text: output.say(plain(text)))

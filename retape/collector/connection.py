@@ -105,7 +105,7 @@ def _postgres(url: sa.URL) -> sa.Engine:
         )
     except ImportError:
         raise RetapeError(
-            "PostgreSQL needs its driver. Install it with: pip install 'retape[postgres]'"
+            "PostgreSQL needs its driver. In retape's clone, run: pipx install -f '.[postgres]'"
         ) from None
 
 

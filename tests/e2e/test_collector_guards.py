@@ -86,4 +86,4 @@ def test_a_missing_extra_is_named(project, absent, extra):
     script = f"import sys; sys.modules['{absent}'] = None; from retape.cli import main; main()"
     flags = "--port", 0, "--db", f"postgresql://127.0.0.1:{free_port()}/runs"
     said = project.run(sys.executable, "-c", script, "collector", *flags, status=2).stderr
-    assert f"pip install 'retape[{extra}]'" in said
+    assert f"pipx install -f '.[{extra}]'" in said

@@ -70,3 +70,8 @@ def test_a_tool_with_no_result_may_have_run():
 def test_a_call_that_retape_refused_did_not_run():
     result = replayed(*({"tool": "send_mail", "source": source} for source in ("miss", None)))
     assert terminal.summary(result).endswith("0 live") and result.notes == []
+
+
+def test_a_write_that_the_settings_choose_to_run_is_counted_without_a_warning():
+    result = replayed("refund_order", settings=Settings(tools={"refund_order": Tool(replay="run")}))
+    assert (result.local_tools.ran, result.notes) == (1, [])
