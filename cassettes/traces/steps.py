@@ -79,6 +79,8 @@ class Run:
     """The thread or task that made each call, by step number. Empty for a trace file."""
     knows_callers: bool = True
     """False for a cassette whose recorder did not tell parallel callers apart."""
+    whole_outputs: dict[int, Any] = attrs.field(factory=dict, eq=False, repr=False)
+    """Full outputs by step number, as `Step.output` may be a summary. Empty for a trace file."""
 
     @cached_property
     def numbered(self) -> dict[int, Step]:

@@ -67,6 +67,7 @@ def trace(
         cassette.outcome,
         replayed=sources is not None,
         whole_args={numbers[node]: node.whole_args for node in nodes},
+        whole_outputs={numbers[node]: node.output for node in nodes},
         exchanges={numbers[node]: node.index for node in calls},
         utc_offset_minutes=cassette.header.utc_offset_minutes,
         cassette=cassette,
