@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse API, unstreamed."""
+"""Amazon Bedrock's Converse API, and InvokeModel for models with the same shape, such as Nova."""
 
 import re
 from collections.abc import Iterator
@@ -22,11 +22,19 @@ from retape.cassettes.model import Json
 NAME = "bedrock-converse"
 HISTORY = "messages"
 
-_PATH = re.compile(r"^(?>.*?/model/)(.+)/converse$")
+_PATH = re.compile(r"^(?>.*?/model/)(.+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
+_EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "messageStop", "error"}
 
 
 def recognises(path: str, body: Object) -> bool:
-    return bool(_PATH.search(path)) and (HISTORY in body or "promptVariables" in body)
+    if not (match := _PATH.search(path)):
+        return False
+    if match[2].startswith("converse"):
+        return HISTORY in body or "promptVariables" in body
+    # InvokeModel takes each vendor's own format. Only in this one does a block have no type.
+    first = next(iter(objects(body.get(HISTORY))), {})
+    blocks = objects(first.get("content"))
+    return bool(blocks) and "type" not in blocks[0] and "anthropic_version" not in body
 
 
 def model(path: str, body: Object) -> str:
@@ -79,6 +87,8 @@ def _block_parts(block: Object) -> Iterator[Part]:
 
 
 def answer(content: Json) -> Answer:
+    if isinstance(content, list):
+        content = _from_events(reading.events(content))
     message = content["output"]["message"]
     results_by_id = {result.id: result for result in results(message)}
     texts, calls, other = [], [], []
@@ -98,10 +108,55 @@ def answer(content: Json) -> Answer:
             other.append(block)
     usage = _usage(content["usage"]) if content.get("usage") else None
     finish = text(content.get("stopReason"))
-    return Answer("".join(texts), tuple(calls), finish, usage, other=tuple(other))
+    error = content.get("error")
+    return Answer("".join(texts), tuple(calls), finish, usage, other=tuple(other), error=error)
+
+
+def _from_events(events: list[Object]) -> Object:
+    """The response that an unstreamed request would have returned."""
+    if events and not any(_EVENTS & event.keys() for event in events):
+        raise ValueError("not a stream of a message")
+    response: Object = {}
+    pieces: dict[int, list[Object]] = {}
+    for event in events:
+        if piece := event.get("contentBlockStart") or event.get("contentBlockDelta"):
+            index = count(piece.get("contentBlockIndex"))
+            pieces.setdefault(index, []).append(piece.get("start") or piece.get("delta") or {})
+        elif "error" in event:
+            response["error"] = event["error"]
+        else:
+            response |= event.get("messageStop") or event.get("metadata") or {}
+    blocks = [block for found in pieces.values() for block in _blocks(found)]
+    return response | {"output": {"message": {"content": blocks}}}
+
+
+def _blocks(pieces: list[Object]) -> Iterator[Object]:
+    """The content that the start and the deltas of one block add up to."""
+    by_kind: dict[str, list[Json]] = {}
+    for piece in pieces:
+        for kind, value in reading.present(piece).items():
+            by_kind.setdefault(kind, []).append(value)
+    for kind, values in by_kind.items():
+        fields = {key: child for value in objects(values) for key, child in value.items()}
+        match kind:
+            case "text":
+                yield {kind: "".join(values)}
+            case "toolUse":
+                yield {kind: fields | {"input": "".join(text(v.get("input")) for v in values)}}
+            case "reasoningContent":
+                thought = "".join(text(value.get("text")) for value in values)
+                yield {kind: {"reasoningText": {"text": thought}}}
+            case "toolResult":
+                yield {kind: fields | {"content": [b for value in values for b in objects(value)]}}
+            case "citation":
+                pass  # An unstreamed answer's citations are left out too.
+            case _:
+                yield {kind: fields}
 
 
 def _usage(usage: Object) -> Usage:
+    # Nova's names, under InvokeModel, end in "TokenCount".
+    usage = {key.replace("TokenCount", "Tokens"): value for key, value in usage.items()}
     cached = count(usage.get("cacheReadInputTokens"))
     uncached = count(usage.get("inputTokens")) + count(usage.get("cacheWriteInputTokens"))
     total = usage.get("totalTokens")

@@ -33,7 +33,7 @@ RESOLD = {"anthropic_version": "v", "messages": []}
         ("/v1/publishers/anthropic/models/count-tokens:rawPredict", RESOLD, []),
         ("/v1beta/models/g:countTokens", {"contents": []}, []),
         ("/model/nova/invoke", {"messages": []}, []),
-        ("/model/nova/converse-stream", {"messages": []}, []),
+        ("/model/nova/converse-stream", {"messages": []}, [("bedrock-converse", "nova")]),
         ("/channels/1/messages", {"messages": ["hi"]}, []),
         ("/surveys/1/responses", {"answers": []}, []),
     ],
