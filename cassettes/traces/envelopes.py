@@ -1,0 +1,22 @@
+"""Opens requests whose API wraps the conversation in one field, so that they read like the rest."""
+
+from retape.cassettes import jsons
+from retape.cassettes.dialects.base import Dialect
+from retape.cassettes.http.pieces import is_history
+from retape.cassettes.model import Json
+
+
+class Envelopes:
+    """Opens the requests of one run. Equal items of a conversation become one object."""
+
+    def __init__(self) -> None:
+        self._items: dict[bytes, Json] = {}
+
+    def opened(self, dialect: Dialect, body: dict[str, Json]) -> dict[str, Json]:
+        """`body` with the content of the dialect's `ENVELOPE`, if it has one, at the top."""
+        if (field := getattr(dialect, "ENVELOPE", None)) is None:
+            return body
+        fields: dict[str, Json] = {k: v for k, v in body.items() if k != field} | body[field]
+        if is_history(history := fields.get(dialect.HISTORY)):
+            fields[dialect.HISTORY] = [self._items.setdefault(jsons.dumps(i), i) for i in history]
+        return fields
