@@ -27,6 +27,8 @@ class ToolCall:
     """Whether the provider ran the tool, rather than the agent."""
     result: ToolResult | None = None
     """A hosted tool's result, if the answer includes the result."""
+    namespace: str = ""
+    """The group of tools that `name` belongs to, in an API that has such groups."""
 
 
 @attrs.frozen
