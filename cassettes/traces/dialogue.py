@@ -59,8 +59,7 @@ def conversations(run: Run) -> list[Conversation]:
     turns: dict[int, _Turn] = {}
     failed: dict[str | None, _Turn] = {}
     for step in run.counted:
-        dialect = _DIALECTS.get(step.api or "") if step.kind == "model" else None
-        if dialect is None or not isinstance(step.args, dict):
+        if (dialect := dialect_of(step)) is None:
             if step.call_id is None and not is_housekeeping(step):
                 asker = turns.get(next(iter(run.owner(step).parents), 0))
                 (asker.conversation if asker else current).entries.append(step)
@@ -77,10 +76,10 @@ def conversations(run: Run) -> list[Conversation]:
                     )
                 )
             turn = _ask(run, step, dialect, current, previous)
-        current, turn.answer = turn.conversation, _answer(run, step, dialect)
+        current, turn.answer = turn.conversation, answer_of(run, step, dialect)
         turns[step.step] = turn
         current.models += [step.tool] * (step.tool not in current.models)
-        if parts := tuple(_answer_parts(turn.answer)):
+        if parts := tuple(answer_parts(turn.answer)):
             current.entries.append(ChatMessage("assistant", parts))
         if step.failed:
             current.entries.append(step)
@@ -88,18 +87,44 @@ def conversations(run: Run) -> list[Conversation]:
     return [conversation for conversation in found if conversation.entries]
 
 
+def dialect_of(step: Step) -> Dialect | None:
+    """The dialect that reads the step, if it is a model call."""
+    is_readable = step.kind == "model" and isinstance(step.args, dict)
+    return _DIALECTS.get(step.api or "") if is_readable else None
+
+
+def user_request(run: Run, step: Step) -> str:
+    """The user's latest text among the messages that a model call adds, or ""."""
+    dialect = dialect_of(step)
+    parents = (run.numbered.get(number) for number in step.parents)
+    # A tool's result may travel as a user's text.
+    if dialect is None or any(parent and parent.call_id is not None for parent in parents):
+        return ""
+    for item in reversed(items_of(step.args.get(dialect.HISTORY))):
+        message = message_of(dialect, item)
+        texts = [part for part in message.parts if isinstance(part, str) and part.strip()]
+        if message.role == "user" and texts:
+            return texts[-1]
+    return ""
+
+
+def items_of(history: Json) -> list[Json]:
+    """The items of a conversation, which some APIs also accept as one text."""
+    return history if isinstance(history, list) else [history] * (history is not None)
+
+
 def _ask(
     run: Run, step: Step, dialect: Dialect, conversation: Conversation, previous: _Turn | None
 ) -> _Turn:
     """Adds to `conversation` what a request says that its previous turn did not."""
     body, entries = run.args(step), conversation.entries
-    system, tools = _read(dialect.system, body), _read(dialect.tools, body)
+    system, tools = read_parts(dialect.system, body), read_parts(dialect.tools, body)
     if system and not (previous and previous.system == system):
         entries.append(ChatMessage("system", system))
     entries += [tool for tool in tools if not (previous and tool in previous.tools)]
     names = {call.id: call.name for call in previous.answer.tool_calls} if previous else {}
     for item in _new_items(step.args.get(dialect.HISTORY), body.get(dialect.HISTORY)):
-        message = _message(dialect, item)
+        message = message_of(dialect, item)
         parts = []
         for part in message.parts:
             if isinstance(part, ToolCall):
@@ -113,7 +138,7 @@ def _ask(
     return _Turn(conversation, system, tools, Answer())
 
 
-def _read[T](read: Callable[[Json], Iterable[T]], body: Json) -> tuple[T, ...]:
+def read_parts[T](read: Callable[[Json], Iterable[T]], body: Json) -> tuple[T, ...]:
     with suppress(*_UNREADABLE):
         return tuple(read(body))
     return ()
@@ -121,7 +146,7 @@ def _read[T](read: Callable[[Json], Iterable[T]], body: Json) -> tuple[T, ...]:
 
 def _new_items(added: Json, whole: Json) -> list[Json]:
     if not is_history(whole):
-        return whole if isinstance(whole, list) else [whole] * (whole is not None)
+        return items_of(whole)
     if not added:
         return []
     # A step's own arguments cut a very long text short, so the request's items are preferred.
@@ -129,7 +154,7 @@ def _new_items(added: Json, whole: Json) -> list[Json]:
     return tail if jsons.same(abridged(tail), added) else list(added)
 
 
-def _message(dialect: Dialect, item: Json) -> ChatMessage:
+def message_of(dialect: Dialect, item: Json) -> ChatMessage:
     if isinstance(item, dict):
         with suppress(*_UNREADABLE):
             return dialect.message(item)
@@ -145,7 +170,7 @@ def _repeats(part: Part, answer: Answer) -> bool:
     return True
 
 
-def _answer(run: Run, step: Step, dialect: Dialect) -> Answer:
+def answer_of(run: Run, step: Step, dialect: Dialect) -> Answer:
     if run.cassette and (response := run.cassette.exchanges[run.exchanges[step.step]].response):
         with suppress(*_UNREADABLE):
             return dialect.answer(bodies.content(response))
@@ -155,7 +180,7 @@ def _answer(run: Run, step: Step, dialect: Dialect) -> Answer:
     return Answer(str(output.get("text") or ""), tuple(calls), other=other)
 
 
-def _answer_parts(answer: Answer) -> Iterator[Part]:
+def answer_parts(answer: Answer) -> Iterator[Part]:
     for kind, value in (field for other in answer.other for field in other.items()):
         if kind == "reasoning":
             yield Reasoning(str(value))

@@ -13,12 +13,13 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
+from retape.cassettes.traces.steps import Run
 from retape.cli import conversation, git_diff, output
 from retape.cli.collector_options import collector_options
 from retape.history import lookup, store
 from retape.replayer.findings import comparison
 from retape.replayer.report import Report, report
-from retape.reports import tree
+from retape.reports import one_step, tree
 from retape.reports.scrubbing import scrub
 from retape.reports.text import plain
 
@@ -55,8 +56,11 @@ def runs(limit: int, as_json: bool) -> None:
 @click.option(
     "--conversation", "as_dialogue", is_flag=True, help="Print the whole dialogue, as text."
 )
+@click.option(
+    "--step", "number", type=int, metavar="N", help="Print step N in full, and what changed in it."
+)
 @output.json_option
-def show(name: str, as_dialogue: bool, as_json: bool) -> None:
+def show(name: str, as_dialogue: bool, number: int | None, as_json: bool) -> None:
     """Print a run as a tree, or its trace lines with --json.
 
     RUN is a cassette's name, a cassette or trace file, a run id, or `last`.
@@ -64,18 +68,40 @@ def show(name: str, as_dialogue: bool, as_json: bool) -> None:
     \b
     Example:
       retape show last
+      retape show triage --step 4
     """
     if as_dialogue:
         if as_json:
             raise RetapeError("--conversation prints text, and --json the trace. Choose one.")
+        if number is not None:
+            raise RetapeError("--conversation prints a whole run, and --step one step. Choose one.")
         conversation.show(name)
         return
     output.recover()
-    for run in lookup.runs(name, config.load()):
+    found = lookup.runs(name, config.load())
+    if number is not None:
+        _show_step(name, found, number, as_json)
+        return
+    for run in found:
         if as_json:
             output.say_json(trace_file.encode(run.steps))
         else:
             output.say("\n".join(tree.lines(run)), err=False)
+
+
+def _show_step(name: str, found: list[Run], number: int, as_json: bool) -> None:
+    """A trace file may hold several runs. The step is printed for each run that has it."""
+    steps = [(run, run.numbered[number]) for run in found if number in run.numbered]
+    if not steps:
+        numbers = [step.step for run in found for step in run.steps]
+        advice = "It has no steps."
+        if numbers:
+            advice = f"Its first is {min(numbers)} and its last is {max(numbers)}."
+        raise RetapeError(f"{name} has no step {number}. {advice}")
+    if as_json:
+        output.say_json(trace_file.encode(step for _, step in steps))
+    else:
+        conversation.output_lines(line for pair in steps for line in one_step.lines(*pair))
 
 
 @click.command()

@@ -34,9 +34,9 @@ def show(name: str) -> None:
         if not is_file:
             raise
         output.warn([f"{error} The file is printed as it is."])
-        _print(_file_lines(Path(name)))
+        output_lines(_file_lines(Path(name)))
     else:
-        _print(line for run in runs for line in conversation.lines(run))
+        output_lines(line for run in runs for line in conversation.lines(run))
 
 
 def _file_lines(path: Path) -> Iterator[str]:
@@ -45,7 +45,8 @@ def _file_lines(path: Path) -> Iterator[str]:
             yield from conversation.text_lines(line.removesuffix("\n"))
 
 
-def _print(lines: Iterable[str]) -> None:
+def output_lines(lines: Iterable[str]) -> None:
+    """Prints the lines, through the pager on a terminal."""
     if sys.stdout.isatty():
         click.echo_via_pager("\n".join(lines))
     else:

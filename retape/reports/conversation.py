@@ -40,9 +40,9 @@ def lines(run: Run) -> Iterator[str]:
         for entry in conversation.entries:
             yield from _entry(entry)
     if run.outcome and run.outcome.output:
-        yield from _section("stdout", run.outcome.output.text)
+        yield from section("stdout", run.outcome.output.text)
     if run.outcome and (crash := run.outcome.crash) and crash.type:
-        yield from _section("exception", f"{crash.type}: {crash.message}")
+        yield from section("exception", f"{crash.type}: {crash.message}")
     if run.outcome and run.outcome.exit_code is not None:
         yield f"exit status {run.outcome.exit_code}"
 
@@ -55,10 +55,10 @@ def text_lines(text: str) -> Iterator[str]:
 
 def _entry(entry: Entry) -> Iterator[str]:
     if isinstance(entry, ChatMessage):
-        yield from _message(entry)
+        for _, heading, value in message_sections(entry):
+            yield from section(heading, value)
     elif isinstance(entry, ToolDefinition):
-        schema = "" if entry.parameters is None else jsons.spell(entry.parameters)
-        yield from _section(f"offered tool {entry.name}", f"{entry.description}\n{schema}".strip())
+        yield from section(*tool_section(entry))
     elif entry.kind == "model":
         yield from (f"model call failed: {plain(str(entry.status), 40)}", "")
     else:
@@ -67,26 +67,31 @@ def _entry(entry: Entry) -> Iterator[str]:
         yield from (f"{entry.kind} {plain(call, 2 * _LINE_CHARS)}{status}", "")
 
 
-def _message(message: ChatMessage) -> Iterator[str]:
+def tool_section(tool: ToolDefinition) -> tuple[str, str]:
+    """The heading and text of an offered tool."""
+    schema = "" if tool.parameters is None else jsons.spell(tool.parameters)
+    return f"offered tool {tool.name}", f"{tool.description}\n{schema}".strip()
+
+
+def message_sections(message: ChatMessage) -> Iterator[tuple[str, str, Json]]:
+    """The call id (or ""), heading and value of each part that is not empty."""
     role = message.role if message.role.isalpha() else "message"
     for part in message.parts:
         match part:
             case Reasoning(text) if text:
-                yield from _section("reasoning", text)
+                yield "", "reasoning", text
             case ToolCall():
-                yield from _section(f"call {part.name}", part.args)
+                yield part.id, f"call {part.name}", part.args
             case ToolResult():
-                yield from _section(
-                    f"{'error' if part.failed else 'result'} {part.name}", part.output
-                )
+                yield part.id, f"{'error' if part.failed else 'result'} {part.name}", part.output
                 role = "result, continued"
             case Attachment(kind, content):
-                yield from _section(role, f"[{kind} {_one_line(content)}]")
+                yield "", role, f"[{kind} {_one_line(content)}]"
             case str() if part:
-                yield from _section(role, part)
+                yield "", role, part
 
 
-def _section(heading: str, value: Json) -> Iterator[str]:
+def section(heading: str, value: Json) -> Iterator[str]:
     yield f"{plain(heading.strip(), _LINE_CHARS)}:"
     if value not in ("", {}):
         yield from (_INDENT + line if line else "" for line in _value(value))

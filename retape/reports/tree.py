@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from click import style
+from msgspec import UNSET
 
 from retape.cassettes import jsons
+from retape.cassettes.traces.dialogue import user_request
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports import accepted
 from retape.reports.text import count, plain
@@ -29,8 +31,14 @@ def lines(run: Run) -> Iterator[str]:
     for step in run.steps:
         children[branch(run, step)].append(step)
     pending = [(step, "", "") for step in reversed(children[None])]
+    failed: set[str | None] = set()
     while pending:
         step, prefix, indent = pending.pop()
+        if step.args_sha not in failed and (request := user_request(run, step)):
+            margin = prefix and f"{prefix[:-3]}│  "
+            yield f"{margin}{style('user', bold=True)}  {plain(jsons.spell(request), 160)}"
+        if step.failed:
+            failed.add(step.args_sha)  # A retry repeats the user's request.
         yield prefix + _step(step)
         indent = indent[: 3 * _MAX_DEPTH]
         for index, child in enumerate(reversed(children[step.step])):
@@ -73,10 +81,12 @@ def _step(step: Step) -> str:
     if step.kind == "model" and isinstance(step.output, dict):
         answer_text = step.output.get("text")
         args = plain(jsons.spell(answer_text), 70) if answer_text else ""
+    has_result = step.kind == "tool" and step.output not in (None, UNSET)
     parts = (
         f"{step.step} {step.kind}",
         style(plain(step.tool, 100), bold=True),
         args,
+        f"-> {plain(jsons.spell(step.output), 60)}" if has_result else "",
         style(" · ".join(filter(None, facts)), "red" if step.failed else None, dim=not step.failed),
     )
     return "  ".join(filter(None, parts))
