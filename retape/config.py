@@ -113,6 +113,8 @@ def _check_keys(data: Any, kind: Any, keys: tuple[str, ...], path: Path, text: s
                 name = ".".join((*keys, key))
                 place = _place(path, text, (*keys, key))
                 raise RetapeError(f"{place}: unknown setting {name}. {hint}")
+            if isinstance(value, str) and value.lower() in _choices(fields[key].type):
+                value = data[key] = value.lower()  # The flags ignore letter case too.
             _check_keys(value, fields[key].type, (*keys, key), path, text)
             if problem := _invalid(fields[key], value):
                 place = _place(path, text, (*keys, key))
@@ -138,6 +140,12 @@ def _optional_choices(kind: Any) -> tuple[str, ...]:
         return ()
     literal = getattr(members[0], "__value__", members[0])
     return get_args(literal) if get_origin(literal) is Literal else ()
+
+
+def _choices(kind: Any) -> set[str]:
+    """The words that a type allows, through aliases and unions. Empty for any other type."""
+    parts = get_args(getattr(kind, "__value__", kind))
+    return {word for p in parts for word in ([p] if isinstance(p, str) else _choices(p))}
 
 
 def _invalid(field: Any, value: Any) -> str:
