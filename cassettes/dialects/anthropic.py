@@ -158,4 +158,6 @@ def _usage(usage: Object) -> Usage:
     cached = count(usage.get("cache_read_input_tokens"))
     uncached = count(usage.get("input_tokens")) + count(usage.get("cache_creation_input_tokens"))
     reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-    return reading.usage(uncached + cached, usage.get("output_tokens"), cached, reasoning)
+    counts = reading.usage(uncached + cached, usage.get("output_tokens"), cached, reasoning)
+    for_an_hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+    return reading.with_cache_writes(counts, usage.get("cache_creation_input_tokens"), for_an_hour)

@@ -41,6 +41,10 @@ class Usage:
     reasoning: int = 0
     total: int = 0
     """The provider's own total, or else input plus output."""
+    cache_written: int = 0
+    """The input tokens that were written to a cache. They affect the price, and are in no trace."""
+    cache_written_1h: int = 0
+    """Those of `cache_written` that are kept for an hour."""
 
 
 @attrs.frozen

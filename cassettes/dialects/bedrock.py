@@ -160,4 +160,6 @@ def _usage(usage: Object) -> Usage:
     cached = count(usage.get("cacheReadInputTokens"))
     uncached = count(usage.get("inputTokens")) + count(usage.get("cacheWriteInputTokens"))
     total = usage.get("totalTokens")
-    return reading.usage(uncached + cached, usage.get("outputTokens"), cached, total=total)
+    counts = reading.usage(uncached + cached, usage.get("outputTokens"), cached, total=total)
+    writes = {text(d.get("ttl")): d.get("inputTokens") for d in objects(usage.get("cacheDetails"))}
+    return reading.with_cache_writes(counts, usage.get("cacheWriteInputTokens"), writes.get("1h"))

@@ -196,4 +196,6 @@ def _usage(usage: Object) -> Usage:
     if total == prompt + completion + reasoning:  # The host counts reasoning separately.
         completion += reasoning
     cached = cached or usage.get("prompt_cache_hit_tokens") or usage.get("num_cached_tokens")
-    return reading.usage(prompt, completion, cached, reasoning, total)
+    counts = reading.usage(prompt, completion, cached, reasoning, total)
+    written = (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens")
+    return reading.with_cache_writes(counts, written)

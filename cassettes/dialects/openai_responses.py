@@ -177,10 +177,12 @@ def _extend(item: Object, event: Object) -> None:
 
 
 def _usage(usage: Object) -> Usage:
-    return reading.usage(
+    counts = reading.usage(
         usage.get("input_tokens"),
         usage.get("output_tokens"),
         (usage.get("input_tokens_details") or {}).get("cached_tokens"),
         (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         usage.get("total_tokens"),
     )
+    written = (usage.get("input_tokens_details") or {}).get("cache_write_tokens")
+    return reading.with_cache_writes(counts, written)

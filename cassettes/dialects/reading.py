@@ -40,6 +40,10 @@ def usage(
     return Usage(prompt, output, count(cached), count(reasoning), count(total) or prompt + output)
 
 
+def with_cache_writes(counts: Usage, written: Json, for_an_hour: Json = 0) -> Usage:
+    return attrs.evolve(counts, cache_written=count(written), cache_written_1h=count(for_an_hour))
+
+
 def present(value: Object | None, *, but: tuple[str, ...] = ()) -> Object:
     """The fields that are not null, except those named in `but`."""
     return {k: v for k, v in (value or {}).items() if v is not None and k not in but}

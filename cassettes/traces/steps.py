@@ -46,6 +46,15 @@ class Step(msgspec.Struct, frozen=True, gc=False):
         )
 
 
+class Billing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the price of a model call depends on, besides its step."""
+
+    url: str = ""
+    """The host and path, as an https URL."""
+    cache_written: int = 0
+    cache_written_1h: int = 0
+
+
 class Excused(msgspec.Struct, frozen=True):
     """What a replay accepted as noise."""
 
@@ -81,6 +90,8 @@ class Run:
     """False for a cassette whose recorder did not tell parallel callers apart."""
     whole_outputs: dict[int, Any] = attrs.field(factory=dict, eq=False, repr=False)
     """Full outputs by step number, as `Step.output` may be a summary. Empty for a trace file."""
+    billing: dict[int, Billing] = attrs.Factory(dict)
+    """By step number. Empty for a trace file."""
 
     @cached_property
     def numbered(self) -> dict[int, Step]:

@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import MAXYEAR, datetime, timedelta
 
-import attrs
-
 from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
+from retape.cassettes.dialects.base import Usage
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.kinds import function, kind_of
@@ -19,10 +18,11 @@ from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.function_steps import FunctionSteps
 from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.cassettes.traces.nodes import Node
-from retape.cassettes.traces.steps import Kind, Run, Source, Step
+from retape.cassettes.traces.steps import Billing, Kind, Run, Source, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 
 _LONG_HISTORY = 16
+_STORED_USAGE = ("input", "output", "cached", "reasoning")
 
 
 def trace(
@@ -73,6 +73,7 @@ def trace(
         cassette=cassette,
         callers={numbers[node]: node.exchange.caller for node in calls},
         knows_callers="callers" in cassette.header.features,
+        billing={numbers[node]: _billing(node, node.usage) for node in nodes if node.usage},
     )
 
 
@@ -147,7 +148,7 @@ def _effect_of_children(node: Node) -> Effect | None:
 def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
     encoded = jsons.dumps(node.output)
     start, latency_ms = _timing(node, cassette.header.recorded_at)
-    usage = node.usage and {k: v for k, v in attrs.asdict(node.usage).items() if k != "total"}
+    usage = node.usage and {name: getattr(node.usage, name) for name in _STORED_USAGE}
     number = numbers[node]
     return Step(
         run_id=cassette.header.run_id,
@@ -173,6 +174,11 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
         call_id=node.call_id,
         api=node.api,
     )
+
+
+def _billing(node: Node, usage: Usage) -> Billing:
+    place = node.exchange.request.url.partition("://")[2].partition("?")[0]
+    return Billing(f"https://{place}", usage.cache_written, usage.cache_written_1h)
 
 
 def _timing(node: Node, default: datetime) -> tuple[datetime, int | None]:

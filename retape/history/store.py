@@ -11,20 +11,21 @@ import msgspec
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.model import Crash, Outcome, Output
 from retape.cassettes.traces import trace_file
-from retape.cassettes.traces.steps import Excused, Run
+from retape.cassettes.traces.steps import Billing, Excused, Run
 from retape.history.folder import FOLDER as FOLDER
 from retape.history.folder import new_id as new_id
 from retape.history.folder import prepare
 
 
 class _Noise(msgspec.Struct):
-    """The part of the metadata from which a diff knows what may differ, and how the run ended."""
+    """The part of the metadata that says what may differ, how the run ended, and who served it."""
 
     folders: dict[str, str] = {}
     generated: tuple[str, ...] = ()
     excused: Excused | None = None
     output: Output | None = None
     crash: Crash | None = None
+    billing: dict[int, Billing] = {}
 
 
 def save(
@@ -46,6 +47,7 @@ def save(
         "output": msgspec.to_builtins(run.outcome and run.outcome.output),
         "crash": msgspec.to_builtins(run.outcome and run.outcome.crash),
         "excused": msgspec.to_builtins(run.excused),
+        "billing": msgspec.to_builtins(run.billing),
     }
     prepare(project)
     for path, data in (
@@ -76,7 +78,9 @@ def load(run_id: str) -> Run:
         noise = _Noise()  # The run can still be compared, and a diff then reports its noise.
     outcome = Outcome(metadata["exit_code"], folders=noise.folders, generated=noise.generated)
     outcome = attrs.evolve(outcome, output=noise.output, crash=noise.crash)
-    return attrs.evolve(runs[0], outcome=outcome, replayed=replayed, excused=noise.excused)
+    return attrs.evolve(
+        runs[0], outcome=outcome, replayed=replayed, excused=noise.excused, billing=noise.billing
+    )
 
 
 def has(run_id: str) -> bool:
