@@ -122,6 +122,11 @@ def _valid_order(_: object, __: object, rules: tuple[str, ...]) -> None:
             raise ValueError(f'{rule!r} in order should read "A before B"')
 
 
+def _valid_cost(_: object, __: object, usd: float | None) -> None:
+    if usd is not None and not usd >= 0:  # TOML allows nan, which no cost would exceed.
+        raise ValueError("max_cost_usd should be 0 or more")
+
+
 @attrs.frozen
 class Invariants:
     max_tokens: int | None = None
@@ -133,6 +138,7 @@ class Invariants:
     required: tuple[str, ...] = ()
     may_write: tuple[str, ...] | None = None
     order: tuple[str, ...] = attrs.field(default=(), validator=_valid_order)
+    max_cost_usd: float | None = attrs.field(default=None, validator=_valid_cost)
 
 
 @attrs.frozen

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from retape.cassettes.settings import Invariants, matches_glob
 from retape.cassettes.traces.steps import Run, Step
-from retape.replayer.findings import unread_traffic
+from retape.replayer.findings import cost_limit, unread_traffic
 from retape.replayer.findings.patterns import Calls, Occurrence, tools_per_turn
 from retape.replayer.report import Detail, Finding
 
@@ -39,7 +39,9 @@ class BrokenInvariant(Detail, frozen=True):
         return _MESSAGES[self.setting].format_map(asdict(self)), fix
 
 
-def occurrences(run: Run, groups: Calls, rules: Invariants) -> Iterator[Occurrence]:
+def occurrences(
+    run: Run, groups: Calls, rules: Invariants, baseline: Run | None = None
+) -> Iterator[Occurrence]:
     if rules == Invariants():
         return
     by_tool: dict[str, list[Step]] = defaultdict(list)
@@ -47,6 +49,8 @@ def occurrences(run: Run, groups: Calls, rules: Invariants) -> Iterator[Occurren
         by_tool[step.tool].append(step)
     yield from unread_traffic.occurrences(run, rules)
     yield from _budgets(run, groups, by_tool, rules)
+    if rules.max_cost_usd is not None:
+        yield from cost_limit.occurrences(run, rules.max_cost_usd, baseline)
     yield from _rules(run, by_tool, rules)
 
 
