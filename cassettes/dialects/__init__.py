@@ -5,7 +5,9 @@ from contextlib import suppress
 from retape.cassettes.dialects import (
     anthropic,
     bedrock,
+    code_assist,
     gemini,
+    gemini_interactions,
     openai_chat,
     openai_responses,
     text_tools,
@@ -14,7 +16,15 @@ from retape.cassettes.dialects.base import Dialect
 from retape.cassettes.jsons import Path
 from retape.cassettes.model import Json
 
-DIALECTS: tuple[Dialect, ...] = (openai_chat, openai_responses, anthropic, gemini, bedrock)
+DIALECTS: tuple[Dialect, ...] = (
+    openai_chat,
+    openai_responses,
+    anthropic,
+    gemini,
+    bedrock,
+    gemini_interactions,
+    code_assist,
+)
 
 
 def in_result(body: Json, path: Path) -> bool:

@@ -23,7 +23,10 @@ NAME = "anthropic"
 HISTORY = "messages"
 
 # The paths of Vertex and of Bedrock, which name the model in the URL instead of the body.
-_CLOUD_PATH = re.compile(r"/models/([^/]+):(?:raw|streamRaw)Predict$|^(?>.*?/model/)(.+)/invoke$")
+_CLOUD_PATH = re.compile(
+    r"/models/([^/]+):(?:raw|streamRaw)Predict$"
+    r"|^(?>.*?/model/)(.+)/invoke(?:-with-response-stream)?$"
+)
 _OPAQUE_FIELDS = ("type", "id", "tool_use_id", "signature", "data", "encrypted_content")
 
 

@@ -98,7 +98,10 @@ class Dialect(Protocol):
 
     NAME: str
     HISTORY: str
-    """The field of a request that holds the conversation."""
+    """The field of a request that holds the conversation.
+
+    If the API wraps its request in one field, the dialect also names that field as `ENVELOPE`.
+    """
 
     def recognises(self, path: str, body: dict[str, Json]) -> bool: ...
 

@@ -11,6 +11,7 @@ from retape.cassettes.dialects import DIALECTS, text_tools
 from retape.cassettes.dialects.base import Answer, Dialect, ToolCall, ToolResult
 from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.model import Json
+from retape.cassettes.traces.envelopes import Envelopes
 from retape.cassettes.traces.nodes import Node
 
 _LOOK_BACK = 200
@@ -26,6 +27,7 @@ class _Turn:
 
 class Conversations:
     def __init__(self) -> None:
+        self._envelopes = Envelopes()
         self._by_last_item: dict[int, list[_Turn]] = {}
         self._by_response: dict[str, _Turn] = {}
         self._by_call: dict[str, _Turn] = {}
@@ -44,19 +46,21 @@ class Conversations:
                     succeeded = isinstance(node.status, int) and node.status < 300
                     has_answer = succeeded and node.output != []
                     answer = dialect.answer(node.output) if has_answer else None
-                    history = node.args.get(dialect.HISTORY)
+                    args = self._envelopes.opened(dialect, node.args)
+                    history = args.get(dialect.HISTORY)
                     history = history if is_history(history) else []
-                    previous, added = self._continuation(dialect, node.args, history)
+                    previous, added = self._continuation(dialect, args, history)
                     results = [result for item in added for result in dialect.results(item)]
                     if previous and previous.tools and not results:
                         asked = [ToolCall(t.tool, t.args, t.call_id or "") for t in previous.tools]
                         results = text_tools.results(asked, added)
-                    calls = _calls(answer, node.args, history) if answer else ()
+                    calls = _calls(answer, args, history) if answer else ()
                     break
         else:
             return []
 
         node.kind, node.tool, node.effect, node.api = "model", model, "read", dialect.NAME
+        node.args = node.whole_args = args
         if previous:
             before = previous.node.whole_args
             changed = {k: v for k, v in node.args.items() if not jsons.same(before.get(k), v)}
@@ -94,7 +98,7 @@ class Conversations:
         return turn, _added(history, turn.history) if turn else history
 
     def _previous(self, dialect: Dialect, args: Json, history: list[Json]) -> _Turn | None:
-        response_id = args.get("previous_response_id")
+        response_id = args.get("previous_response_id") or args.get("previous_interaction_id")
         if isinstance(response_id, str) and response_id and response_id in self._by_response:
             return self._by_response[response_id]
         by_call = None
