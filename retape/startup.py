@@ -53,6 +53,7 @@ _DEFERRED = {
     "shim_functions": "retape.proxy.shims.python._retape_shim.functions",
     "pages": "retape.pages.rendering",
     "policy": "retape.proxy.outbound.policy",
+    "price_list": "retape.cassettes.traces.price_list",
     "readers": "retape.cassettes.formats.readers",
     "recording": "retape.runner.recording",
     "relay": "retape.proxy.outbound.relay",
@@ -91,6 +92,7 @@ if TYPE_CHECKING:
     from retape.cassettes.files import writer as writer
     from retape.cassettes.formats import readers as readers
     from retape.cassettes.redaction import v1_redactor as v1_redactor
+    from retape.cassettes.traces import price_list as price_list
     from retape.cassettes.traces import trace as trace
     from retape.cli import commands as commands
     from retape.cli import output as output

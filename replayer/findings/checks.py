@@ -21,7 +21,7 @@ def check_run(
     """The patterns and broken invariants in one run. `groups` holds its steps grouped by call."""
     return [
         *patterns.occurrences(run, groups, settings, baseline),
-        *invariants.occurrences(run, groups, settings.invariants),
+        *invariants.occurrences(run, groups, settings.invariants, baseline),
     ]
 
 

@@ -9,7 +9,8 @@ from retape.replayer.findings.patterns import Occurrence
 from retape.replayer.report import Detail, Finding
 
 _NEED_MODEL_CALLS = (
-    "max_tokens", "forbidden", "required", "max_calls", "order", "may_write", "max_fanout",
+    "max_tokens", "max_cost_usd", "forbidden", "required", "max_calls", "order", "may_write",
+    "max_fanout",
 )  # fmt: skip
 
 

@@ -20,6 +20,7 @@ from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Chunk, Effect, Exchange, Failure, Json, Request, Response
 from retape.cassettes.settings import Match, Settings, matches_glob
+from retape.cassettes.traces import cost
 from retape.cassettes.traces.steps import Run, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 from retape.replayer.matching import answers
@@ -186,6 +187,8 @@ class WhatIfPolicy:
         steps = report.runs[-1].steps
         spent, saved = (sum(s.tokens for s in steps if s.source == w) for w in ("live", "cassette"))
         report.extra.update(tokens_spent=spent, tokens_saved=saved, writes_held_back=self.held_back)
+        spending = cost.spending(report.runs[-1])
+        report.extra.update(spending.to_json())
         for name in dict.fromkeys(self.held_back):
             verb = "may be" if self.plan.updates else "is"
             report.notes.append(f"{name} {verb} a write, and was not sent; --writes sends it")
@@ -202,7 +205,7 @@ class WhatIfPolicy:
         report.notes.extend(self._notes)
         if unanswered := sum(s.source == "live" and s.status == "disconnect" for s in steps):
             report.notes.append(f"{unanswered} of the live calls got no answer: is the service up?")
-        report.notes.append(f"{spent:,} tokens spent, {saved:,} saved")
+        report.notes.append(f"{spent:,} tokens spent, {saved:,} saved{spending.suffix()}")
 
     def _tool_name(self, request: Request, call: Call) -> str:
         if named := self._tools.named(call):

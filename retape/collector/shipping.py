@@ -16,6 +16,7 @@ from retape.cassettes.diagnostics import describe
 from retape.cassettes.errors import file_errors
 from retape.cassettes.files import outline
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces.cost import without_cost
 from retape.cassettes.traces.steps import Run
 from retape.collector.client import Collector
 from retape.collector.contract import RefusedError
@@ -59,7 +60,10 @@ def named(name: str, settings: Settings) -> list[str] | list[Run]:
     if not any(os.path.exists(path) and not os.path.isdir(path) for path in paths):
         return [run.id for run in found]
     redactor = StepRedactor(settings.redact, os.environ)
-    return [attrs.evolve(run, steps=list(map(redactor.step, run.steps))) for run in found]
+    return [
+        attrs.evolve(run, steps=[redactor.step(without_cost(step)) for step in run.steps])
+        for run in found
+    ]
 
 
 @contextmanager
