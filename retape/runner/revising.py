@@ -7,6 +7,7 @@ import attrs
 
 from retape.cassettes.files import revision
 from retape.cassettes.model import Json
+from retape.cassettes.traces.cost import Spending, spending
 from retape.replayer.diff.behaviour import behaviour
 from retape.replayer.report import Report
 from retape.replayer.server.what_if import Plan
@@ -36,11 +37,13 @@ class Revision:
     """How many changed requests took a recorded answer."""
     tokens_spent: int = 0
     tokens_saved: int = 0
+    spending: Spending = attrs.Factory(Spending)
     behaviour: Json = None
     """The behaviour before and after, or None if the two do not differ."""
 
     def to_json(self) -> dict[str, Json]:
-        return attrs.asdict(self)
+        fields = attrs.asdict(self, filter=attrs.filters.exclude("spending"))
+        return fields | self.spending.to_json()
 
     def describe(self, name: str = "the cassette") -> str:
         """One line that says what became of the cassette `name`, and what that cost."""
@@ -48,6 +51,7 @@ class Revision:
             f"{count(self.model_calls, 'model call')} and {count(self.tool_calls, 'other call')}"
         )
         cost = f"{calls} went live, {self.tokens_spent:,} tokens spent, {self.tokens_saved:,} saved"
+        cost += self.spending.suffix()
         lines = f"{count(self.lines_changed, 'line')} changed"
         if self.refusal:
             spent = f" ({cost})" if self.model_calls or self.tool_calls else ""
@@ -115,6 +119,7 @@ def _costs(mode: Mode, report: Report) -> Revision:
         tool_calls=len(live) - model_calls,
         tokens_spent=sum(step.tokens for step in live),
         tokens_saved=sum(step.tokens for step in steps if step.source == "cassette"),
+        spending=spending(report.runs[-1]) if mode == "update" else Spending(),
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 
 from click import style
 
+from retape.cassettes.traces.cost import Spending
 from retape.reports import behaviour
 from retape.reports.text import count, plain
 from retape.suite.causes import Cause
@@ -208,6 +209,7 @@ def _spending(results: Sequence[Result]) -> Iterator[str]:
             f"{count(total('model_calls'), 'model call')} and "
             f"{count(total('tool_calls'), 'tool call')} · spent "
             f"{count(total('tokens_spent'), 'token')}, saved {total('tokens_saved'):,}"
+            + Spending.from_json({name: total(name) for name in Spending().to_json()}).suffix()
         )
 
 
