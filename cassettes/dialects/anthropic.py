@@ -28,6 +28,8 @@ _CLOUD_PATH = re.compile(
     r"|^(?>.*?/model/)(.+)/invoke(?:-with-response-stream)?$"
 )
 _OPAQUE_FIELDS = ("type", "id", "tool_use_id", "signature", "data", "encrypted_content")
+_OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
+_INCOMPLETE = "incomplete_tool_use"
 
 
 def recognises(path: str, body: Object) -> bool:
@@ -82,13 +84,18 @@ def _block_parts(block: Object) -> Iterator[Part]:
     kind = text(block.get("type"))
     if kind == "thinking":
         yield Reasoning(text(block.get("thinking")))
-    elif kind.endswith("tool_use"):
-        args = reading.arguments(block.get("input"))
-        yield ToolCall(text(block["name"]), args, text(block.get("id")), kind != "tool_use")
+    elif kind.endswith("tool_use") and kind != _INCOMPLETE:
+        yield _call(block)
     elif kind.endswith("tool_result"):
         yield from reading.result_parts(_result(block), _block_parts)
     else:
         yield Attachment(kind, present(block, but=(*_OPAQUE_FIELDS, "cache_control")))
+
+
+def _call(block: Object, result: ToolResult | None = None) -> ToolCall:
+    name, args = text(block["name"]), reading.arguments(block.get("input"))
+    hosted, toolset = block["type"] != "tool_use", text(block.get("toolset_name"))
+    return ToolCall(name, args, text(block.get("id")), hosted, result, namespace=toolset)
 
 
 def answer(content: Json) -> Answer:
@@ -98,19 +105,18 @@ def answer(content: Json) -> Answer:
     blocks = objects(message.get("content"))
     results_by_id = {b["tool_use_id"]: _result(b) for b in blocks if "tool_use_id" in b}
     texts, calls, other, call_ids = [], [], [], set()
+    cut_off = blocks[-1] if blocks and message.get("stop_reason") in _OUT_OF_TOKENS else None
     for block in blocks:
         kind = text(block.get("type"))
         if kind == "text":
             texts.append(text(block.get("text")))
         elif kind == "thinking":
             other += reading.extras(reasoning=block.get("thinking"))
+        elif kind == _INCOMPLETE or (kind.endswith("tool_use") and block is cut_off):
+            other.append({_INCOMPLETE: text(block.get("name"))})
         elif kind.endswith("tool_use"):
-            call_id, args = text(block.get("id")), reading.arguments(block.get("input"))
-            hosted = kind != "tool_use"
-            call_ids.add(call_id)
-            calls.append(
-                ToolCall(text(block["name"]), args, call_id, hosted, results_by_id.get(call_id))
-            )
+            call_ids.add(call_id := text(block.get("id")))
+            calls.append(_call(block, results_by_id.get(call_id)))
         elif block.get("tool_use_id") not in call_ids:
             other.append({kind: present(block, but=_OPAQUE_FIELDS)})
     return Answer(
@@ -158,9 +164,19 @@ def _from_events(events: list[Object]) -> Object:
 
 
 def _usage(usage: Object) -> Usage:
-    cached = count(usage.get("cache_read_input_tokens"))
-    uncached = count(usage.get("input_tokens")) + count(usage.get("cache_creation_input_tokens"))
+    # The top-level counts repeat the iterations that wrote the message, and omit all others, such
+    # as a compaction.
+    iterations = objects(usage.get("iterations"))
+    if not any(each.get("type") in ("message", "fallback_message") for each in iterations):
+        iterations.append(usage)
+
+    def total(field: str) -> int:
+        return sum(count(each.get(field)) for each in iterations)
+
+    cached = total("cache_read_input_tokens")
+    uncached = total("input_tokens") + total("cache_creation_input_tokens")
     reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-    counts = reading.usage(uncached + cached, usage.get("output_tokens"), cached, reasoning)
-    for_an_hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
-    return reading.with_cache_writes(counts, usage.get("cache_creation_input_tokens"), for_an_hour)
+    counts = reading.usage(uncached + cached, total("output_tokens"), cached, reasoning)
+    lifetimes = (each.get("cache_creation") or {} for each in iterations)
+    for_an_hour = sum(count(each.get("ephemeral_1h_input_tokens")) for each in lifetimes)
+    return reading.with_cache_writes(counts, total("cache_creation_input_tokens"), for_an_hour)

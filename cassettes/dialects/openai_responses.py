@@ -25,6 +25,7 @@ HISTORY = "input"
 
 _RESULT_FIELDS = ("output", "outputs", "result", "results", "tools", "error")
 _METADATA = ("id", "call_id", "type", "status", "encrypted_content", "container_id", "execution")
+_AGENT_CALLS = ("function_call", "custom_tool_call")
 # For each delta event, the field of the output item that the event appends to.
 _DELTAS = {
     "response.function_call_arguments.delta": "arguments",
@@ -43,7 +44,7 @@ _PART_DELTAS = {
 
 def recognises(path: str, body: Object) -> bool:
     found = any(key in body for key in (HISTORY, "prompt", "previous_response_id", "conversation"))
-    return path.rstrip("/").endswith("/responses") and found
+    return path.rstrip("/").endswith(("/responses", "/responses/compact")) and found
 
 
 def model(path: str, body: Object) -> str:
@@ -52,7 +53,7 @@ def model(path: str, body: Object) -> str:
 
 def results(item: Json) -> Iterator[ToolResult]:
     if _is_result(item):
-        output = reading.result(item.get("output", item.get("tools")))
+        output = reading.result(item.get("output", item.get("tools", item.get("result"))))
         call_id = text(item.get("call_id") or item.get("id"))
         yield ToolResult(output, call_id, failed=item.get("status") == "failed")
 
@@ -68,7 +69,8 @@ def _is_result(item: Json) -> bool:
 
 
 def _is_call(item: Json) -> bool:
-    return isinstance(item, dict) and str(item.get("type")).endswith(("_call", "mcp_list_tools"))
+    kinds = ("_call", "mcp_list_tools", "program")
+    return isinstance(item, dict) and str(item.get("type")).endswith(kinds)
 
 
 def system(body: Object) -> Iterator[Part]:
@@ -76,7 +78,11 @@ def system(body: Object) -> Iterator[Part]:
 
 
 def tools(body: Object) -> list[ToolDefinition]:
-    return [reading.definition(tool, "parameters") for tool in objects(body.get("tools"))]
+    return [
+        reading.definition(member, "parameters")
+        for tool in objects(body.get("tools"))
+        for member in (objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool])
+    ]
 
 
 def message(item: Object) -> ChatMessage:
@@ -101,6 +107,9 @@ def answer(content: Json) -> Answer:
     if not isinstance(response.get("output"), list) and not response.get("error"):
         raise ValueError("not a response")
     items = objects(response.get("output"))
+    if response.get("object") == "response.compaction":
+        # The other items are earlier messages and calls that the compaction kept.
+        items = [item for item in items if item.get("type") == "compaction"]
     results_by_id = {result.id: result for item in items for result in results(item)}
     texts, calls, other = [], [], []
     for item in items:
@@ -111,11 +120,13 @@ def answer(content: Json) -> Answer:
             other += reading.extras(refusal="".join(text(part.get("refusal")) for part in parts))
         elif item.get("type") == "reasoning":
             other += reading.extras(reasoning=item_text)
+        elif item.get("status") == "incomplete" and item.get("type") in _AGENT_CALLS:
+            other.append({"incomplete_call": text(item.get("name"))})
         elif _is_call(item):
             call = _call(item)
             result = results_by_id.get(call.id)
             calls.append(attrs.evolve(call, hosted=True, result=result) if result else call)
-        elif not _is_result(item):
+        elif not _is_result(item) or _ends_earlier_program(item, calls):
             other.append({text(item.get("type")): present(item, but=_METADATA)})
     reason = (response.get("incomplete_details") or {}).get("reason")
     return Answer(
@@ -129,15 +140,23 @@ def answer(content: Json) -> Answer:
     )
 
 
+def _ends_earlier_program(item: Object, calls: list[ToolCall]) -> bool:
+    """A program that waits for the agent's tools gives its result in a later response."""
+    return item["type"] == "program_output" and all(c.id != item.get("call_id") for c in calls)
+
+
 def _call(item: Object) -> ToolCall:
+    if item["type"] == "program":
+        return ToolCall("program", {"code": item.get("code")}, text(item.get("call_id")), True)
     name = text(item.get("name")) or item["type"].removesuffix("_call")
     if "arguments" in item or "input" in item:
         args = reading.arguments(item.get("arguments", item.get("input")))
     else:
         args = present(item, but=(*_METADATA, *_RESULT_FIELDS, "name"))
     # Only a call that the agent must answer needs a `call_id`.
-    if item.get("call_id") or item["type"] in ("function_call", "custom_tool_call"):
-        return ToolCall(name, args, text(item.get("call_id") or item.get("id")))
+    if item.get("call_id") or item["type"] in _AGENT_CALLS:
+        call_id = text(item.get("call_id") or item.get("id"))
+        return ToolCall(name, args, call_id, namespace=text(item.get("namespace")))
     call_id = text(item.get("id"))
     output = next((item[key] for key in _RESULT_FIELDS if item.get(key) is not None), None)
     failed = item.get("status") == "failed" or bool(item.get("error"))

@@ -186,7 +186,11 @@ def _tool_node(call: ToolCall, model: Node) -> Node:
 
 
 def _output(answer: Answer) -> Json:
-    calls = [{"name": call.name, "args": call.args} for call in answer.tool_calls]
+    calls = [
+        {"name": call.name, "args": call.args}
+        | ({"namespace": call.namespace} if call.namespace else {})
+        for call in answer.tool_calls
+    ]
     optional = {"other": list(answer.other), "error": answer.error}
     output = {"text": answer.text, "tool_calls": calls, "finish": answer.finish}
     return output | {key: value for key, value in optional.items() if value}
