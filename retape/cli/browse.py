@@ -12,14 +12,14 @@ from retape import config, startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.traces import trace_file
+from retape.cassettes.traces import cost, trace_file
 from retape.cassettes.traces.steps import Run
 from retape.cli import conversation, git_diff, output
 from retape.cli.collector_options import collector_options
 from retape.history import lookup, store
 from retape.replayer.findings import comparison
 from retape.replayer.report import Report, report
-from retape.reports import one_step, tree
+from retape.reports import costs, one_step, tree
 from retape.reports.scrubbing import scrub
 from retape.reports.text import plain
 
@@ -84,9 +84,9 @@ def show(name: str, as_dialogue: bool, number: int | None, as_json: bool) -> Non
         return
     for run in found:
         if as_json:
-            output.say_json(trace_file.encode(run.steps))
+            output.say_json(trace_file.encode(cost.with_costs(run)))
         else:
-            output.say("\n".join(tree.lines(run)), err=False)
+            output.say("\n".join([*tree.lines(run), *costs.lines(run)]), err=False)
 
 
 def _show_step(name: str, found: list[Run], number: int, as_json: bool) -> None:
@@ -99,7 +99,8 @@ def _show_step(name: str, found: list[Run], number: int, as_json: bool) -> None:
             advice = f"Its first is {min(numbers)} and its last is {max(numbers)}."
         raise RetapeError(f"{name} has no step {number}. {advice}")
     if as_json:
-        output.say_json(trace_file.encode(step for _, step in steps))
+        priced = (step for run, _ in steps for step in cost.with_costs(run))
+        output.say_json(trace_file.encode(step for step in priced if step.step == number))
     else:
         conversation.output_lines(line for pair in steps for line in one_step.lines(*pair))
 
@@ -156,6 +157,7 @@ def diff(
     findings = comparison.diff(pair[0], pair[1], settings)
     result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
     result = result.requiring_steps()
+    costs.add_to_diff(result)
     scrub_report(result, settings, reports)
     output.conclude(result, reports, explain, as_json)
 
