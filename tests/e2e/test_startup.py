@@ -41,6 +41,16 @@ def test_a_replay_loads_the_engine_after_the_agent_starts_and_no_slow_library(pr
     assert [name for name in after if name.startswith("retape.proxy.outbound")] == []
 
 
+def test_the_price_list_loads_only_when_a_cost_is_asked_for(project, origin):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100}
+    origin.routes["*"] = lambda call: call.reply({"choices": [], "usage": usage})
+    agent = ["curl", "-so", "/dev/null", "--json", '{"model": "gpt-4o", "messages": []}']
+    agent += [f"{origin.url}/v1/chat/completions"]
+    for command in ("record", "replay"):
+        assert "genai_prices" not in stages(project, command, "run", "--", *agent)[-1]
+    assert "genai_prices" in stages(project, "show", "run")[-1]
+
+
 @pytest.mark.parametrize("arguments", [["--help"], ["mcp", "--help"], ["replay", "--help"]])
 def test_help_and_the_mcp_wrapper_load_no_engine(project, arguments):
     [loaded] = stages(project, *arguments)
