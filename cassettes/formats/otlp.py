@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -19,6 +20,7 @@ type Span = dict[str, Json]
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 _MAX_INT64 = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _PROVIDERS = {
     "anthropic": "anthropic",
     "bedrock-converse": "aws.bedrock",
@@ -85,6 +87,7 @@ def spans(
     counted = {step.step for step in run.counted}
     for step, period in zip(run.steps, times, strict=True):
         name, kind, fields = _describe(step)
+        fields |= _address(run, step, content)
         if step.step not in counted:
             del fields["gen_ai.operation.name"]  # The parent span is the same tool call.
         step_span = span(step.step, name, kind, period, fields)
@@ -135,6 +138,26 @@ def _describe(step: Step) -> tuple[str, int, Span]:
     if target:
         fields["mcp.method.name" if is_mcp else "http.request.method"] = method
     return step.tool, _CLIENT, fields
+
+
+def _address(run: Run, step: Step, content: bool) -> Span:
+    """Where a call went. The query holds arguments, so it is part of the content."""
+    if run.cassette and step.step in run.exchanges:
+        url = run.cassette.exchanges[run.exchanges[step.step]].request.url
+    elif step.kind == "http" and step.api is None:
+        url = "//" + step.tool.partition(" ")[2]  # A trace keeps the host, but not the scheme.
+    else:
+        return {}
+    try:
+        parts = urlsplit(url)
+        port = parts.port or _PORTS.get(parts.scheme)
+    except ValueError:
+        return {}
+    if parts.scheme and parts.scheme not in _PORTS:
+        return {}
+    host, query = parts.netloc.rpartition("@")[2], parts.query if content else ""
+    full = parts._replace(netloc=host, query=query, fragment="").geturl() if parts.scheme else None
+    return {"server.address": parts.hostname, "server.port": port, "url.full": full}
 
 
 def _content(step: Step, redactor: Redactor) -> Span:

@@ -60,6 +60,17 @@ def method(message: Json) -> str:
     return str(message["method"]) if jsonrpc.is_call(message) else ""
 
 
+def client_capabilities(message: Json) -> list[str] | None:
+    """What a request's `_meta` lets the server ask of the agent. None if it does not say.
+
+    The options of each capability, and any other capability, vary with the SDK's release.
+    """
+    declared = jsonrpc.meta(message).get("io.modelcontextprotocol/clientCapabilities")
+    if not isinstance(declared, dict):
+        return None
+    return [name for name in ("elicitation", "roots", "sampling") if declared.get(name) is not None]
+
+
 def session(request: Request) -> str:
     """A key for the request's session: the session id or, without one, the server's URL."""
     return header(request.headers, "mcp-session-id") or request.url.partition("?")[0]

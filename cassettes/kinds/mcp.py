@@ -45,6 +45,12 @@ class Mcp(ExchangeKind):
     def is_listing(self, request: Request) -> bool:
         return mcp.method(request.body) in mcp.LISTINGS and not mcp.is_session_upkeep(request)
 
+    def renewal_obstacle(self, exchange: Exchange) -> str | None:
+        result = (mcp.answer(exchange) or {}).get("result")
+        if isinstance(result, dict) and (result.get("resultType") == "task" or "task" in result):
+            return "an MCP call that runs as a task"
+        return super().renewal_obstacle(exchange)
+
     def is_unfinished(self, exchange: Exchange) -> bool:
         # Clients hang up on any other stream as soon as it has brought the answer.
         return mcp.method(exchange.request.body) == mcp.LISTEN
@@ -115,7 +121,7 @@ def _read_answer(step: StepFields, method: str, exchange: Exchange) -> None:
         step.status = "error" if result.get("isError") else "ok"
         step.output = {key: value for key, value in result.items() if key not in _BOOKKEEPING}
         if step.is_tool:
-            step.output = _tool_result(step.output)
+            step.output = tool_result(step.output)
         elif method == "tools/list" and isinstance(result.get("tools"), list):
             tools = {str(t.get("name")): t for t in result["tools"] if isinstance(t, dict)}
             step.output["tools"], step.declared_effects = tools, _hinted_effects(tools)
@@ -125,12 +131,17 @@ def _hinted_effects(tools: dict[str, Json]) -> dict[str, Effect]:
     effects: dict[str, Effect] = {}
     for name, tool in tools.items():
         hints = tool.get("annotations")
-        if isinstance(hints, dict) and isinstance(read_only := hints.get("readOnlyHint"), bool):
+        if not isinstance(hints, dict):
+            continue
+        # The protocol gives `destructiveHint` a meaning only for a tool that is not read-only.
+        if isinstance(read_only := hints.get("readOnlyHint"), bool):
             effects[name] = "read" if read_only else "write"
+        elif hints.get("destructiveHint") is True:
+            effects[name] = "write"
     return effects
 
 
-def _tool_result(result: dict[str, Json]) -> Json:
+def tool_result(result: dict[str, Json]) -> Json:
     """The structured content if there is any; else the content, with text that is JSON parsed."""
     if result.get("structuredContent") is not None:
         return result["structuredContent"]

@@ -13,6 +13,7 @@ from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.limits import MIB
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces import rereading
 from retape.cassettes.traces.steps import Step
 from retape.collector import batches
 from retape.collector.contract import BODY_BYTES, LABEL_CHARS, Ending, RefusedError
@@ -154,6 +155,7 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
             if not (run := database.run(run_id)):
                 raise _no_run(run_id)
             pair.append(lookup.with_stated_effects(run, settings))
+        pair = list(rereading.comparable(pair[0], pair[1]))
         findings = diff(pair[0], pair[1], settings)
         return _json(
             report(findings, pair, fail_on, settings.severity, tools=settings.tools)

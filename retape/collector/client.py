@@ -10,6 +10,7 @@ from retape import config
 from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.limits import MIB
+from retape.cassettes.traces import rereading
 from retape.cassettes.traces.steps import Run, Step
 from retape.collector import contract
 from retape.collector.contract import LABEL_CHARS, TOKEN_VARIABLE, Ending, RefusedError
@@ -61,10 +62,15 @@ class Collector:
     def send(self, run: Run, label: str) -> int:
         """Returns how many steps were new. After a failure it is safe to send the run again."""
         stored = 0
-        for batch in _batches(run.steps):
-            headers = ("Content-Type", "application/x-ndjson"), ("Content-Encoding", "gzip")
-            answer = self._ask("POST", "/v1/traces", gzip.compress(batch, 1), *headers)
-            stored += self._read(answer, _Receipt).stored
+        headers = ("Content-Type", "application/x-ndjson"), ("Content-Encoding", "gzip")
+        try:
+            for batch in _batches(run.steps):
+                answer = self._ask("POST", "/v1/traces", gzip.compress(batch, 1), *headers)
+                stored += self._read(answer, _Receipt).stored
+        except RefusedError as refusal:
+            # The collector may hold the whole run, as another release of retape traced it.
+            if refusal.status != 409 or not rereading.same_calls(self.run(run.id), run):
+                raise
         if run.outcome:
             ending = Ending(run.outcome.exit_code, run.replayed, label[:LABEL_CHARS])
             kind = ("Content-Type", "application/json")

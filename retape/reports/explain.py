@@ -32,6 +32,8 @@ _PROMPT = (
 _BYTES_PER_TOKEN = 3
 _DETAIL_LEVELS = ((5, 400), (2, 160), (0, 80))
 """Levels of detail, fullest first: (changes sent for a finding, characters for each text)."""
+_OLLAMA_INPUT_TOKENS = 2400
+"""Ollama's default context of 4,096 tokens must hold the answer too. Ollama cuts what is over."""
 _MAX_ANSWER_BYTES = 512 * 1024
 _MAX_FIX_CHARS = 300
 
@@ -50,7 +52,7 @@ def explain(report: Report, settings: Settings, environ: Mapping[str, str]) -> s
     if key:
         redactor.learn(key, options.key_env or "key")
 
-    room = options.max_input_tokens * _BYTES_PER_TOKEN - len(_PROMPT)
+    room = input_tokens(options) * _BYTES_PER_TOKEN - len(_PROMPT)
     sent, lines = _question(report.findings, redactor, room)
     try:
         answer = _ask(options, key, "\n".join(lines), environ)
@@ -81,6 +83,15 @@ def explain(report: Report, settings: Settings, environ: Mapping[str, str]) -> s
             f"{count(len(sent), 'finding')}. Try another model under [explain]."
         )
     return None
+
+
+def input_tokens(options: Explain) -> int:
+    """The budget for the question. The default is lowered for an endpoint on Ollama's port."""
+    with suppress(ValueError):
+        is_default = options.max_input_tokens == Explain().max_input_tokens
+        if is_default and urlsplit(options.url or "").port == 11434:
+            return _OLLAMA_INPUT_TOKENS
+    return options.max_input_tokens
 
 
 def _question(

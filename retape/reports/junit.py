@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from click import unstyle
 
+from retape.cassettes.traces.steps import Step
 from retape.replayer.report import Report
 from retape.reports import terminal
 from retape.reports.markdown import details
@@ -28,15 +29,25 @@ def render(report: Report) -> str:
         if seen[name] > 1:  # Some CI systems drop cases whose names repeat.
             name += f" ({seen[name]})"
         case = SubElement(suite, "testcase", classname=f"retape.{root.pattern}", name=name)
+        case.set("time", _seconds(root.steps[:1]))
         if any(map(report.gates, [root, *followers])):
             body = SubElement(case, "failure", type=root.pattern, message=plain(root.message, 600))
         else:
             body = SubElement(case, "system-out")
         body.text = "\n".join(details(root, followers))
+    for case in suite:
+        case.attrib.setdefault("time", _seconds([]))
+    steps = report.runs[-1].steps if report.runs else []
+    time = _seconds([step for step in steps if step.call_id is None])
     failures = len(suite.findall("testcase/failure"))
     for element in (suites, suite):
         element.attrib |= {"tests": str(len(suite)), "failures": str(failures), "errors": "0"}
+        element.set("time", time)
     lines = [*report.notes, terminal.summary(report)]
     SubElement(suite, "system-out").text = "\n".join(plain(line, 600) for line in lines)
     indent(suites)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'
+
+
+def _seconds(steps: list[Step]) -> str:
+    return f"{sum(max(0, step.latency_ms or 0) for step in steps) / 1000:.3f}"

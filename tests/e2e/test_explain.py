@@ -10,7 +10,7 @@ from retape.proxy.outbound import client
 from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.json_changes import Change
 from retape.replayer.report import Advice, Finding, Text, report
-from retape.reports.explain import explain
+from retape.reports.explain import explain, input_tokens
 
 KEY = "k3y-of-the-endpoint-91"
 LABEL = {"id": 0, "pattern": "stale", "severity": "expected", "fix": "Pass the page on."}
@@ -170,3 +170,10 @@ def test_the_command_shows_advice_and_keeps_its_exit_status(project, origin):
     result = project.retape("check", "t.jsonl", "--explain", "--json", "--fail-on", "fatal")
     assert result.stderr.count("warning") == 1
     assert json.loads(result.stdout)["verdict"] == "pass"
+
+
+def test_the_default_budget_leaves_room_for_the_answer_in_the_context_of_ollama():
+    ollama = "http://localhost:11434/v1"
+    assert input_tokens(Explain(ollama)) == 2400
+    assert input_tokens(Explain(ollama, max_input_tokens=20_000)) == 20_000
+    assert input_tokens(Explain("https://example.com/v1")) == 6000

@@ -130,3 +130,17 @@ def test_a_kind_added_to_the_list_is_traced_exported_and_refreshed_as_it_says(mo
     assert (step.kind, step.tool, step.args, step.failed) == ("tool", "resize", {"width": 3}, True)
     assert vcr_export.unheld(recorded.exchanges[0]) == "a queued job"
     assert [call.obstacle for call in Plan(recorded, Settings(), ()).calls] == ["a queued job"]
+
+
+@pytest.mark.parametrize(
+    ("hints", "effect"),
+    [
+        ({"destructiveHint": True}, "write"),
+        ({"destructiveHint": True, "readOnlyHint": True}, "read"),
+        ({"destructiveHint": False}, "unknown"),
+    ],
+)
+def test_a_destructive_tool_is_a_write_unless_it_is_read_only(hints, effect):
+    listing = rpc("tools/list"), result(tools=[{"name": "tidy", "annotations": hints}])
+    call = rpc("tools/call", name="tidy"), result(content=[])
+    assert traced(cassette([listing, call])).steps[1].effect == effect

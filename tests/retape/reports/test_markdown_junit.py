@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from retape.cassettes.traces.steps import Step
+from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import Change
 from retape.replayer.report import Advice, Finding, Text, report
 from retape.reports import junit, markdown
@@ -67,3 +67,10 @@ def test_markdown_fits_in_a_comment_and_says_what_it_left_out():
     document = markdown.render(report([finding("x" * 900) for _ in range(500)], [], "fatal"))
     assert len(document) < 65_536
     assert f"and {500 - document.count('### ')} more root causes" in document
+
+
+def test_junit_times_are_the_seconds_that_the_calls_took():
+    steps = [Step("run", n, "search", {}, "00", latency_ms=ms) for n, ms in ((1, 1500), (2, 250))]
+    found = Finding("changed", "fatal", "search", steps[1:], Text("It changed."))
+    root = ElementTree.fromstring(junit.render(report([found], [Run("run", steps)], "fatal")))
+    assert [each.get("time") for each in (root, root[0], root[0][0])] == ["1.750", "1.750", "0.250"]
