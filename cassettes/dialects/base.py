@@ -98,7 +98,7 @@ class Dialect(Protocol):
 
     NAME: str
     HISTORY: str
-    """The field of a request that holds the conversation.
+    """The field of a request that holds the conversation. Empty if the API has none.
 
     If the API wraps its request in one field, the dialect also names that field as `ENVELOPE`.
     """

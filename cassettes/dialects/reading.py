@@ -103,6 +103,18 @@ def events(content: list[Json]) -> list[Object]:
     return objects([_repaired(event) if isinstance(event, str) else event for event in content])
 
 
+def chunks(content: Json) -> list[Object]:
+    """The objects of a stream, or the one object of an unstreamed answer.
+
+    JSON lines arrive as text if their media type does not name them.
+    """
+    if isinstance(content, str):
+        if not content.startswith("{"):
+            raise ValueError("not JSON lines")
+        content = content.split("\n")
+    return events(content) if isinstance(content, list) else [content]
+
+
 def _repaired(event: str) -> Json:
     # Some hosts cut text between the halves of a surrogate pair, which strict JSON refuses.
     with suppress(ValueError, RecursionError):
