@@ -6,10 +6,16 @@ from retape.cassettes.dialects import (
     anthropic,
     bedrock,
     code_assist,
+    cohere_chat,
+    embeddings,
     gemini,
     gemini_interactions,
+    ollama_chat,
+    ollama_generate,
     openai_chat,
+    openai_completions,
     openai_responses,
+    rerank,
     text_tools,
 )
 from retape.cassettes.dialects.base import Dialect
@@ -24,6 +30,12 @@ DIALECTS: tuple[Dialect, ...] = (
     bedrock,
     gemini_interactions,
     code_assist,
+    openai_completions,
+    ollama_chat,
+    ollama_generate,
+    cohere_chat,
+    embeddings,
+    rerank,
 )
 
 

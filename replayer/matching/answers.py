@@ -12,6 +12,7 @@ from retape.replayer.matching.matcher import Miss
 _MAX_SHOWN_CHANGES = 6
 # The consecutive `data:` lines of one server-sent event.
 _DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
+_OLLAMA_URL = re.compile(r"/api/(?:chat|generate|embed|embeddings)$")
 
 
 def changed_ids(recorded: Request, request: Request) -> dict[str, Json]:
@@ -91,6 +92,8 @@ def error_response(request: Request, message: str, status: int = 400) -> Respons
         "message": message,
         "error": {"type": "replay_miss", "code": "replay_miss", "message": message},
     }
+    if _OLLAMA_URL.search(request.url):
+        body["error"] = message  # Ollama's clients expect text here.
     if ids := jsonrpc.ids(request.body):
         # MCP clients lose the message of a 400, or crash on it.
         error = {"code": -32000, "message": message}
