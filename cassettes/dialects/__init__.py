@@ -38,6 +38,13 @@ DIALECTS: tuple[Dialect, ...] = (
     rerank,
 )
 
+_WITHOUT_CONVERSATION = frozenset(dialect.NAME for dialect in DIALECTS if not dialect.HISTORY)
+
+
+def is_turn(kind: str, api: str | None) -> bool:
+    """Whether a step is a turn of a conversation, as a call for embeddings, say, is not."""
+    return kind == "model" and api not in _WITHOUT_CONVERSATION
+
 
 def in_result(body: Json, path: Path) -> bool:
     """Whether `path`, in a request's body, leads into a tool result's content, not its id or name.
