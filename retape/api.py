@@ -10,6 +10,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import outline
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces import rereading
 from retape.cassettes.traces.steps import Run
 from retape.history import lookup
 from retape.replayer import report
@@ -101,7 +102,7 @@ def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Repo
     """Compares run `b` with its baseline `a`."""
     _check_level(fail_on)
     settings = config.load()
-    old, new = (_runs(run, settings)[-1] for run in (a, b))
+    old, new = rereading.comparable(*(_runs(run, settings)[-1] for run in (a, b)))
     found = compare(old, new, settings)
     compared = report.report(found, [old, new], fail_on, settings.severity, tools=settings.tools)
     return _scrubbed(compared.requiring_steps(), settings)

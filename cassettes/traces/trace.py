@@ -7,13 +7,14 @@ from datetime import MAXYEAR, datetime, timedelta
 from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.dialects.base import Usage
+from retape.cassettes.http import sse
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.kinds import function, kind_of
 from retape.cassettes.kinds.base import StepFields
 from retape.cassettes.model import Cassette, Effect, Exchange, Json
 from retape.cassettes.settings import Settings
-from retape.cassettes.traces import graph, outputs
+from retape.cassettes.traces import graph, mcp_tasks, outputs
 from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.function_steps import FunctionSteps
 from retape.cassettes.traces.mcp_steps import is_housekeeping
@@ -49,6 +50,8 @@ def trace(
         else:
             tools_asked[node] = conversations.interpret(node)
             functions.expect(tools_asked[node])
+        if node.kind != "model":
+            node.output = sse.with_names(node.output, node.exchange.response)
         if node.kind == "http" and node.tool in latest_by_tool:
             node.args = _without_history(node.args, latest_by_tool[node.tool].whole_args)
         latest_by_tool[node.tool] = node
@@ -105,7 +108,8 @@ def _exchange_nodes(
     # Effects come last, because an SDK may list the tools only after calling one of them.
     for server, node in tool_calls:
         node.effect = effects.get((server, node.tool), node.effect)
-    return nodes
+    polls = mcp_tasks.resolve(node for node, _ in nodes)
+    return [(node, call) for node, call in nodes if node not in polls]
 
 
 def _node(fields: StepFields, call: Call, exchange: Exchange, index: int, source: Source) -> Node:

@@ -23,6 +23,8 @@ from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable
 
 _PREFIX = "header:"
+_CAPABILITIES = "mcp-client-capabilities"
+"""Stands for the capabilities in an MCP request's `_meta`, which count only when one is lost."""
 _SCRUBBED = re.compile(r"(?i)redacted|filtered|scrubbed|dummy|masked|hidden|xxx|\*\*\*|^<.*>$|^$")
 _RANDOM_ID = re.compile(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _MAX_FULL_COMPARISONS = 8
@@ -82,6 +84,9 @@ class HeaderComparison:
                 values[name] = f"{values[name]}, {value}" if name in values else value
         if values.pop("content-type", "") and request.body:
             values["content-type"] = media_type(headers)
+        able = mcp.client_capabilities(request.body)
+        if able is not None and mcp.method(request.body) not in mcp.LISTINGS:
+            values[_CAPABILITIES] = ",".join(able) or "none"
         return RequestHeaders(values, credentials.sent(headers))
 
     def recorded(self, index: int) -> RequestHeaders:
@@ -126,6 +131,9 @@ class HeaderComparison:
         return found if any(found.size) else UNCHANGED
 
     def _weight(self, index: int, name: str, old: str | None, new: str | None) -> Weight | None:
+        if name == _CAPABILITIES:
+            lost = old and new and set(old.split(",")) - {"none", *new.split(",")}
+            return "counts" if lost else None
         kind = role(name)
         if kind == "credential" or _normalised(name, old) == _normalised(name, new):
             return None

@@ -238,6 +238,8 @@ class WhatIfPolicy:
             return False
         if stated := self._tools.stated_effect(name):
             return stated == "write"
+        if self._hinted_effects.get((call.tool, name)) == "write":
+            return True
         # A call inherits the effect that the settings give to the tool that makes it. A call that
         # was never recorded also inherits from the tools that called a similar endpoint.
         similar = [

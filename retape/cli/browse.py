@@ -12,7 +12,7 @@ from retape import config, startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
-from retape.cassettes.traces import cost, trace_file
+from retape.cassettes.traces import cost, rereading, trace_file
 from retape.cassettes.traces.steps import Run
 from retape.cli import conversation, git_diff, output
 from retape.cli.collector_options import collector_options
@@ -154,6 +154,7 @@ def diff(
         raise RetapeError("diff compares two runs. Name two, one file that holds two, or none.")
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
+    pair = list(rereading.comparable(pair[0], pair[1]))
     findings = comparison.diff(pair[0], pair[1], settings)
     result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
     result = result.requiring_steps()

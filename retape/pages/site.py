@@ -9,6 +9,7 @@ import attrs
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces import rereading
 from retape.cassettes.traces.steps import Run
 from retape.history.lookup import with_stated_effects
 from retape.pages import rendering, timeline
@@ -116,7 +117,7 @@ def _diff_page(query: Mapping[str, str], library: Library, settings: Settings) -
         ids = [run.run_id for run in reversed(library.runs(None, None, None, None, 2)[0])]
     if len(ids) != 2:
         raise RetapeError("A diff needs two runs. Pick a baseline and a new run from the list.")
-    old, new = (_load(run_id, library, settings) for run_id in ids)
+    old, new = rereading.comparable(*(_load(run_id, library, settings) for run_id in ids))
     compared = report(
         diff(old, new, settings), [old, new], "fatal", settings.severity, tools=settings.tools
     )

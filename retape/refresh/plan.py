@@ -7,6 +7,7 @@ from email.utils import parsedate_to_datetime
 import attrs
 from msgspec.structs import replace
 
+from retape.cassettes.http import sse
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.kinds import kind_of
 from retape.cassettes.model import Cassette, Effect, Exchange, header
@@ -68,7 +69,9 @@ class Plan:
                 dated = parsedate_to_datetime(header(exchange.response.headers, "date"))
                 exchange = attrs.evolve(exchange, started=dated.astimezone())
         step = self._trace_alone(exchange)
-        output = step.output if step.api else kind_of(exchange).output(exchange)
+        output = step.output
+        if not step.api:
+            output = sse.with_names(kind_of(exchange).output(exchange), exchange.response)
         return replace(step, step=call.step.step, tool=call.step.tool, output=output)
 
     def _trace_alone(self, exchange: Exchange) -> Step:
