@@ -14,7 +14,8 @@ def content(response: Response) -> Json:
     kind = media_type(response.headers)
     if kind == sse.MEDIA_TYPE:
         return list(sse.payloads(body))
-    if kind == event_stream.MEDIA_TYPE:
+    # A recording may have lost its headers. The checksums identify an event stream without them.
+    if kind == event_stream.MEDIA_TYPE or any(event_stream.scan(body)):
         return list(_aws_events(body))
     value = readable(body)
     if not isinstance(value, str):

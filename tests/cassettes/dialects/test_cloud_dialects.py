@@ -229,6 +229,11 @@ def test_an_event_stream_that_is_cut_short_keeps_its_whole_events_and_the_rest()
     assert (event, rest["bytes"]) == ({"messageStart": {"role": "assistant"}}, 2)
 
 
+def test_an_event_stream_is_read_without_its_content_type():
+    events = [{"messageStart": {"role": "assistant"}}]
+    assert bodies.content(builders.response(converse_frames(events))) == events
+
+
 STEPS = [
     {"type": "thought", "summary": [{"type": "text", "text": "Let me see."}]},
     {"type": "model_output", "content": [{"type": "text", "text": WORDS}]},

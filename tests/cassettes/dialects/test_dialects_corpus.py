@@ -22,6 +22,8 @@ ENDINGS = {
     "/v1/messages": "anthropic",
     "enerateContent": "gemini",
     "/converse": "bedrock-converse",
+    "/converse-stream": "bedrock-converse",
+    "/invoke-with-response-stream": "anthropic",
 }
 
 

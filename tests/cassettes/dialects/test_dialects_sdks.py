@@ -1,5 +1,6 @@
 """The vendors' SDKs say what an answer holds. They read it from a transport with no socket."""
 
+import base64
 import json
 import re
 from functools import cache
@@ -96,10 +97,21 @@ def by_responses(body, streamed):
     return Reading(done.output_text, calls, tokens)
 
 
+def aws_events(body):
+    """The type and the payload of each event."""
+    from botocore.eventstream import EventStreamBuffer
+
+    buffer = EventStreamBuffer()
+    buffer.add_data(body)
+    return [(event.headers[":event-type"], json.loads(event.payload)) for event in buffer]
+
+
 def by_anthropic(body, streamed):
     import anthropic
     import httpx2
 
+    if body.startswith(b"\0"):  # Bedrock wraps each of Anthropic's events in one of its own.
+        body = sse(json.loads(base64.b64decode(chunk["bytes"])) for _, chunk in aws_events(body))
     http = serving(httpx2, body, streamed)
     api = anthropic.Anthropic(api_key="k", base_url=NOWHERE, http_client=http).beta.messages
     if streamed:
@@ -153,9 +165,27 @@ def converse_shape():
     return service.operation_model("Converse").output_shape
 
 
+def by_bedrock_stream(body):
+    """boto3 gives the events, and leaves it to its caller to join them."""
+    words, calls, tokens = "", [], None
+    for _, event in aws_events(body):
+        match event:
+            case {"delta": {"text": piece}}:
+                words += piece
+            case {"start": {"toolUse": use}}:
+                calls.append([use["toolUseId"], use["name"], ""])
+            case {"delta": {"toolUse": use}}:
+                calls[-1][2] += use["input"]
+            case {"usage": {"outputTokens": written, "totalTokens": total} as used}:
+                tokens = total - written, written, used.get("cacheReadInputTokens", 0), 0, total
+    return Reading(words, [(*call, json.loads(args or "{}")) for *call, args in calls], tokens)
+
+
 def by_bedrock(body, streamed):
     from botocore.parsers import RestJSONParser
 
+    if streamed:
+        return by_bedrock_stream(body)
     raw = {"status_code": 200, "headers": {}, "body": body}
     done = RestJSONParser().parse(raw, converse_shape())
     blocks, used = done["output"]["message"]["content"], done["usage"]
