@@ -158,7 +158,7 @@ def _step(start: Object, deltas: list[Object]) -> Object:
         if kind == "arguments_delta":
             arguments.append(text(delta.get("arguments")))
         elif kind == "thought_summary":
-            summary.append(delta.get("content"))
+            summary += objects([delta.get("content")])
         elif kind == start["type"]:
             step |= present(delta)
         elif kind in ("text", "image", "audio", "video", "document"):

@@ -12,11 +12,12 @@ class Envelopes:
     def __init__(self) -> None:
         self._items: dict[bytes, Json] = {}
 
-    def opened(self, dialect: Dialect, body: dict[str, Json]) -> dict[str, Json]:
+    def opened(self, dialect: Dialect, body: Json) -> Json:
         """`body` with the content of the dialect's `ENVELOPE`, if it has one, at the top."""
         if (field := getattr(dialect, "ENVELOPE", None)) is None:
             return body
         fields: dict[str, Json] = {k: v for k, v in body.items() if k != field} | body[field]
-        if is_history(history := fields.get(dialect.HISTORY)):
+        history: Json = fields.get(dialect.HISTORY)
+        if is_history(history):
             fields[dialect.HISTORY] = [self._items.setdefault(jsons.dumps(i), i) for i in history]
         return fields
