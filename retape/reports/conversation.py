@@ -84,7 +84,7 @@ def message_sections(message: ChatMessage) -> Iterator[tuple[str, str, Json]]:
                 yield part.id, f"call {part.name}", part.args
             case ToolResult():
                 yield part.id, f"{'error' if part.failed else 'result'} {part.name}", part.output
-                role = "result, continued"
+                role = role if role == "assistant" else "result, continued"
             case Attachment(kind, content):
                 yield "", role, f"[{kind} {_one_line(content)}]"
             case str() if part:

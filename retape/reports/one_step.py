@@ -93,6 +93,9 @@ def _model_call(run: Run, step: Step, dialect: Dialect) -> Iterator[str]:
         yield from _result(run, step)
     elif isinstance(step.output, dict) and (finish := step.output.get("finish")):
         yield f"finish reason: {plain(str(finish), 100)}"
+    asked = (tool for tool in run.steps if tool.call_id is not None)
+    if numbers := [str(tool.step) for tool in asked if tool.parents[:1] == (step.step,)]:
+        yield f"Steps with the results of these calls: {', '.join(numbers)}."
 
 
 def _request(seen: context.Context) -> list[Section]:

@@ -6,10 +6,11 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from retape.cassettes.dialects.base import ChatMessage, ToolResult
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.traces import trace_file
 from retape.cli.browse import show
-from retape.reports import one_step, tree
+from retape.reports import conversation, one_step, tree
 from tests.support import conversations, runs
 
 TURNS = [
@@ -52,6 +53,7 @@ def test_a_growing_conversation_reads_the_same_from_a_cassette_and_from_its_trac
     assert marks(exact) == ["[added] call check:", "[added] result check:"]
     assert "Since step 3: 2 added." in exact
     assert "from look\n" in exact
+    assert exact.endswith("Steps with the results of these calls: 6.")
     assert "call refund:\n  n: 2" in exact.partition("=== answer")[2]
     assert exact.partition("=== request")[2] == rebuilt.partition("=== request")[2]
     assert ("cannot show what was dropped" in rebuilt, "trace" in exact) == (True, False)
@@ -113,6 +115,12 @@ def test_recorded_text_cannot_pass_for_a_mark_or_move_the_cursor():
     printed = [*(text_of(run, n) for n in (1, 2, 3)), "\n".join(tree.lines(run))]
     assert [line[:8] for line in marks("\n".join(printed))] == ["[added] "] * 2
     assert not any("\x1b[2J" in each or "\x9b" in each for each in printed)
+
+
+def test_text_after_a_hosted_tools_result_is_still_the_assistants():
+    message = ChatMessage("assistant", (ToolResult("found", name="search"), "So."))
+    headings = [heading for _, heading, _ in conversation.message_sections(message)]
+    assert headings == ["result search", "assistant"]
 
 
 def test_the_tree_has_the_request_once_and_each_result():
