@@ -108,8 +108,9 @@ def _messages(dialect: Dialect, body: dict[str, Json]) -> list[ChatMessage]:
 
 def _is_setting(dialect: Dialect, key: str, value: Json) -> bool:
     body = {key: value}
-    is_read = dialogue.read_parts(dialect.system, body) or dialogue.read_parts(dialect.tools, body)
-    return key not in (dialect.HISTORY, "previous_response_id") and not is_read
+    system = dialogue.read_parts(dialect.system, body)
+    tools = dialogue.read_parts(dialect.tools, body)
+    return key not in (dialect.HISTORY, "previous_response_id") and not (system or tools)
 
 
 def _with_result_names(run: Run, messages: list[ChatMessage]) -> tuple[ChatMessage, ...]:

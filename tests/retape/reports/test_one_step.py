@@ -137,7 +137,10 @@ def test_the_command_prints_one_step_or_says_what_is_wrong(tmp_path, monkeypatch
     (tmp_path / "t.jsonl").write_bytes(trace_file.encode(run.steps))
 
     def invoke(*options):
-        return CliRunner().invoke(show, ["t.jsonl", "--step", *options])
+        # click keeps the help option that it first makes, so this must match the real command's.
+        return CliRunner().invoke(
+            show, ["t.jsonl", "--step", *options], help_option_names=["-h", "--help"]
+        )
 
     assert "arguments:\n  n: 0\n\nresult:\n  from look\n  line 2\n" in invoke("2").stdout
     assert json.loads(invoke("2", "--json").stdout)["tool"] == "look"
