@@ -36,7 +36,10 @@ def lines(run: Run, step: Step) -> Iterator[str]:
     if step.step not in run.whole_outputs and _is_summary(step.output):
         yield "The result was too large for a trace, which holds only its size and its start."
     dialect = dialogue.dialect_of(step)
-    yield from _model_call(run, step, dialect) if dialect else _other_call(run, step)
+    if dialect and dialect.HISTORY:
+        yield from _model_call(run, step, dialect)
+    else:
+        yield from _other_call(run, step)
 
 
 def _other_call(run: Run, step: Step) -> Iterator[str]:

@@ -123,6 +123,12 @@ def test_text_after_a_hosted_tools_result_is_still_the_assistants():
     assert headings == ["result search", "assistant"]
 
 
+def test_a_call_for_embeddings_prints_its_input_as_arguments():
+    answer = {"data": [{"embedding": [0.5]}]}
+    run = traced([("https://model.test/v1/embeddings", {"model": "m", "input": "a"}, answer)])
+    assert 'model m · 200\n\narguments:\n  input: "a"\n' in text_of(run, 1)
+
+
 def test_the_tree_has_the_request_once_and_each_result():
     run = traced(conversations.conversation(TURNS))
     for each in run, stored(run):
