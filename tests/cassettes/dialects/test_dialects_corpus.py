@@ -56,7 +56,7 @@ def test_every_tool_call_and_token_count_is_in_the_trace(recordings):
     for name, calls in recordings:
         for exchange, step, tools in calls:
             api = api_of(exchange)
-            assert (step.api if step.kind == "model" else None) == api, name
+            assert (step.api if step.kind == "model" and step.api in SDKS else None) == api, name
             if api is None or exchange.response.status != 200:
                 continue
             body = exchange.response.body
