@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from retape.cassettes import jsons
+from retape.cassettes.dialects.base import Usage
 from retape.cassettes.http import sse
 from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Exchange, Json, Request
@@ -76,6 +77,7 @@ class _Rereading:
                 if twin and node.kind == twin.kind == "model" and _is_summary(step.output):
                     # The trace has only the answer's size, so the same request's answer stands in.
                     node.output, node.status = twin.output, twin.status
+                    step = replace(step, tokens=twin.tokens, usage=twin.usage)
                     tools = [_node(tool) for tool in tools_of[twin.step]]
                     for tool in tools:
                         tool.parents = [node]
@@ -146,6 +148,10 @@ def _assembled(run: Run, pairs: list[tuple[Step, Node]]) -> Run:
     return attrs.evolve(run, steps=steps, excused=excused)
 
 
+def _counts(usage: Usage) -> dict[str, int]:
+    return {name: getattr(usage, name) for name in ("input", "output", "cached", "reasoning")}
+
+
 def _is_unchanged(step: Step, node: Node) -> bool:
     return node.kind == step.kind and node.output is step.output
 
@@ -163,7 +169,8 @@ def _with_reading(step: Step, node: Node) -> Step:
         output=output,
         output_sha=jsons.sha(output),
         schema=outputs.schema(output) + at + version,
-        tokens=node.usage.total if node.usage else 0,
+        tokens=node.usage.total if node.usage else step.tokens * is_call,
+        usage=_counts(node.usage) if node.usage else step.usage if is_call else None,
         latency_ms=step.latency_ms if is_call else None,
         effect=node.effect,
         status=node.status,

@@ -7,8 +7,11 @@ import time
 import httpx
 import pytest
 
-from retape.collector.contract import BODY_BYTES
+from retape.collector import shipping
+from retape.collector.contract import BODY_BYTES, RefusedError
+from tests.cassettes.traces.test_rereading import chat, unread
 from tests.support.collector import TOKEN, Collector, free_port, jsonl, step
+from tests.support.runs import traced
 
 KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c"
 
@@ -136,3 +139,12 @@ def test_a_bad_collector_url_is_refused_before_the_agent_runs(project, url):
     said = project.record(["touch", "ran"], "--collector", url, status=2).stderr
     assert "--collector should be a URL" in said and "hunter2" not in said
     assert not (project.path / "ran").exists()
+
+
+def test_a_run_that_an_earlier_release_pushed_is_accepted_again_and_stays_whole(collector):
+    client, old = shipping.connect(collector.url, ""), unread(chat(2))
+    assert client.send(old, "") == 3
+    assert client.send(traced(chat(2)), "") == 0
+    with pytest.raises(RefusedError, match="409"):
+        client.send(traced(chat(2, last="No.")), "")
+    assert client.run(old.id).steps == old.steps
