@@ -171,10 +171,15 @@ def _repeats(part: Part, answer: Answer) -> bool:
 
 
 def answer_of(run: Run, step: Step, dialect: Dialect) -> Answer:
-    if run.cassette and (response := run.cassette.exchanges[run.exchanges[step.step]].response):
+    output = run.whole_outputs.get(step.step, step.output)
+    output = output if isinstance(output, dict) else {}
+    index = run.exchanges.get(step.step)
+    if run.cassette and index is not None and (response := run.cassette.exchanges[index].response):
         with suppress(*_UNREADABLE):
-            return dialect.answer(bodies.content(response))
-    output = step.output if isinstance(step.output, dict) else {}
+            answer = dialect.answer(bodies.content(response))
+            # A background call's own response holds only the start of its answer.
+            if answer.finish == output.get("finish", answer.finish):
+                return answer
     calls = (ToolCall(str(c.get("name")), c.get("args")) for c in objects(output.get("tool_calls")))
     other = tuple(objects(output.get("other")))
     return Answer(str(output.get("text") or ""), tuple(calls), other=other)

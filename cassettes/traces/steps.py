@@ -78,7 +78,9 @@ class Run:
     whole_args: dict[int, Any] = attrs.Factory(dict)
     """Full arguments by step number, as `Step.args` omits history. Empty for a trace file."""
     exchanges: dict[int, int] = attrs.Factory(dict)
-    """The position of each step's exchange in the cassette. Empty for a trace file."""
+    """The position of each step's exchange in the cassette. Empty for a trace file.
+
+    No two steps share an exchange, so the model calls within a WebSocket are not listed."""
     utc_offset_minutes: int = 0
     """The offset of local time on the machine of the run, when a cassette gives it."""
     excused: Excused | None = None

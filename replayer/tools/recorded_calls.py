@@ -39,7 +39,9 @@ class RecordedCalls:
                 self._unowned[step.parents[0]].append(step)
         for step in run.steps:
             is_hosted = step.status is not None and step.step not in self._carriers
-            if step.call_id is not None and step.parents and not is_hosted:
+            # A model call within a WebSocket is no exchange, so its tools cannot be served.
+            is_asked_by_exchange = bool(step.parents) and step.parents[0] in run.exchanges
+            if step.call_id is not None and is_asked_by_exchange and not is_hosted:
                 self.by_exchange[run.exchanges[step.parents[0]]].append(step)
                 self.by_name[step.tool].append(step)
         self._callers = {
