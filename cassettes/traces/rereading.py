@@ -67,7 +67,7 @@ class _Rereading:
         polls = mcp_tasks.resolve(nodes.values())
         pairs: list[tuple[Step, Node]] = []
         for step in run.steps:
-            node, tools = nodes[step.step], []
+            node, tools = nodes[step.step], list[Node]()
             if node in polls:
                 continue
             if step.call_id is None and step.api is None and step.args_sha:
