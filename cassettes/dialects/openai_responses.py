@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+import re
 from collections.abc import Iterator
 
 import attrs
@@ -25,6 +26,7 @@ HISTORY = "input"
 
 _RESULT_FIELDS = ("output", "outputs", "result", "results", "tools", "error")
 _METADATA = ("id", "call_id", "type", "status", "encrypted_content", "container_id", "execution")
+_FOLLOW_UP = re.compile(r"GET .*/responses/(resp_[^/]+)/?|POST .*/responses/(resp_[^/]+)/cancel/?")
 _AGENT_CALLS = ("function_call", "custom_tool_call")
 # For each delta event, the field of the output item that the event appends to.
 _DELTAS = {
@@ -45,6 +47,12 @@ _PART_DELTAS = {
 def recognises(path: str, body: Object) -> bool:
     found = any(key in body for key in (HISTORY, "prompt", "previous_response_id", "conversation"))
     return path.rstrip("/").endswith(("/responses", "/responses/compact")) and found
+
+
+def followed_id(endpoint: str) -> str:
+    """The id of the response that a call polls, resumes or cancels, or else ""."""
+    found = _FOLLOW_UP.fullmatch(endpoint)
+    return found[1] or found[2] if found else ""
 
 
 def model(path: str, body: Object) -> str:

@@ -14,7 +14,7 @@ from retape.cassettes.kinds import function, kind_of
 from retape.cassettes.kinds.base import StepFields
 from retape.cassettes.model import Cassette, Effect, Exchange, Json
 from retape.cassettes.settings import Settings
-from retape.cassettes.traces import graph, mcp_tasks, outputs
+from retape.cassettes.traces import background, graph, mcp_tasks, outputs, socket_calls
 from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.function_steps import FunctionSteps
 from retape.cassettes.traces.mcp_steps import is_housekeeping
@@ -38,7 +38,10 @@ def trace(
     tools_asked: dict[Node, list[Node]] = {}
     latest_by_tool: dict[str, Node] = {}
     functions = FunctionSteps(cassette.exchanges)
-    for node, call in _exchange_nodes(cassette.exchanges, canonicalizer, sources):
+    exchange_nodes = _exchange_nodes(cassette.exchanges, canonicalizer, sources)
+    fetched_by = background.join(node for node, _ in exchange_nodes)
+    in_sockets: set[Node] = set()
+    for node, call in exchange_nodes:
         if node.api == function.API and functions.carries_out_a_tool(node):
             continue
         calls.append(node)
@@ -50,11 +53,23 @@ def trace(
         else:
             tools_asked[node] = conversations.interpret(node)
             functions.expect(tools_asked[node])
+            for inner in socket_calls.nodes(node, canonicalizer):
+                asked = conversations.interpret(inner)
+                if inner.kind == "model":
+                    calls.append(inner)
+                    in_sockets.add(inner)
+                    tools_asked[inner] = asked
         if node.kind != "model":
             node.output = sse.with_names(node.output, node.exchange.response)
         if node.kind == "http" and node.tool in latest_by_tool:
             node.args = _without_history(node.args, latest_by_tool[node.tool].whole_args)
         latest_by_tool[node.tool] = node
+
+    # The tools of a background call start once the agent has fetched the answer.
+    for start, fetch in fetched_by.items():
+        tools_asked[fetch] = tools_asked.pop(start, [])
+        for tool in tools_asked[fetch]:
+            tool.exchange = fetch.exchange
 
     functions.adopt(calls)
     graph.adopt([call for call in calls if not is_housekeeping(call)], tools_asked)
@@ -71,7 +86,7 @@ def trace(
         replayed=sources is not None,
         whole_args={numbers[node]: node.whole_args for node in nodes},
         whole_outputs={numbers[node]: node.output for node in nodes},
-        exchanges={numbers[node]: node.index for node in calls},
+        exchanges={numbers[node]: node.index for node in calls if node not in in_sockets},
         utc_offset_minutes=cassette.header.utc_offset_minutes,
         cassette=cassette,
         callers={numbers[node]: node.exchange.caller for node in calls},
