@@ -13,6 +13,7 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS
+from retape.cassettes.dialects.openai_responses import followed_id
 from retape.cassettes.dialects.resemblance import looks_like_model_call
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.http import intake, jsonrpc, sse
@@ -157,7 +158,7 @@ class WhatIfPolicy:
         if kind_of(request).supports_tools(request):
             return "tools" in self.plan.live
         is_unread_model = looks_like_model_call(call.tool, call.args) and name == call.tool
-        if is_model(call) or is_unread_model:
+        if is_model(call) or is_unread_model or followed_id(call.tool):
             wanted = "model" in self.plan.live
         else:
             chosen = any(matches_glob(only, tool) for only in self.plan.only for tool in tool_names)
