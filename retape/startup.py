@@ -35,6 +35,7 @@ _DEFERRED = {
     "age": "retape.replayer.findings.age",
     "escapes": "retape.replayer.findings.escapes",
     "judgement": "retape.replayer.findings.judgement",
+    "unread_traffic": "retape.replayer.findings.unread_traffic",
     "terminal": "retape.reports.terminal",
     "trace": "retape.cassettes.traces.trace",
     # Needed by few replays.
@@ -111,6 +112,7 @@ if TYPE_CHECKING:
     from retape.replayer.findings import age as age
     from retape.replayer.findings import escapes as escapes
     from retape.replayer.findings import judgement as judgement
+    from retape.replayer.findings import unread_traffic as unread_traffic
     from retape.replayer.net import certificates as certificates
     from retape.replayer.net import routes as routes
     from retape.replayer.noise import noise_free_key as noise_free_key

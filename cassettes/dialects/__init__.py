@@ -7,6 +7,7 @@ from retape.cassettes.dialects import (
     bedrock,
     code_assist,
     cohere_chat,
+    cohere_chat_v1,
     embeddings,
     gemini,
     gemini_interactions,
@@ -34,6 +35,7 @@ DIALECTS: tuple[Dialect, ...] = (
     ollama_chat,
     ollama_generate,
     cohere_chat,
+    cohere_chat_v1,
     embeddings,
     rerank,
 )

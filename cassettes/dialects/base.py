@@ -100,7 +100,8 @@ class Dialect(Protocol):
     HISTORY: str
     """The field of a request that holds the conversation. Empty if the API has none.
 
-    If the API wraps its request in one field, the dialect also names that field as `ENVELOPE`.
+    If a request nests or splits its conversation, the dialect also has `flattened(body)`, which
+    gives the request with the whole conversation in this field.
     """
 
     def recognises(self, path: str, body: dict[str, Json]) -> bool: ...

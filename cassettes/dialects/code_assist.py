@@ -20,6 +20,11 @@ tools = gemini.tools
 message = gemini.message
 
 
+def flattened(body: Object) -> Object:
+    request: Object = body[ENVELOPE]
+    return {key: value for key, value in body.items() if key != ENVELOPE} | request
+
+
 def recognises(path: str, body: Object) -> bool:
     request = body.get(ENVELOPE)
     return isinstance(request, dict) and HISTORY in request and bool(_PATH.search(path))

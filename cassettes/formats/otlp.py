@@ -24,9 +24,21 @@ _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _PROVIDERS = {
     "anthropic": "anthropic",
     "bedrock-converse": "aws.bedrock",
+    "cohere-chat": "cohere",
+    "cohere-chat-v1": "cohere",
     "gemini": "gcp.gemini",
+    "ollama-chat": "ollama",
+    "ollama-generate": "ollama",
     "openai-chat": "openai",
+    "openai-completions": "openai",
     "openai-responses": "openai",
+}
+_OPERATIONS = {
+    "embeddings": "embeddings",
+    "gemini": "generate_content",
+    "ollama-generate": "text_completion",
+    "openai-completions": "text_completion",
+    "rerank": "rerank",
 }
 _USAGE = {
     "input": "gen_ai.usage.input_tokens",
@@ -123,7 +135,7 @@ def _describe(step: Step) -> tuple[str, int, Span]:
     fields |= {name: usage[key] for key, name in _USAGE.items() if type(usage.get(key)) is int}
     is_mcp = step.api == mcp_steps.API
     if step.kind == "model":
-        operation = "generate_content" if step.api == "gemini" else "chat"
+        operation = _OPERATIONS.get(step.api or "", "chat")
         fields["gen_ai.operation.name"] = operation
         fields["gen_ai.provider.name"] = _PROVIDERS.get(step.api or "", step.api)
         fields["gen_ai.request.model"] = step.tool

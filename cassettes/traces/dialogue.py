@@ -26,7 +26,7 @@ from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.cassettes.traces.outputs import abridged
 from retape.cassettes.traces.steps import Run, Step
 
-_DIALECTS = {dialect.NAME: dialect for dialect in DIALECTS}
+_DIALECTS = {dialect.NAME: dialect for dialect in DIALECTS if dialect.HISTORY}
 _UNREADABLE = (LookupError, TypeError, ValueError, AttributeError)
 
 type Entry = ChatMessage | ToolDefinition | Step
@@ -88,7 +88,7 @@ def conversations(run: Run) -> list[Conversation]:
 
 
 def dialect_of(step: Step) -> Dialect | None:
-    """The dialect that reads the step, if it is a model call."""
+    """The dialect that reads the step, if it is a turn of a conversation."""
     is_readable = step.kind == "model" and isinstance(step.args, dict)
     return _DIALECTS.get(step.api or "") if is_readable else None
 

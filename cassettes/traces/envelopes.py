@@ -1,4 +1,4 @@
-"""Opens requests whose API wraps the conversation in one field, so that they read like the rest."""
+"""Opens requests whose API nests or splits the conversation, so that they read like the rest."""
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects.base import Dialect
@@ -13,10 +13,10 @@ class Envelopes:
         self._items: dict[bytes, Json] = {}
 
     def opened(self, dialect: Dialect, body: Json) -> Json:
-        """`body` with the content of the dialect's `ENVELOPE`, if it has one, at the top."""
-        if (field := getattr(dialect, "ENVELOPE", None)) is None:
+        """`body` as the dialect's `flattened` gives it, if the dialect has that function."""
+        if (flattened := getattr(dialect, "flattened", None)) is None:
             return body
-        fields: dict[str, Json] = {k: v for k, v in body.items() if k != field} | body[field]
+        fields: dict[str, Json] = flattened(body)
         history: Json = fields.get(dialect.HISTORY)
         if is_history(history):
             fields[dialect.HISTORY] = [self._items.setdefault(jsons.dumps(i), i) for i in history]

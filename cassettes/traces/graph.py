@@ -5,6 +5,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from retape.cassettes import identifiers, jsons
+from retape.cassettes.dialects import is_turn
 from retape.cassettes.model import Json
 from retape.cassettes.traces.nodes import Node
 
@@ -17,11 +18,12 @@ def adopt(calls: list[Node], asked: dict[Node, list[Node]]) -> None:
     running: list[Node] = []
     tool_values: dict[Node, set[str]] = {}
     for call in calls:
+        turn = is_turn(call.kind, call.api)
         running = [
             tool
             for tool in running[-_MAX_RUNNING_TOOLS:]
-            # A tool whose result never came back counts as ended at the next model call.
-            if (tool.answered_by.index > call.index if tool.answered_by else call.kind != "model")
+            # A tool whose result never came back counts as ended at the next turn.
+            if (tool.answered_by.index > call.index if tool.answered_by else not turn)
         ]
         if running and not call.parents:
             for tool in running:

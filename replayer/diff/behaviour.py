@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from retape.cassettes import jsons
+from retape.cassettes.dialects import is_turn
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces.mcp_steps import is_housekeeping
@@ -93,7 +94,7 @@ def _conversations(run: Run) -> dict[int, int]:
     """For each model step's number, that of the first step of its conversation."""
     first: dict[int, int] = {}
     for step in run.steps:
-        if step.kind == "model":
+        if is_turn(step.kind, step.api):
             first[step.step] = first.get(step.parents[0] if step.parents else 0, step.step)
     return first
 

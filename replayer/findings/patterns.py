@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import UNSET
 
 from retape.cassettes import jsons
+from retape.cassettes.dialects import is_turn
 from retape.cassettes.model import Json
 from retape.cassettes.settings import Rule, Settings, Severity, Thresholds
 from retape.cassettes.traces.steps import Run, Step
@@ -263,7 +264,7 @@ def _spelled_without(args: Json, names: set[str]) -> str:
 
 def tools_per_turn(run: Run) -> dict[int, int]:
     """How many tools each model step asked for."""
-    models = [step.step for step in run.steps if step.kind == "model"]
+    models = [step.step for step in run.steps if is_turn(step.kind, step.api)]
     if not models:
         return {}
     asked = Counter(step.parents[0] for step in run.steps if step.kind == "tool" and step.parents)

@@ -1,10 +1,10 @@
-"""Fails the invariants that cannot be checked, because a run's model calls cannot be read."""
+"""Says when a run's model calls cannot be read, and fails the invariants that need them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from retape.cassettes.dialects.resemblance import looks_like_model_call
 from retape.cassettes.settings import Invariants
-from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.findings.patterns import Occurrence
 from retape.replayer.report import Detail, Finding
 
@@ -38,15 +38,27 @@ class NoUsage(Detail, frozen=True):
         )
 
 
+def _unread(run: Run, steps: Iterable[Step]) -> list[Step]:
+    return [s for s in steps if s.kind == "http" and looks_like_model_call(s.tool, run.args(s))]
+
+
+def notes(run: Run, findings: Iterable[Finding] = ()) -> Iterator[str]:
+    """One line if the run has model calls that cannot be read, unless a finding says so."""
+    unread = _unread(run, (step for step in run.steps if not step.failed))
+    if unread and not any(isinstance(finding.detail, UnreadModelCall) for finding in findings):
+        more = f", as do {len(unread) - 1} more" * (len(unread) > 1)
+        yield (
+            f"step {unread[0].step} looks like a model call{more}, in an API that retape cannot "
+            "read. Such a call replays, but its tokens and tool calls are not in the trace."
+        )
+
+
 def occurrences(run: Run, rules: Invariants) -> Iterator[Occurrence]:
     """One for each cause, whatever its size, so that a replay finds it known from the recording."""
     unset = Invariants()
     settings = tuple(n for n in _NEED_MODEL_CALLS if getattr(rules, n) != getattr(unset, n))
     answered = [step for step in run.steps if not step.failed] if settings else []
-    unread = [
-        s for s in answered if s.kind == "http" and looks_like_model_call(s.tool, run.args(s))
-    ]
-    if unread:
+    if unread := _unread(run, answered):
         detail = UnreadModelCall(settings, unread[0].step)
         yield Occurrence(Finding("invariant", "fatal", unread[0].tool, unread, detail), "unread")
     uncounted = [s for s in answered if s.kind == "model" and not (s.usage or s.tokens)]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from retape.cassettes.dialects import is_turn
 from retape.cassettes.dialects.text_tools import INTERPRETER
 from retape.cassettes.settings import Tool
 from retape.cassettes.traces.steps import Run, Step
@@ -32,7 +33,7 @@ class RecordedCalls:
         for step in run.steps:
             if step.within:
                 self._children[step.within].append(step)
-            if step.kind == "model":
+            if is_turn(step.kind, step.api):
                 for parent in step.parents:
                     self._carriers.setdefault(parent, step)
             elif step.call_id is None and step.parents:

@@ -11,6 +11,7 @@ from retape.cli import output
 from retape.cli.collector_options import collector_options, shipping
 from retape.history import folder as runs_folder
 from retape.proxy.agent import process
+from retape.replayer.findings import unread_traffic
 from retape.reports.text import plain
 from retape.reports.tree import totals
 from retape.runner import child_process
@@ -64,6 +65,8 @@ def record(
         setup.diagnostics.warn(NOTHING_CAPTURED)
     if (printed := run.outcome and run.outcome.output) and printed.cut:
         setup.diagnostics.warn(OUTPUT_CUT)
+    for note in unread_traffic.notes(run):
+        setup.diagnostics.warn(note)
     output.print_notices(recording.notices())
     output.say(plain(f"recorded {totals(run)} -> {saved}"))
     if saved != path:

@@ -59,7 +59,7 @@ def _entry(entry: Entry) -> Iterator[str]:
             yield from section(heading, value)
     elif isinstance(entry, ToolDefinition):
         yield from section(*tool_section(entry))
-    elif entry.kind == "model":
+    elif entry.kind == "model" and entry.failed:
         yield from (f"model call failed: {plain(str(entry.status), 40)}", "")
     else:
         call = f"{entry.tool} {_one_line(entry.args)}" if entry.args else entry.tool

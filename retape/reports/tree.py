@@ -9,6 +9,7 @@ from msgspec import UNSET
 from retape.cassettes import jsons
 from retape.cassettes.traces.dialogue import user_request
 from retape.cassettes.traces.steps import Run, Step
+from retape.replayer.findings import unread_traffic
 from retape.reports import accepted
 from retape.reports.text import count, plain
 
@@ -46,6 +47,7 @@ def lines(run: Run) -> Iterator[str]:
             pending.append((child, indent + fork, indent + child_indent))
     yield from _ending(run)
     yield from accepted.notes(run)
+    yield from unread_traffic.notes(run)
 
 
 def _ending(run: Run) -> Iterator[str]:

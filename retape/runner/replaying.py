@@ -163,6 +163,7 @@ class Replay(Session):
         if escapes:
             result.extra["escapes"] = [escape.to_json() for escape in escapes]
         result.notes.extend(self._functions.notes.values() if self._functions else ())
+        result.notes.extend(startup.unread_traffic.notes(judged.run, result.findings))
         if outcome.output and outcome.output.cut:
             result.notes.append(OUTPUT_CUT)
         if exit_code and (note := environment.private_key_note(self.setup.outline)):

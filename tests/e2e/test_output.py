@@ -96,10 +96,13 @@ def test_another_exception_in_node_behind_a_launcher_is_not_reproduced(project):
 def test_a_gate_over_an_unread_model_api_fails_check_and_is_said_once_in_a_replay(project, origin):
     body = '{"model": "m", "prompt": "hi"}'
     command = ["curl", "-s", "-H", "content-type: application/json", "-d", body, origin.url]
-    project.record(command)
+    unread = "step 1 looks like a model call"
+    assert project.record(command).stderr.count(unread) == 1
+    assert project.retape("show", "run").stdout.count(unread) == 1
+    assert project.replay(command).stderr.count(unread) == 1
     project.write("retape.toml", '[invariants]\nmax_tokens = 9\nforbidden = ["rm"]\n')
     said = "max_tokens, forbidden cannot be checked"
     assert said in project.retape("check", "run", status=1).stdout
     result = project.replay(command, "--live", "tools")
-    assert result.stderr.count(said) == 1
+    assert result.stderr.count(said) == result.stderr.count(unread) == 1
     assert result.report["summary"]["requests"]["live"] == 0

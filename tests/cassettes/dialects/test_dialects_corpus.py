@@ -24,6 +24,9 @@ ENDINGS = {
     "/converse": "bedrock-converse",
     "/converse-stream": "bedrock-converse",
     "/invoke-with-response-stream": "anthropic",
+    "/v1/chat": "cohere-chat-v1",
+    "/api/generate": "ollama-generate",
+    "/v1/embeddings": "embeddings",
 }
 
 
@@ -56,8 +59,8 @@ def test_every_tool_call_and_token_count_is_in_the_trace(recordings):
     for name, calls in recordings:
         for exchange, step, tools in calls:
             api = api_of(exchange)
-            assert (step.api if step.kind == "model" and step.api in SDKS else None) == api, name
-            if api is None or exchange.response.status != 200:
+            assert (step.api if step.kind == "model" else None) == api, name
+            if api not in SDKS or exchange.response.status != 200:
                 continue
             body = exchange.response.body
             streamed = body.lstrip()[:1] not in b"{["
@@ -69,6 +72,34 @@ def test_every_tool_call_and_token_count_is_in_the_trace(recordings):
             seen.update({api: 1, "streams": streamed, "calls": len(asked), "tokens": step.tokens})
     print(seen)
     assert all(seen[key] for key in (*SDKS, "streams", "calls", "tokens"))
+
+
+def text_and_tokens(api, body):
+    """What an SDK's types read in an answer. None for an API that is not one of these three."""
+    from cohere import NonStreamedChatResponse
+    from ollama import GenerateResponse
+    from openai.types import CreateEmbeddingResponse
+
+    if api == "embeddings":
+        return "", CreateEmbeddingResponse.construct(**json.loads(body)).usage.total_tokens
+    if api == "ollama-generate":
+        chunks = [GenerateResponse.model_validate_json(line) for line in body.splitlines()]
+        tokens = chunks[-1].prompt_eval_count + chunks[-1].eval_count
+        return "".join(chunk.response for chunk in chunks), tokens
+    if api == "cohere-chat-v1":
+        got = NonStreamedChatResponse.model_validate_json(body)
+        return got.text, got.meta.billed_units.input_tokens + got.meta.billed_units.output_tokens
+    return None
+
+
+def test_the_text_and_tokens_of_ollama_cohere_and_embeddings_are_in_the_trace(recordings):
+    seen = set()
+    for name, calls in recordings:
+        for exchange, step, _ in calls:
+            if not step.failed and (theirs := text_and_tokens(step.api, exchange.response.body)):
+                assert (step.output["text"], step.tokens) == theirs, name
+                seen.add(step.api)
+    assert seen == {"embeddings", "ollama-generate", "cohere-chat-v1"}
 
 
 def carried(value):

@@ -193,6 +193,31 @@ def test_cohere_chat_gives_billed_tokens_tool_calls_and_results(server, streamed
 
 
 @each_form
+def test_cohere_chat_v1_gives_results_from_outside_its_history(server, streamed):
+    def chat(response, **ask):
+        client = cohere(server.url, "Client")
+        response |= {"finish_reason": "COMPLETE", "meta": COHERE_USAGE}
+        if not streamed:
+            server.say(response)
+            return client.chat(model="m", **ask)
+        start = {"event_type": "stream-start", "generation_id": "g"}
+        end = {"event_type": "stream-end", "finish_reason": "COMPLETE", "response": response}
+        server.say([start, end], "application/stream+json")
+        return list(client.chat_stream(model="m", **ask))[-1].response
+
+    calls = [{"name": "weather", "parameters": args} for args in ARGS]
+    history = [{"role": "USER", "message": "Rain?"}, {"role": "CHATBOT", "tool_calls": calls}]
+    first = chat({"text": "", "tool_calls": calls}, message="Rain?")
+    outputs = [[{"wet": call.parameters["city"]}] for call in first.tool_calls]
+    results = [{"call": c, "outputs": o} for c, o in zip(calls, outputs, strict=True)]
+    chat({"text": "It rains."}, message="", chat_history=history, tool_results=results)
+    run = server.run()
+    assert [step.tokens for step in run.steps] == [14, 0, 0, 14]
+    assert [(s.args, s.output) for s in run.steps[1:3]] == list(zip(ARGS, outputs, strict=True))
+    assert said(run) == ["Rain?", *["ToolCall"] * 2, *["ToolResult"] * 2, "It rains."]
+
+
+@each_form
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_legacy_completions_give_text_and_tokens(server, streamed):
     def chunk(text):
@@ -263,6 +288,18 @@ def test_embeddings_are_summarised_and_their_tokens_counted(server, vendor):
     assert (summary["count"], summary["dimensions"]) == (len(vectors), len(vectors[0]))
     assert "0.125" not in json.dumps(step.output)
     assert step.output_sha != changed.output_sha
+
+
+def test_an_embeddings_call_belongs_to_the_running_tool_and_is_no_turn(server):
+    call = {"function": {"name": "search", "arguments": {}}}
+    server.say({"message": {"role": "assistant", "tool_calls": [call]}} | OLLAMA_END)
+    server.say({"embeddings": VECTORS})
+    client = ollama(server.url)
+    client.chat("m", ASK)
+    client.embed("e", "rain")
+    run = server.run()
+    assert [(s.tool, s.within) for s in run.steps] == [("m", None), ("search", None), ("e", 2)]
+    assert said(run) == ["Rain?", "ToolCall"]
 
 
 def test_a_reranking_gives_the_order_and_the_scores(server):
