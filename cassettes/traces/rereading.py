@@ -46,6 +46,7 @@ def same_calls(left: Run, right: Run) -> bool:
 class _Rereading:
     def __init__(self, run: Run, other: Run) -> None:
         self._run, self._other = run, other
+        self._requests = {step.args_sha for step in run.steps}
         self._conversations = Conversations()
         self._interned: dict[str, Json] = {}
         self._last_args: dict[str, dict[str, Json]] = {}
@@ -70,21 +71,41 @@ class _Rereading:
             node, tools = nodes[step.step], list[Node]()
             if node in polls:
                 continue
-            if step.call_id is None and step.api is None and step.args_sha:
+            twin = None
+            if step.call_id is None and step.args_sha:
                 twin = twins[step.args_sha].popleft() if twins[step.args_sha] else None
-                if apis and step.kind == "http" and isinstance(step.args, dict):
+                if apis and (step.kind, step.api) == ("http", None) and isinstance(step.args, dict):
                     node, tools = self._as_model(step, apis) or (node, [])
-                if twin and node.kind == twin.kind == "model" and _is_summary(step.output):
-                    # The trace has only the answer's size, so the same request's answer stands in.
+                if twin and node.kind == twin.kind == "model" and _lacks_answer(step, twin):
+                    # The answer to the same request in the other run stands in.
                     node.output, node.status = twin.output, twin.status
                     step = replace(step, tokens=twin.tokens, usage=twin.usage)
                     tools = [_node(tool) for tool in tools_of[twin.step]]
                     for tool in tools:
                         tool.parents = [node]
-                elif twin and sse.adds_only_names(step.output, twin.output):
+                elif twin and step.api is None and sse.adds_only_names(step.output, twin.output):
                     node.output = twin.output
             pairs += [(step, each) for each in (node, *tools)]
+            if twin and step.status == 101 and step.output_sha == twin.output_sha:
+                pairs += self._within_socket(step, twin)
         return _assembled(run, pairs)
+
+    def _within_socket(self, socket: Step, twin: Step) -> list[tuple[Step, Node]]:
+        """The model and tool steps that only the other run reads from an equal WebSocket."""
+        found: dict[int, tuple[Step, Node]] = {}
+        step = twin
+        while later := self._other.numbered.get(step.step + 1):
+            step = later
+            is_call = step.kind == "model" and step.ts == twin.ts
+            if not (is_call or (step.call_id is not None and found.keys() & step.parents)):
+                break
+            if is_call and step.args_sha in self._requests:
+                return []
+            node = _node(step)
+            node.parents = [found[number][1] for number in step.parents if number in found]
+            own = replace(step, run_id=socket.run_id, ts=socket.ts, source=socket.source)
+            found[step.step] = replace(own, step=socket.step, parents=(), within=None), node
+        return list(found.values())
 
     def _as_model(self, step: Step, apis: set[str | None]) -> tuple[Node, list[Node]] | None:
         """The step as a call to one of `apis`, and the tools that it asked for."""
@@ -111,6 +132,17 @@ class _Rereading:
                     args = whole
         self._last_args[step.tool] = args
         return args
+
+
+def _lacks_answer(step: Step, twin: Step) -> bool:
+    """Whether the step has only its answer's size, or the receipt for a background call."""
+
+    def is_pending(output: Json) -> bool:
+        return isinstance(output, dict) and output.get("finish") in ("queued", "in_progress")
+
+    if step.kind == "http":
+        return _is_summary(step.output)
+    return is_pending(step.output) and not is_pending(twin.output)
 
 
 def _is_summary(output: Json) -> bool:

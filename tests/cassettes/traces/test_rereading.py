@@ -1,8 +1,10 @@
 import pytest
 
 from retape.cassettes.http import sse
-from retape.cassettes.traces import conversations, outputs
+from retape.cassettes.traces import background, conversations, outputs, socket_calls
 from retape.cassettes.traces.rereading import comparable, same_calls
+from tests.cassettes.traces import test_socket_calls as sockets
+from tests.support import responses
 from tests.support.builders import cassette, request, response, stream
 from tests.support.runs import compared, stored, traced
 
@@ -79,3 +81,29 @@ def test_a_changed_event_name_is_drift_and_a_run_stored_without_names_is_not():
 def test_an_event_whose_data_gives_its_name_keeps_its_output():
     recorded = events(b'event: a\r\ndata: {"type": "a"}\r\n\r\n', b"event: message\ndata: hi\n\n")
     assert traced(recorded).steps[0].output == [{"type": "a"}, "hi"]
+
+
+def assert_read_alike(make, monkeypatch, *unknown):
+    new = make()
+    monkeypatch.setattr(*unknown)
+    old = stored(make())
+    assert compared(old, new)
+    assert compared(*comparable(old, new)) == compared(*comparable(stored(new), old)) == []
+    assert same_calls(old, new)
+    assert [len(run.steps) for run in comparable(stored(new), new)] == [len(new.steps)] * 2
+
+
+def test_a_websocket_that_was_stored_as_one_step_equals_its_model_calls(monkeypatch):
+    first = sockets.create("a"), responses.event("completed", responses.CALL)
+    second = sockets.create("b"), responses.event("completed", responses.TEXT)
+    unknown = socket_calls, "nodes", lambda *_: ()
+    assert_read_alike(lambda: sockets.traced(*first, *second), monkeypatch, *unknown)
+
+
+def test_a_background_call_that_was_stored_without_its_answer_equals_the_joined_one(monkeypatch):
+    url, done = "https://example.com/v1/responses", responses.response(responses.CALL)
+    start = request({"model": "m", "input": "hi", "background": True}, url)
+    poll = request(b"", f"{url}/{done['id']}", "GET")
+    pairs = [(start, response(responses.response(status="queued"))), (poll, response(done))]
+    unknown = background, "join", lambda _: {}
+    assert_read_alike(lambda: traced(cassette(pairs)), monkeypatch, *unknown)
