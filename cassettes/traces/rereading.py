@@ -16,7 +16,7 @@ from retape.cassettes.dialects.base import Usage
 from retape.cassettes.http import sse
 from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Exchange, Json, Request
-from retape.cassettes.traces import mcp_tasks, outputs
+from retape.cassettes.traces import earlier_reading, mcp_tasks, outputs
 from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.nodes import Node
 from retape.cassettes.traces.steps import Run, Step
@@ -24,6 +24,7 @@ from retape.cassettes.traces.steps import Run, Step
 
 def comparable(old: Run, new: Run) -> tuple[Run, Run]:
     """Both runs, read alike. A run that needs no new reading is returned as it is."""
+    old, new = earlier_reading.reduced(old, new), earlier_reading.reduced(new, old)
     return _Rereading(old, new).run(), _Rereading(new, old).run()
 
 
