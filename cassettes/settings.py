@@ -124,7 +124,7 @@ def _valid_order(_: object, __: object, rules: tuple[str, ...]) -> None:
 
 def _valid_cost(_: object, __: object, usd: float | None) -> None:
     if usd is not None and not usd >= 0:  # TOML allows nan, which no cost would exceed.
-        raise ValueError("max_cost_usd should be 0 or more")
+        raise ValueError("expected 0 or more")
 
 
 @attrs.frozen

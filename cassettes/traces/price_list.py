@@ -18,10 +18,12 @@ _PROVIDER_OF_API = {"bedrock": "aws", "gemini": "google", "cohere": "cohere", "o
 
 
 def price(step: Step, billing: Billing, at: datetime) -> Decimal | None:
-    """In US dollars. None if the list lacks the model, or the counts contradict each other."""
+    """In US dollars. None if the list lacks the model, or the counts are impossible."""
     counts = step.usage or {}
     if not (counts.get("input") or counts.get("output")):
         return None
+    if any(isinstance(count, int | float) and count >= 2**63 for count in counts.values()):
+        return None  # The price could overflow a float.
     with suppress(LookupError, ValueError, TypeError, ArithmeticError):
         usage = Usage(
             input_tokens=counts.get("input"),

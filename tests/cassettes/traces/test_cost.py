@@ -70,7 +70,12 @@ def test_a_call_is_priced_by_its_model_its_date_and_its_use_of_the_cache(exchang
 
 @pytest.mark.parametrize(
     "exchange",
-    [chat("unheard-of"), chat(url="https://api.groq.com/v1/chat/completions"), chat(cached=5000)],
+    [
+        chat("unheard-of"),
+        chat(url="https://api.groq.com/v1/chat/completions"),
+        chat(cached=5000),
+        chat(tokens=2**63),
+    ],
 )
 def test_an_unknown_model_another_hosts_model_and_impossible_counts_have_no_price(exchange):
     both = run(exchange, chat())
