@@ -1,3 +1,3 @@
-from retape.cli import main
+from retape.cli import script
 
-main()
+script()

@@ -28,6 +28,9 @@ _DEFERRED = {
     "replaying": "retape.runner.replaying",
     "routes": "retape.replayer.net.routes",
     # Not needed for a replay's first answer, so they load while the agent works.
+    "text_tools": "retape.cassettes.dialects.text_tools",
+    "dialect_types": "retape.cassettes.dialects.base",
+    "dialects": "retape.cassettes.dialects",
     "noise_free_key": "retape.replayer.noise.noise_free_key",
     "store": "retape.history.store",
     "report": "retape.replayer.report",
@@ -88,8 +91,11 @@ if TYPE_CHECKING:
     from click import shell_completion as shell_completion
 
     from retape import config as config
+    from retape.cassettes import dialects as dialects
     from retape.cassettes import placeholders as placeholders
     from retape.cassettes import settings as settings
+    from retape.cassettes.dialects import base as dialect_types
+    from retape.cassettes.dialects import text_tools as text_tools
     from retape.cassettes.files import writer as writer
     from retape.cassettes.formats import readers as readers
     from retape.cassettes.redaction import v1_redactor as v1_redactor
@@ -135,6 +141,7 @@ if TYPE_CHECKING:
 
     __all__ = [
         "collector",
+        "dialect_types",
         "mcp_host",
         "openssl",
         "pages",

@@ -10,15 +10,18 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import cached_property, reduce
 from operator import getitem
+from typing import TYPE_CHECKING
 
+from retape import startup
 from retape.cassettes import jsons
-from retape.cassettes.dialects import DIALECTS, text_tools
-from retape.cassettes.dialects.base import ToolCall, ToolResult
 from retape.cassettes.model import Json
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import Change
 from retape.replayer.local_tools import local_tools
 from retape.replayer.matching.tool_modes import ToolModes
+
+if TYPE_CHECKING:
+    from retape.cassettes.dialects.base import ToolResult
 
 
 class UncheckedResults:
@@ -91,7 +94,7 @@ class UncheckedResults:
         found = [self._index.get((None, _sha(line)), {}) for line in before]
         return [step for steps in found for step in steps.values()] if all(found) else []
 
-    def _steps_of(self, result: ToolResult) -> list[Step]:
+    def _steps_of(self, result: "ToolResult") -> list[Step]:
         """A step for each tool that may have given a recorded result. Hosts omit and reuse ids."""
         sha = _sha(result.output)
         for key in ((result.id, sha), result.id or None, ("", sha)):
@@ -122,9 +125,12 @@ def _observations(old: Json, new: Json, path: jsons.Path) -> tuple[str, str] | N
     """The old and new result in the text at `path`, if the text around them is the same."""
     with suppress(LookupError, TypeError, AttributeError):
         items = [args[path[0]][path[1]] for args in (old, new)]
-        if not all(text_tools.in_result(item, path[2:]) for item in items):
+        if not all(startup.text_tools.in_result(item, path[2:]) for item in items):
             return None
-        before, after = (text_tools.results([ToolCall("", None)], [item])[0] for item in items)
+        before, after = (
+            startup.text_tools.results([startup.dialect_types.ToolCall("", None)], [item])[0]
+            for item in items
+        )
         old_text, new_text = (reduce(getitem, path, args) for args in (old, new))
         for label in re.finditer(r"Observation:[ \n]?|Error:\n", old_text):
             if old_text.startswith(before.output, label.end()):
@@ -136,9 +142,9 @@ def _observations(old: Json, new: Json, path: jsons.Path) -> tuple[str, str] | N
     return None
 
 
-def result_at(args: Json, path: jsons.Path) -> ToolResult | None:
+def result_at(args: Json, path: jsons.Path) -> "ToolResult | None":
     """The tool result whose content `path` leads into."""
-    for dialect in DIALECTS:
+    for dialect in startup.dialects.DIALECTS:
         with suppress(LookupError, TypeError, AttributeError, ValueError):
             if path[0] != dialect.HISTORY:
                 continue
