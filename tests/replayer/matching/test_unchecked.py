@@ -121,8 +121,8 @@ def test_each_result_of_a_long_conversation_is_examined_a_fixed_number_of_times(
         ids = [f"c{n}" for n in range(60)]
         return conversation([([(i, "lookup", {"q": i})], [(i, "", word + i, False)]) for i in ids])
 
-    examined, find = [], unchecked._result_at
-    monkeypatch.setattr(unchecked, "_result_at", lambda *a: examined.append(1) or find(*a))
+    examined, find = [], unchecked.result_at
+    monkeypatch.setattr(unchecked, "result_at", lambda *a: examined.append(1) or find(*a))
     run = replay(talk("old"), talk("new"), tools="unchecked")
     [finding] = [f for f in run.report.findings if f.pattern == "drift"]
     assert run.report.passed and "in 60 calls" in finding.message
