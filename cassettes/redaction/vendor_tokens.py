@@ -87,7 +87,8 @@ def _in_word(text: bytes, start: int, stop: int) -> Iterator[tuple[int, int, str
                 done = match.end()
                 body = match[0].decode()
                 is_words = values.is_name(body) and not body.isalnum()
-                if not (is_words or len(set(body)) < 4 or values.is_template(body)):
+                is_filler = len(set(body) - set("-_")) < 2 or set(body) <= set("xX0-_")
+                if not (is_words or is_filler or values.is_template(body)):
                     yield at, done, name
 
 

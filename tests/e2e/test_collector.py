@@ -158,7 +158,7 @@ def test_secrets_are_redacted_alike_in_any_batch_and_key_order(collector):
         "a": KEY,
         "b": OTHER_KEY,
     }
-    secret = step("r", 2, args=args, tool=f"GET /x?api_key={KEY}", output={"secret": 123456})
+    secret = step("r", 2, args=args, tool=f"GET /x?api_key={KEY}", output={"password": 123456})
     collector.post(step("r", 1, args={"key": OTHER_KEY}), secret)
     stored = collector.http.get(path("r"))
 

@@ -179,7 +179,8 @@ def test_a_run_in_process_covers_earlier_imports_and_restores_the_state(project)
         import json, random
         from random import choice, random as draw, seed
         from uuid import uuid4
-        from retape.proxy.shims.python._retape_shim import pinned, randomness
+        from retape.proxy.shims.python._retape_shim import randomness
+        from retape.proxy.shims.python._retape_shim.settings import pinned
         from retape.replayer.shim_log import ShimLog
 
         before, runs = random.getstate(), []
