@@ -13,7 +13,9 @@ import jinja2
 from markupsafe import Markup
 
 from retape.cassettes.settings import Rule
-from retape.pages import timeline, values
+from retape.cassettes.traces import cost
+from retape.cassettes.traces.steps import Run, Step
+from retape.pages import step_text, timeline, values
 from retape.pages.pairing import Pairing, is_comparison
 from retape.replayer.report import RANK, Finding, Report
 from retape.reports import terminal, tree
@@ -49,10 +51,15 @@ def run_page(checked: Report, page: int, chosen: int | None) -> str:
         run=checked.runs[0],
         line=line,
         chosen=chosen,
+        prices=cost.prices(checked.runs[0]),
         limit=values.chars_per_value(2 * sum(len(section.rows) for section in line.sections)),
         chosen_limit=_CHOSEN_STEP_CHARS,
         **_findings(checked),
     )
+
+
+def step_page(run: Run, step: Step) -> str:
+    return render("step", served=True, run=run, step=step, prices=cost.prices(run))
 
 
 def report_page(report: Report, rules: Sequence[Rule], served: bool = False) -> str:
@@ -61,6 +68,9 @@ def report_page(report: Report, rules: Sequence[Rule], served: bool = False) -> 
         "report",
         served,
         pairing=pairing,
+        prices=(cost.prices(report.runs[0]), cost.prices(report.runs[1], report.runs[0]))
+        if pairing
+        else (),
         limit=values.chars_per_value(
             4 * len(pairing.kept) if pairing else 8 * len(report.findings)
         ),
@@ -97,11 +107,13 @@ def _environment() -> jinja2.Environment:
         number="{:,}".format,
         duration=_duration,
         clock=_axis_label,
+        dollars=lambda usd: "no price" if usd is None else cost.dollars(float(usd)),
     )
     environment.globals.update(
         style=Markup(_STYLE),
         policy=POLICY,
         values=values,
+        step_text=step_text,
         latency=timeline.latency,
         totals=tree.totals,
         summary=terminal.summary,
@@ -123,10 +135,12 @@ def _worst(findings: list[Finding]) -> str:
     return max((finding.severity for finding in findings), key=RANK.__getitem__)
 
 
-def _run_url(run_id: str, step: int | None = None, page: int | None = None) -> str:
+def _run_url(
+    run_id: str, step: int | None = None, page: int | None = None, whole: int | None = None
+) -> str:
     # A browser would resolve an id of dots as a path, even percent-encoded.
     in_path = bool(run_id.strip("."))
-    parameters = {"id": None if in_path else run_id, "step": step, "page": page}
+    parameters = {"id": None if in_path else run_id, "step": step, "page": page, "whole": whole}
     query = urlencode({name: value for name, value in parameters.items() if value is not None})
     path = f"/runs/{quote(run_id, safe='', errors='replace') if in_path else ''}"
     return path + (query and f"?{query}") + ("" if step is None else f"#step-{step}")

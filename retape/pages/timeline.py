@@ -105,9 +105,14 @@ def _rows(run: Run, intervals: dict[int, tuple[float, float]]) -> list[Row]:
     for step in run.steps:
         children[branch(run, step)].append(step)
 
+    # A tool that made no call is timed as the gap between two model calls. Every tool of a turn
+    # has the same gap, which does not show whether they ran together.
+    callers = {step.within for step in run.steps}
+    measured = {s.step for s in run.steps if s.call_id is None or s.step in callers} & {*intervals}
+
     def child_rows(number: int | None, depth: int) -> list[Row]:
         steps = children.get(number, [])
-        parallel = _overlapping({s.step: intervals[s.step] for s in steps if s.step in intervals})
+        parallel = _overlapping({s.step: intervals[s.step] for s in steps if s.step in measured})
         return [
             Row(step, depth, step is steps[-1], step.step in parallel, intervals.get(step.step))
             for step in reversed(steps)

@@ -1,6 +1,7 @@
 """Recorded values as text of bounded length, with the words that differ highlighted."""
 
 import re
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -10,6 +11,7 @@ import msgspec
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.traces.steps import Step
+from retape.replayer import text_changes
 from retape.replayer.json_changes import ABSENT, Change, shared_length
 from retape.reports.text import plain
 
@@ -18,6 +20,7 @@ _PAGE_CHARS = 1_000_000
 _WORD = re.compile(r"\w+|\s+|.")
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\\n|\. )")  # A prompt in JSON is one long line.
 _MAX_DIFF_TOKENS = 1500
+_FRAGMENT_CHARS = 200
 _LINE_BREAK = re.compile(r"(\n\s*)")
 
 
@@ -34,15 +37,18 @@ def chars_per_value(values: int) -> int:
     return max(200, min(8000, _PAGE_CHARS // max(1, values)))
 
 
-def shown(value: Json, limit: int) -> Text:
+def shown(value: Json, limit: int | None = None) -> Text:
     if absent := _absent(value):
         return absent
     text = _text(value)
-    return _with_notes([Span(text[:limit])], 0, len(text) - limit)
+    return _with_notes([Span(text[:limit])], 0, 0 if limit is None else len(text) - limit)
 
 
 def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
-    """Both values with their differences marked. Long values start near the first difference."""
+    """Both values with their differences marked.
+
+    Long values start near the first difference, or are excerpts if the differences are far apart.
+    """
     if _absent(old) or _absent(new):
         return shown(old, limit), shown(new, limit)
     quoted = isinstance(old, str) != isinstance(new, str)  # Quotes tell "1" from 1.
@@ -54,6 +60,10 @@ def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
     ending = shared_length(texts[0][::-1], texts[1][::-1])
     unshown = max(map(len, texts)) - start - limit
     cut_in_shared_ending = 0 < unshown <= min(ending, min(map(len, texts)) - first)
+    if unshown > 0 and not cut_in_shared_ending:
+        pairs, more = text_changes.fragments(texts[0], texts[1], max(2, limit // _FRAGMENT_CHARS))
+        if len(pairs) > 1:
+            return _fragments(pairs, more)
     ends = [len(text) - unshown if cut_in_shared_ending else start + limit for text in texts]
     left, right = _mark_differences(texts[0][start : ends[0]], texts[1][start : ends[1]])
     return _with_notes(left, start, len(texts[0]) - ends[0]), _with_notes(
@@ -64,7 +74,7 @@ def contrasted(old: Json, new: Json, limit: int) -> tuple[Text, Text]:
 def change(found: Change, limit: int) -> tuple[Text, Text]:
     texts = [value for value in (found.old, found.new) if isinstance(value, str)]
     if len(texts) == 2 and texts[0] != texts[1] and max(map(len, texts)) > limit:
-        return _fragments(found)
+        return _fragments(*found.fragments())
     left, right = contrasted(found.old, found.new, limit)
     if found.old is ABSENT or found.new is ABSENT:
         left, right = (
@@ -74,9 +84,8 @@ def change(found: Change, limit: int) -> tuple[Text, Text]:
     return left, right
 
 
-def _fragments(found: Change) -> tuple[Text, Text]:
+def _fragments(pairs: list[tuple[str, str]], more: int) -> tuple[Text, Text]:
     """Each place at which two long texts differ, on a line of its own."""
-    pairs, more = found.fragments()
     sides: tuple[Text, Text] = [], []
     for old, new in pairs:
         ends = [(text.startswith("…"), text.endswith("…")) for text in (old, new)]
@@ -154,14 +163,25 @@ def _blocks(old: list[str], new: list[str]) -> list[tuple[bool, str, str]]:
     head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
     tail = next((n for n in range(shortest - head) if old[~n] != new[~n]), shortest - head)
     left, right = old[head : len(old) - tail], new[head : len(new) - tail]
-    middle = [(False, "".join(left), "".join(right))]
     if len(left) + len(right) <= _MAX_DIFF_TOKENS:
         middle = [
             (tag == "equal", "".join(left[a:b]), "".join(right[c:d]))
             for tag, a, b, c, d in SequenceMatcher(None, left, right).get_opcodes()
         ]
+    else:
+        middle = list(_coarse_blocks(left, right))
     start, end = "".join(old[:head]), "".join(old[len(old) - tail :])
     return [(True, start, start), *middle, (True, end, end)]
+
+
+def _coarse_blocks(old: list[str], new: list[str]) -> Iterator[tuple[bool, str, str]]:
+    """Like `_blocks`, in linear time. Differences that are close together become one block."""
+    at = 0
+    for before, after in text_changes.blocks(old, new):
+        same, at = "".join(old[at : before.start]), before.stop
+        yield True, same, same
+        yield False, "".join(old[before.start : at]), "".join(new[after.start : after.stop])
+    yield True, "".join(old[at:]), "".join(old[at:])
 
 
 def _merge_spans(spans: Text) -> Text:

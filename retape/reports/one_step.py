@@ -33,7 +33,7 @@ def lines(run: Run, step: Step) -> Iterator[str]:
     yield " · ".join(filter(None, facts))
     if step.source == "miss":
         yield "The cassette had no answer to this request, so the error below is retape's own."
-    if step.step not in run.whole_outputs and _is_summary(step.output):
+    if step.step not in run.whole_outputs and is_summary(step.output):
         yield "The result was too large for a trace, which holds only its size and its start."
     dialect = dialogue.dialect_of(step)
     if dialect and dialect.HISTORY:
@@ -118,5 +118,5 @@ def _section(heading: str, value: Json, call_id: str = "") -> Section:
     return Section(first, tuple(rest), call_id)
 
 
-def _is_summary(output: Json) -> bool:
+def is_summary(output: Json) -> bool:
     return isinstance(output, dict) and output.keys() == {"bytes", "starts"}

@@ -127,7 +127,7 @@ def test_a_check_of_two_runs_is_not_drawn_as_a_comparison(project):
     project.write("t.jsonl", "\n".join(map(json.dumps, lines)))
     project.retape("check", "t.jsonl", "--report", "check.html", status=1)
     text = (project.path / "check.html").read_text()
-    assert "<b>repeat</b>" in text and "an answer" in text and "Baseline" not in text
+    assert "<b>repeat</b>" in text and "an answer" in text and "side by side" not in text
 
 
 def test_a_refresh_of_two_cassettes_is_not_drawn_as_a_comparison(project):
@@ -136,4 +136,4 @@ def test_a_refresh_of_two_cassettes_is_not_drawn_as_a_comparison(project):
     project.write("cassettes/b.jsonl", sample.read_text())
     project.retape("refresh", "a", "b", "--from", sample, "--check", "--report", "refresh.html")
     text = (project.path / "refresh.html").read_text()
-    assert "cassettes/b.jsonl" in text and "Baseline" not in text
+    assert "cassettes/b.jsonl" in text and "side by side" not in text
