@@ -58,6 +58,8 @@ def test_a_browser_goes_from_the_list_to_a_diff_to_a_step_and_markup_stays_text(
     page.goto(url)
     assert page.locator("td.name a").all_inner_texts() == [new, old]
     assert_inert()
+    page.get_by_label(f"{old} as the baseline").check()
+    page.get_by_label(f"{new} as the new run").check()
     page.get_by_role("button", name="Compare").press("Enter")
 
     page.wait_for_url("**/diff?*")

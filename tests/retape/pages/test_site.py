@@ -28,10 +28,10 @@ def test_the_list_is_paged_and_filtered(tmp_path, get):
     )
 
     def listed(**query):
-        return [int(n) for n in re.findall(r'href="/runs/r(\d+)"', get("/", **query))]
+        return [int(n) for n in re.findall(r'href="./runs/r(\d+)"', get("/", **query))]
 
     assert listed() == list(range(51, 1, -1))
-    assert listed(cursor=re.search(r"cursor=(\w+)", get("/"))[1]) == [1, 0]
+    assert listed(cursor=re.search(r'name="cursor" value="(.+?)"', get("/"))[1]) == [1, 0]
     assert listed(tool="tool1", since="2025-03-01T09:02", until="2025-03-01T10:06+01:00") == [5, 3]
 
 
@@ -68,11 +68,11 @@ def test_a_foreign_trace_with_bad_times_is_shown_whole(tmp_path, get):
     lines = [step("..", n, "a\u202eb\x1b", ts=ts) for n, ts in enumerate(times, -1)]
     odd = [step("..", 7, latency_ms=1e300, parents=[7, 99]), step("..", 8, latency_ms=-5, within=8)]
     keep(tmp_path, [step("plain", 1, ts="")], lines + odd)
-    assert 'href="/runs/?id=.."' in get("/")
+    assert 'href="./runs/?id=.."' in get("/")
     text = get("/runs/", id="..")
     assert text.count('id="step-') == 7 and r"a\u202eb\x1b" in text
     assert "<svg" not in get("/runs/plain")
-    assert "not in the trace" in get("/diff")
+    assert "not in the trace" in get("/diff", a="plain", b="..")
 
 
 @pytest.mark.slow
@@ -94,7 +94,7 @@ def test_long_runs_and_large_values_give_small_pages_that_keep_the_difference(tm
 def test_missing_and_added_steps_keep_the_rest_aligned(tmp_path, get):
     runs = {"a": ["open", "read", "close"], "b": ["open", "close", "mail"]}
     keep(tmp_path, *([step(r, n, t) for n, t in enumerate(ts, 1)] for r, ts in runs.items()))
-    rows = re.findall(r'<summary class="columns">(.*?)</summary>', get("/diff"), re.S)
+    rows = re.findall(r'<summary class="columns">(.*?)</summary>', get("/diff", a="a", b="b"), re.S)
     assert [re.findall(r"open|read|close|mail|no such", row) for row in rows] == [
         ["open", "open"],
         ["read", "no such"],
