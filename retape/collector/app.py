@@ -7,24 +7,27 @@ from datetime import datetime
 import sqlalchemy as sa
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from retape import __version__
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.steps import Run
-from retape.collector import api, reference
+from retape.collector import api, reference, responses, sign_in
 from retape.collector.contract import TOKEN_VARIABLE, Ending, RefusedError
 from retape.collector.database import Database
-from retape.collector.guards import AccessControl, error_response
+from retape.collector.guards import AccessControl
 from retape.collector.redaction import StepRedactor
+from retape.collector.tokens import Tokens
 from retape.pages import site
 from retape.reports.text import plain
 
 _DESCRIPTION = (
     "Stores the traces of agents' runs, and compares them. Where the collector has a token, every "
-    "route but /healthz needs it, as a bearer token or as the password of Basic authentication."
+    "route but /healthz needs it, as a bearer token or as the password of Basic authentication. "
+    "The read-only token is good for GET alone."
 )
 
 
@@ -53,7 +56,7 @@ class _DatabaseLibrary:
         return self._database.run(run_id)
 
 
-def create(database: Database, settings: Settings, token: str) -> FastAPI:
+def create(database: Database, settings: Settings, tokens: Tokens) -> FastAPI:
     app = FastAPI(
         title="retape collector",
         version=__version__,
@@ -61,8 +64,11 @@ def create(database: Database, settings: Settings, token: str) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.add_middleware(AccessControl, token=token)
-    redactor = StepRedactor(settings.redact, {TOKEN_VARIABLE: token})
+    app.add_middleware(AccessControl, tokens=tokens)
+    if tokens.write:
+        app.include_router(sign_in.router(tokens))
+    secrets = {TOKEN_VARIABLE: tokens.write, "RETAPE_COLLECTOR_READ_TOKEN": tokens.read}
+    redactor = StepRedactor(settings.redact, secrets)
     app.include_router(api.router(database, settings, redactor))
     library = _DatabaseLibrary(database)
 
@@ -73,18 +79,20 @@ def create(database: Database, settings: Settings, token: str) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/docs", include_in_schema=False)
-    def docs() -> Response:
-        return HTMLResponse(reference.render(app.openapi()), headers=reference.HEADERS)
+    def docs(request: Request) -> Response:
+        return responses.html(request, 200, reference.render(app.openapi()), reference.HEADERS)
 
     @app.get("/", include_in_schema=False)
     @app.get("/diff", include_in_schema=False)
+    @app.get("/scenarios", include_in_schema=False)
     @app.get("/runs/{run_id:anything}", include_in_schema=False)
     def page(request: Request) -> Response:
         rendered = site.respond(request.scope["path"], request.query_params, library, settings)
-        return Response(rendered.body, rendered.status, rendered.headers)
+        return responses.page(request, rendered)
 
     for kind in (
         RefusedError,
+        HTTPException,
         RequestValidationError,
         ClientDisconnect,
         sa.exc.DBAPIError,
@@ -105,14 +113,22 @@ def serve(app: FastAPI, listener: socket.socket) -> None:
     uvicorn.Server(config).run([listener])
 
 
-async def _handle_error(_: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and not responses.is_browser(request):
+        return await http_exception_handler(request, error)
+    return responses.error(request, _refusal(error))
+
+
+def _refusal(error: Exception) -> RefusedError:
+    if isinstance(error, HTTPException):
+        return RefusedError(error.status_code, "there is no page at this address.")
     if isinstance(error, RefusedError):
-        return error_response(error)
+        return error
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        return error_response(RefusedError(422, f"{first['loc'][-1]}: {first['msg']}."))
+        return RefusedError(422, f"{first['loc'][-1]}: {first['msg']}.")
     if isinstance(error, ClientDisconnect):
-        return error_response(RefusedError(400, "the body was cut short."))
+        return RefusedError(400, "the body was cut short.")
     reason = plain(str(getattr(error, "orig", error)).partition("\n")[0])
     logging.getLogger("uvicorn.error").error("the database failed: %s", reason)
-    return error_response(RefusedError(503, "the database failed. It is safe to send this again."))
+    return RefusedError(503, "the database failed. It is safe to send this again.")

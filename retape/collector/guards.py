@@ -1,16 +1,18 @@
-"""Checks the token, Host header and origin of each request before any route runs."""
+"""Checks the token or session, Host header and origin of each request before any route runs."""
 
 import base64
-import hmac
+import time
 
+from fastapi import Request
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from retape.collector import responses, sign_in
 from retape.collector.contract import RefusedError
+from retape.collector.tokens import Tokens
 from retape.pages.guard import is_loopback_host
 
-_CHALLENGE = {"WWW-Authenticate": 'Basic realm="retape"'}
+_OPEN_PATHS = ("/healthz", *sign_in.PATHS)
 
 
 class AccessControl:
@@ -20,45 +22,50 @@ class AccessControl:
     browser.
     """
 
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
+        app, request = self._app, Request(scope)
+        session = request.cookies.get(sign_in.COOKIE, "")
+        request.state.signed_in = self._tokens.is_session(session, time.time())
         try:
-            self._check(scope["method"], scope["path"], Headers(scope=scope))
+            self._check(request)
         except RefusedError as refusal:
-            app = error_response(refusal)
+            app = responses.error(request, refusal)
         await app(scope, receive, send)
 
-    def _check(self, method: str, path: str, headers: Headers) -> None:
-        if not self._token:
+    def _check(self, request: Request) -> None:
+        headers, writes = request.headers, request.method not in ("GET", "HEAD")
+        if not self._tokens.write:
             if not is_loopback_host(headers.get("host", "")):
                 raise RefusedError(
                     403, "the Host header is not a loopback name. To use another, set a token."
                 )
-        elif path != "/healthz" and not hmac.compare_digest(_credential(headers), self._token):
-            raise RefusedError(
-                401, "the token is missing or wrong. Send it as a bearer token or as the password."
-            )
+        elif request.scope["path"] not in _OPEN_PATHS:
+            token = _credential(headers)
+            if not (self._tokens.may_read(token) or request.state.signed_in):
+                raise RefusedError(
+                    401,
+                    "the token is missing or wrong. Send it as a bearer token or as the password.",
+                )
+            if writes and not self._tokens.may_write(token):
+                raise RefusedError(
+                    403, "a read-only token or a session cannot change runs. Send the main token."
+                )
         # A token does not prevent cross-site writes: a browser attaches a saved password to them.
-        if method not in ("GET", "HEAD") and _is_cross_site(headers):
+        if writes and _is_cross_site(headers):
             raise RefusedError(403, "a page of another site may not write here.")
 
 
-def error_response(refusal: RefusedError) -> JSONResponse:
-    body = {"error": str(refusal), "line": refusal.line}
-    return JSONResponse(body, refusal.status, _CHALLENGE if refusal.status == 401 else None)
-
-
-def _credential(headers: Headers) -> bytes:
+def _credential(headers: Headers) -> str:
     scheme, _, value = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         try:
-            return base64.b64decode(value).partition(b":")[2]
+            return base64.b64decode(value).partition(b":")[2].decode()
         except ValueError:
-            return b""
-    return value.strip().encode() if scheme.lower() == "bearer" else b""
+            return ""
+    return value.strip() if scheme.lower() == "bearer" else ""
 
 
 def _is_cross_site(headers: Headers) -> bool:
