@@ -38,16 +38,28 @@ _COLLECTOR_PACKAGES = ("alembic", "fastapi", "jinja2", "sqlalchemy", "uvicorn")
     help="A SQLite file, or postgresql://USER@HOST/NAME. By default, .retape/collector.db.",
 )
 @click.option("--token", envvar=TOKEN_VARIABLE, default="", help="Admit only those who have it.")
-def collector(port: int, host: str, db: str | None, token: str) -> None:
+@click.option(
+    "--read-token",
+    envvar="RETAPE_COLLECTOR_READ_TOKEN",
+    default="",
+    help="A second token, which can only read.",
+)
+def collector(port: int, host: str, db: str | None, token: str, read_token: str) -> None:
     """Store the traces that a team sends, and serve an API and pages to compare them.
 
-    The token may be in RETAPE_COLLECTOR_TOKEN, and the database in RETAPE_COLLECTOR_DB.
+    The tokens may be in RETAPE_COLLECTOR_TOKEN and RETAPE_COLLECTOR_READ_TOKEN, and the database
+    in RETAPE_COLLECTOR_DB.
 
     \b
     Example:
       retape collector --port 8410
     """
-    token = checked_token(token.strip())
+    token, read_token = checked_token(token.strip()), checked_token(read_token.strip())
+    if read_token and token in ("", read_token):
+        raise RetapeError(
+            "a read-only token needs a different token for writing. "
+            f"Set {TOKEN_VARIABLE} or --token."
+        )
     if not token and not is_loopback(host):
         raise RetapeError(
             f"--host {host!r} is beyond loopback, where anyone could read and delete runs. "
@@ -59,7 +71,9 @@ def collector(port: int, host: str, db: str | None, token: str) -> None:
             "In retape's clone, run: pipx install -f '.[collector]'"
         )
     with process.listen(port, host) as listener:
-        startup.collector.serve(listener, db, token, lambda text: output.say(plain(text)))
+        startup.collector.serve(
+            listener, db, token, lambda text: output.say(plain(text)), read_token
+        )
 
 
 @click.command()
