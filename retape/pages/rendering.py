@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
 from importlib.resources import files
-from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
@@ -15,13 +14,16 @@ from markupsafe import Markup
 from retape.cassettes.settings import Rule
 from retape.cassettes.traces import cost
 from retape.cassettes.traces.steps import Run, Step
-from retape.pages import step_text, timeline, values
+from retape.pages import links, step_text, timeline, values
 from retape.pages.pairing import Pairing, is_comparison
 from retape.replayer.report import RANK, Finding, Report
 from retape.reports import terminal, tree
 from retape.reports.text import count, plain
 
-_STYLE = (files("retape.pages") / "templates" / "style.css").read_text(encoding="utf-8")
+_STYLE = "".join(
+    (files("retape.pages") / "templates" / name).read_text(encoding="utf-8")
+    for name in ("style.css", "lists.css")
+)
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 POLICY = (
     f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
@@ -42,7 +44,7 @@ def render(template: str, served: bool = True, **context: object) -> str:
     return _environment().get_template(f"{template}.html").render(defaults | context, served=served)
 
 
-def run_page(checked: Report, page: int, chosen: int | None) -> str:
+def run_page(checked: Report, page: int, chosen: int | None, **context: object) -> str:
     """The timeline page of the single run in `checked`, with that report's findings."""
     line = timeline.lay_out(checked.runs[0], page, chosen)
     return render(
@@ -54,7 +56,8 @@ def run_page(checked: Report, page: int, chosen: int | None) -> str:
         prices=cost.prices(checked.runs[0]),
         limit=values.chars_per_value(2 * sum(len(section.rows) for section in line.sections)),
         chosen_limit=_CHOSEN_STEP_CHARS,
-        **_findings(checked),
+        **findings_context(checked),
+        **context,
     )
 
 
@@ -74,11 +77,11 @@ def report_page(report: Report, rules: Sequence[Rule], served: bool = False) -> 
         limit=values.chars_per_value(
             4 * len(pairing.kept) if pairing else 8 * len(report.findings)
         ),
-        **_findings(report),
+        **findings_context(report),
     )
 
 
-def _findings(report: Report) -> dict[str, object]:
+def findings_context(report: Report) -> dict[str, object]:
     groups = list(report.groups().items())
     shown = groups[:_MAX_ROOTS]
     return {
@@ -118,8 +121,9 @@ def _environment() -> jinja2.Environment:
         totals=tree.totals,
         summary=terminal.summary,
         worst=_worst,
-        run_url=_run_url,
-        diff_url=lambda a, b: f"/diff?{urlencode({'a': a, 'b': b}, errors='replace')}",
+        url=links.url,
+        run_url=links.run_url,
+        diff_url=links.diff_url,
     )
     return environment
 
@@ -133,17 +137,6 @@ def _printable(value: object) -> object:
 
 def _worst(findings: list[Finding]) -> str:
     return max((finding.severity for finding in findings), key=RANK.__getitem__)
-
-
-def _run_url(
-    run_id: str, step: int | None = None, page: int | None = None, whole: int | None = None
-) -> str:
-    # A browser would resolve an id of dots as a path, even percent-encoded.
-    in_path = bool(run_id.strip("."))
-    parameters = {"id": None if in_path else run_id, "step": step, "page": page, "whole": whole}
-    query = urlencode({name: value for name, value in parameters.items() if value is not None})
-    path = f"/runs/{quote(run_id, safe='', errors='replace') if in_path else ''}"
-    return path + (query and f"?{query}") + ("" if step is None else f"#step-{step}")
 
 
 def _axis_label(milliseconds: float) -> str:

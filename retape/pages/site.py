@@ -7,7 +7,7 @@ import attrs
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import rereading
-from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.steps import Run, Step
 from retape.history.lookup import with_stated_effects
 from retape.pages import links, lists, rendering, verdicts
 from retape.pages.library import Library
@@ -66,18 +66,18 @@ def _html(path: str, query: Mapping[str, str], library: Library, settings: Setti
 
 
 def _run_page(run: Run, query: Mapping[str, str], library: Library, settings: Settings) -> str:
+    if whole := _step(run, query, "whole"):
+        return rendering.step_page(run, whole)
+    chosen = _step(run, query, "step")
     checked = report(check([run], settings), [run], "suspicious", settings.severity, gate_all=True)
-    chosen = _number(query, "step")
-    if chosen is not None and chosen not in run.numbered:
-        raise _NotFoundError(f"Run {plain(run.id, 200)} has no step {chosen}.")
     about = library.summary(run.id)
     judged = None
     if about and about.verdict:
-        judged = verdicts.stored_report(about, library.findings(run.id), [run])
+        judged = verdicts.stored_report(about, library.findings(run.id), [run], settings)
     return rendering.run_page(
         checked,
         _number(query, "page") or 1,
-        chosen,
+        chosen.step if chosen else None,
         about=about,
         judged=judged and rendering.findings_context(judged),
     )
@@ -97,7 +97,7 @@ def _diff_page(query: Mapping[str, str], library: Library, settings: Settings) -
         )
     old, new = rereading.comparable(_load(a, library, settings), _load(b, library, settings))
     if about and about.verdict and about.baseline == a:
-        compared = verdicts.stored_report(about, library.findings(b), [old, new])
+        compared = verdicts.stored_report(about, library.findings(b), [old, new], settings)
     else:
         found = diff(old, new, settings)
         compared = report(found, [old, new], "fatal", settings.severity, tools=settings.tools)
@@ -109,6 +109,13 @@ def _load(run_id: str, library: Library, settings: Settings) -> Run:
     if run is None:
         raise _NotFoundError(f"There is no run {plain(run_id, 200)}.")
     return with_stated_effects(run, settings)
+
+
+def _step(run: Run, query: Mapping[str, str], name: str) -> Step | None:
+    number = _number(query, name)
+    if number is not None and number not in run.numbered:
+        raise _NotFoundError(f"Run {plain(run.id, 200)} has no step {number}.")
+    return None if number is None else run.numbered[number]
 
 
 def _number(query: Mapping[str, str], name: str) -> int | None:

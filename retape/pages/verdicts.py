@@ -5,13 +5,12 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
-from retape.cassettes.settings import Severity
+from retape.cassettes.settings import Settings, Severity
 from retape.cassettes.traces.steps import Run
 from retape.pages.library import Library, RunFilter, RunSummary
 from retape.replayer.json_changes import ABSENT, Change
-from retape.replayer.report import Advice, Finding, Report, Text
+from retape.replayer.report import Advice, Finding, Report, Text, report
 
 _NEWEST_SEARCHED = 200
 
@@ -57,12 +56,16 @@ def latest_replay(library: Library) -> RunSummary | None:
     return max(judged, key=lambda run: run.started.timestamp() if run.started else 0, default=None)
 
 
-def stored_report(about: RunSummary, stored: list[Json], runs: list[Run]) -> Report:
+def stored_report(
+    about: RunSummary, stored: list[Json], runs: list[Run], settings: Settings
+) -> Report:
     """A report with the stored verdict and findings. A step outside `runs` is left out."""
+    empty = report([], runs, "never" if about.verdict == "pass" else "fatal", tools=settings.tools)
     try:
         entries = msgspec.convert(stored, list[_Finding])
     except msgspec.ValidationError as error:
-        raise RetapeError(f"The stored findings cannot be read: {error}.") from None
+        entries = []
+        empty.notes.append(f"The stored findings cannot be read: {error}.")
     findings: list[Finding] = []
     for entry in entries:
         finding = _finding(entry, runs)
@@ -70,10 +73,10 @@ def stored_report(about: RunSummary, stored: list[Json], runs: list[Run]) -> Rep
             cause = findings[entry.caused_by]
             finding.caused_by = cause.caused_by or cause
         findings.append(finding)
-    if about.verdict == "pass":
-        return Report(findings, runs, "never")
-    report = Report(findings, runs, "fatal")
-    return attrs.evolve(report, objection=about.cause or "failed") if report.passed else report
+    rebuilt = attrs.evolve(empty, findings=findings)
+    if about.verdict == "fail" and rebuilt.passed:
+        return attrs.evolve(rebuilt, objection=about.cause or "the replay failed")
+    return rebuilt
 
 
 def _finding(entry: _Finding, runs: list[Run]) -> Finding:

@@ -34,4 +34,4 @@ def test_the_latest_diff_is_found_behind_many_recordings_and_is_never_guessed():
 def test_malformed_stored_findings_get_a_sentence():
     library = Memory()
     library.findings = lambda run_id: [{"pattern": "changed", "severity": "<b>"}]
-    assert "stored findings cannot be read" in get(library, "/runs/failed", 400)
+    assert "stored findings cannot be read" in get(library, "/runs/failed")
