@@ -42,12 +42,13 @@ def runs(limit: int, as_json: bool) -> None:
     if not found:
         output.say("No runs yet. Make one with: retape record NAME -- COMMAND")
         return
-    row = "{:<22}  {:<16}  {:<7}  {:>5}  {:>8}  {:>4}  {}".format
-    click.echo(row("run", "ended", "mode", "steps", "tokens", "exit", "cassette"))
+    row = "{:<22}  {:<16}  {:<7}  {:<10}  {:>5}  {:>8}  {:>4}  {}".format
+    click.echo(row("run", "ended", "mode", "verdict", "steps", "tokens", "exit", "cassette"))
     for run in found:
         ended = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["saved_at"]))
         status = "-" if run["exit_code"] is None else run["exit_code"]
-        cells = run["run_id"], ended, run["mode"], run["steps"], run["tokens"], status
+        verdict = run["verdict"].upper() if run["verdict"] else "no verdict"
+        cells = run["run_id"], ended, run["mode"], verdict, run["steps"], run["tokens"], status
         click.echo(plain(row(*map(str, cells), run["cassette"])))
 
 
@@ -126,7 +127,7 @@ def diff(
     fail_on: str,
     explain: bool,
 ) -> None:
-    """Compare run B with its baseline A; by default, the two latest runs.
+    """Compare run B with its baseline A; by default, the latest run with its own baseline.
 
     Given one trace file, compares the last two runs in it.
 
@@ -145,15 +146,16 @@ def diff(
     if collector:
         remote = startup.shipping.connect(collector, collector_token)
         found = [remote.latest(1)[0] if name == "last" else remote.run(name) for name in names]
-        pair = [lookup.with_stated_effects(run, settings) for run in found or remote.latest(2)]
+        pair = [lookup.with_stated_effects(run, settings) for run in found or remote.latest_pair()]
     elif len(names) == 2:
         pair = [lookup.runs(name, settings)[-1] for name in names]
     else:
-        pair = lookup.runs(names[0], settings)[-2:] if names else lookup.latest(2, settings)
+        pair = lookup.runs(names[0], settings)[-2:] if names else lookup.latest_pair(settings)
     if len(names) > 2 or len(pair) < 2:
         raise RetapeError("diff compares two runs. Name two, one file that holds two, or none.")
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
+    pair = [lookup.tied_to_baseline(run, {pair[0].id, pair[1].id}) for run in pair]
     pair = list(rereading.comparable(pair[0], pair[1]))
     findings = comparison.diff(pair[0], pair[1], settings)
     result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)

@@ -116,7 +116,12 @@ def push(
             continue
         try:
             if isinstance(run, str):
-                new += shipping.send_stored(client_for(url), run)
+                new += shipping.send_stored(client_for(url), run, lambda text: output.warn([text]))
+            elif run.cassette:
+                run_id, steps = shipping.send_recording(client_for(url), run, name)
+                new += steps
+                if run_id != run.id:
+                    output.say(plain(f"{name} has changed since it was pushed: it is now {run_id}"))
             else:
                 new += client_for(url).send(run, name)
             sent += 1

@@ -22,7 +22,8 @@ def ui(port: int) -> None:
     Example:
       retape ui --port 8500
     """
-    with Server(port, config.load()) as server, suppress(KeyboardInterrupt):
+    config.load()  # Faulty settings are reported before the server starts.
+    with Server(port) as server, suppress(KeyboardInterrupt):
         output.say(f"http://127.0.0.1:{server.server_address[1]}/", err=False)
         output.say("showing the runs in .retape/runs; Ctrl-C ends it")
         server.serve_forever()

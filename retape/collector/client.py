@@ -27,6 +27,10 @@ class UnavailableError(RetapeError):
     """The collector is out of reach, or refuses for a reason that may pass."""
 
 
+class NoVerdictsError(UnavailableError):
+    """The collector is of a release that has no PATCH route."""
+
+
 class _Receipt(msgspec.Struct):
     stored: int
 
@@ -40,6 +44,7 @@ class _Summary(msgspec.Struct):
     ended: bool
     exit_code: int | None
     replayed: bool
+    baseline: str | None = None
     trace: list[Step] = []
 
 
@@ -52,6 +57,10 @@ class Collector:
 
     def __init__(self, url: str, token: str, environ: Mapping[str, str]) -> None:
         self.url = url
+        self.keeps_verdicts = True
+        """False once the collector has answered that it cannot store a verdict."""
+        self.baselines: dict[str, str] = {}
+        """The id on the collector of each baseline that has been sent, by its local id."""
         self._headers = [("Authorization", f"Bearer {token}")] if token else []
         if is_loopback(urlsplit(url).hostname or ""):
             environ = {**environ, "no_proxy": "*"}  # A proxy's loopback is not ours.
@@ -77,6 +86,12 @@ class Collector:
             self._ask("PUT", _path(run.id), jsons.encode(ending), kind)
         return stored
 
+    def annotate(self, run_id: str, fields: Mapping[str, object]) -> None:
+        """Sets a run's verdict and related fields, unless the collector cannot store them."""
+        if self.keeps_verdicts:
+            kind = ("Content-Type", "application/json")
+            self._ask("PATCH", _path(run_id), jsons.encode(fields), kind)
+
     def run(self, run_id: str) -> Run:
         found = self._read(self._ask("GET", _path(run_id)), _Summary)
         ending = Ending(found.exit_code, found.replayed) if found.ended else None
@@ -92,6 +107,13 @@ class Collector:
             )
         return [self.run(summary.run_id) for summary in reversed(found)]
 
+    def latest_pair(self) -> list[Run]:
+        """The latest run and, before it, its baseline or else the run before it."""
+        found = self._read(self._ask("GET", "/v1/runs?limit=1"), _Listing).runs
+        if found and found[0].baseline:
+            return [self.run(found[0].baseline), self.run(found[0].run_id)]
+        return self.latest(2)
+
     def _ask(self, method: str, path: str, body: bytes = b"", *more: tuple[str, str]) -> bytes:
         headers = (*self._headers, *more)
         try:
@@ -102,6 +124,12 @@ class Collector:
             ) from None
         if 200 <= answer.status < 300:
             return answer.body
+        if (method, answer.status) == ("PATCH", 405):
+            self.keeps_verdicts = False
+            raise NoVerdictsError(
+                f"{self.url} is an older collector, which stores runs without their verdicts. "
+                "Upgrade it, then send them again with `retape push --all`."
+            )
         try:
             reason = msgspec.json.decode(answer.body, type=_Problem).error[:400]
         except (ValueError, msgspec.DecodeError, RecursionError):

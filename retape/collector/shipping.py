@@ -18,10 +18,10 @@ from retape.cassettes.files import outline
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces.cost import without_cost
 from retape.cassettes.traces.steps import Run
-from retape.collector.client import Collector
-from retape.collector.contract import RefusedError
+from retape.collector.client import Collector, NoVerdictsError
+from retape.collector.contract import LABEL_CHARS, RefusedError
 from retape.collector.redaction import StepRedactor
-from retape.history import lookup, store
+from retape.history import lookup, store, verdicts
 
 UNSENT = store.FOLDER.parent / "unsent"
 DEADLINE_S = 1.0
@@ -42,14 +42,55 @@ def unsent() -> dict[str, str]:
     return found
 
 
-def send_stored(collector: Collector, run_id: str) -> int:
-    """Sends a run of .retape/runs. Returns how many steps were new."""
+def send_stored(collector: Collector, run_id: str, warn: Callable[[str], None]) -> int:
+    """Sends a run of .retape/runs, with its baseline and verdict. Returns the new steps' count."""
     try:
-        stored = collector.send(store.load(run_id), store.label(run_id))
+        stored = _send_with_verdict(collector, run_id, warn)
     except RefusedError:
         _forget(run_id)  # Sending it again would not help.
         raise
     _forget(run_id)
+    return stored
+
+
+def send_recording(collector: Collector, run: Run, label: str) -> tuple[str, int]:
+    """Returns the id that the collector has for this content, and how many steps were new.
+
+    The run's own id may be taken by another version of the same cassette.
+    """
+    try:
+        return run.id, collector.send(run, label)
+    except RefusedError as refusal:
+        if refusal.status != 409:
+            raise
+    run = store.under_content_id(run)
+    return run.id, collector.send(run, label)
+
+
+def _send_with_verdict(collector: Collector, run_id: str, warn: Callable[[str], None]) -> int:
+    about = store.about(run_id)
+    if not (about and about["verdict"]):
+        return collector.send(store.load(run_id), store.label(run_id))
+    stored, baseline, findings = 0, about["baseline"], store.findings(run_id)
+    if baseline and baseline not in collector.baselines and store.has(baseline):
+        try:
+            sent = send_recording(collector, store.load(baseline), store.label(baseline))
+            collector.baselines[baseline], stored = sent
+        except RefusedError as refusal:
+            warn(f"the baseline of run {run_id} was not sent: {refusal}")
+    stored += collector.send(store.load(run_id), store.label(run_id))
+    remote = collector.baselines.get(baseline)
+    fields = {
+        "verdict": about["verdict"],
+        "cause": about["cause"],
+        "baseline": remote,
+        "scenario": store.scenario(about["cassette"])[:LABEL_CHARS],
+        "findings": verdicts.with_run_renamed(findings, baseline, remote or baseline),
+    }
+    try:
+        collector.annotate(run_id, fields)
+    except NoVerdictsError as error:
+        warn(str(error))
     return stored
 
 
@@ -93,7 +134,7 @@ def background(
     def work() -> None:
         for run_id in iter(waiting.get, None):
             try:
-                send_stored(collector, run_id)
+                send_stored(collector, run_id, say)
             except Exception as fault:  # Whatever it is, the command's verdict is not about it.
                 reason = describe(fault)
                 later = " `retape push` sends it later." * os.path.exists(UNSENT / run_id)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Container
 from functools import cache
 from pathlib import Path
 
@@ -40,6 +41,34 @@ def latest(wanted: int, settings: Settings) -> list[Run]:
             "Make one with `retape record` or `retape replay`, or name a cassette or trace."
         )
     return [with_stated_effects(store.load(about["run_id"]), settings) for about in reversed(found)]
+
+
+def latest_pair(settings: Settings) -> list[Run]:
+    """The latest run and, before it, its baseline or else the previous run of its cassette."""
+    found = store.listing()
+    if found and (baseline := found[0]["baseline"]):
+        if not store.has(baseline):
+            raise RetapeError(
+                f"run {baseline}, the baseline of the latest run, is no longer in {store.FOLDER}. "
+                "Replay again, or name two runs."
+            )
+        ids = [baseline, found[0]["run_id"]]
+    else:
+        names = [store.scenario(about["cassette"]) for about in found]
+        if not names or names[0] not in names[1:]:
+            return latest(2, settings)
+        ids = [found[names.index(names[0], 1)]["run_id"], found[0]["run_id"]]
+    return [with_stated_effects(store.load(run_id), settings) for run_id in ids]
+
+
+def tied_to_baseline(run: Run, among: Container[str] | None = None) -> Run:
+    """A stored replay, with the noise that it accepted applying to its stored baseline in place of
+    its cassette. With `among`, only if the baseline's id is one of those."""
+    about = store.about(run.id) if run.excused else None
+    baseline = about and about["baseline"]
+    if not (run.excused and baseline) or (among is not None and baseline not in among):
+        return run
+    return attrs.evolve(run, excused=replace(run.excused, baseline=str(baseline)))
 
 
 def _in_file(path: Path, settings: Settings) -> list[Run]:

@@ -1,20 +1,34 @@
-"""The runs stored in .retape/runs. Each has a trace, ID.jsonl, and metadata, ID.json."""
+"""The runs stored in .retape/runs. Each has a trace, ID.jsonl, and metadata, ID.json.
+
+A replay's findings are in findings/ID.json. The traces of cassettes that replays were judged
+against are in baselines/, where they are runs that no listing shows.
+"""
 
 import json
+import os
+import re
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import msgspec
 
+from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.model import Crash, Outcome, Output
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Billing, Excused, Run
+from retape.history import verdicts as verdicts
 from retape.history.folder import FOLDER as FOLDER
 from retape.history.folder import new_id as new_id
 from retape.history.folder import prepare
+
+_BASELINES = FOLDER / "baselines"
+_FINDINGS = FOLDER / "findings"
+_CONTENT_ID = re.compile(r"baseline-[0-9a-f]{16}")
+_FILE_NAME = re.compile(r"[^/\\\0]+")
 
 
 class _Noise(msgspec.Struct):
@@ -28,36 +42,127 @@ class _Noise(msgspec.Struct):
     billing: dict[int, Billing] = {}
 
 
+class _LaterFields(msgspec.Struct):
+    """The part of the metadata that the first release did not write."""
+
+    verdict: Literal["pass", "fail"] | None = None
+    cause: str = ""
+    baseline: str | None = None
+    started: str | None = None
+    tools: list[str] | None = None
+
+
+class _StepName(msgspec.Struct):
+    run_id: str
+
+
+class _Finding(msgspec.Struct):
+    steps: list[_StepName]
+
+
 def save(
-    run: Run, mode: str, cassette: Path, copy: Path | None = None, project: Path = Path()
+    run: Run,
+    mode: str,
+    cassette: Path,
+    copy: Path | None = None,
+    project: Path = Path(),
+    verdict: verdicts.Verdict | None = None,
 ) -> None:
     """Stores the run under `project`, and also writes its trace to `copy`."""
-    trace = trace_file.encode(run.steps)
-    metadata = {
+    prepare(project)
+    trace, metadata = trace_file.encode(run.steps), _metadata(run, mode, cassette)
+    if verdict:
+        findings = verdict.findings
+        metadata |= {"verdict": verdict.word, "cause": verdict.cause}
+        if verdict.baseline:
+            metadata["baseline"] = _save_baseline(verdict.baseline, cassette, project)
+            findings = verdicts.with_run_renamed(
+                findings, verdict.baseline.id, metadata["baseline"]
+            )
+        if findings:
+            _write(project / _FINDINGS / f"{run.id}.json", jsons.encode(findings))
+    _write(project / _file(run.id, "jsonl"), trace)
+    _write(project / _file(run.id, "json"), json.dumps(metadata).encode())
+    if copy:
+        with file_errors("write", copy):
+            copy.write_bytes(trace)
+
+
+def under_content_id(run: Run) -> Run:
+    """The run under an id that its content decides, and so is the same in every clone.
+
+    A cassette keeps its own id when it is refreshed, updated or accepted.
+    """
+    content = trace_file.encode(run.steps).decode(errors="replace")
+    run_id = f"baseline-{jsons.sha([content, _ending(run)])[:16]}"
+    steps = [msgspec.structs.replace(step, run_id=run_id) for step in run.steps]
+    return attrs.evolve(run, id=run_id, steps=steps)
+
+
+def _save_baseline(run: Run, cassette: Path, project: Path) -> str:
+    """Returns the id of a stored run with this content: the recording, or else a baseline."""
+    if _is_stored(run, project):
+        return run.id
+    run = under_content_id(run)
+    if not _is_stored(run, project):
+        save(run, "baseline", cassette, project=project)
+    return run.id
+
+
+def _is_stored(run: Run, project: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if _FILE_NAME.fullmatch(run.id):  # The id comes from a cassette.
+            metadata = _read_metadata(project / _file(run.id, "json")) or {}
+            trace = (project / _file(run.id, "jsonl")).read_bytes()
+            is_same_ending = json.loads(json.dumps(_ending(run))).items() <= metadata.items()
+            return is_same_ending and trace == trace_file.encode(run.steps)
+    return False
+
+
+def _metadata(run: Run, mode: str, cassette: Path) -> dict[str, Any]:
+    return {
         "version": 1,
         "run_id": run.id,
         "mode": mode,
         "cassette": str(cassette),
         "saved_at": time.time(),
+        "started": run.steps[0].ts if run.steps else "",
         "steps": len(run.steps),
         "tokens": sum(step.tokens for step in run.steps),
-        "exit_code": run.outcome and run.outcome.exit_code,
-        "folders": run.outcome.folders if run.outcome else {},
-        "generated": run.outcome.generated if run.outcome else (),
-        "output": msgspec.to_builtins(run.outcome and run.outcome.output),
-        "crash": msgspec.to_builtins(run.outcome and run.outcome.crash),
+        "tools": sorted({step.tool for step in run.steps}),
+        "verdict": None,
+        "cause": "",
+        "baseline": None,
+        **_ending(run),
         "excused": msgspec.to_builtins(run.excused),
         "billing": msgspec.to_builtins(run.billing),
     }
-    prepare(project)
-    for path, data in (
-        (project / FOLDER / f"{run.id}.jsonl", trace),
-        (project / FOLDER / f"{run.id}.json", json.dumps(metadata).encode()),
-        (copy, trace),
-    ):
-        if path:
-            with file_errors("write", path):
-                path.write_bytes(data)
+
+
+def _ending(run: Run) -> dict[str, Any]:
+    return {
+        "exit_code": run.outcome and run.outcome.exit_code,
+        "folders": run.outcome.folders if run.outcome else {},
+        "generated": list(run.outcome.generated) if run.outcome else [],
+        "output": msgspec.to_builtins(run.outcome and run.outcome.output),
+        "crash": msgspec.to_builtins(run.outcome and run.outcome.crash),
+    }
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Replaces the file in one step, since parallel replays may store the same baseline."""
+    draft = path.with_name(f".{new_id()}.part")
+    with file_errors("write", path):
+        path.parent.mkdir(exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _file(run_id: str, suffix: str) -> Path:
+    return (_BASELINES if _CONTENT_ID.fullmatch(run_id) else FOLDER) / f"{run_id}.{suffix}"
 
 
 def listing() -> list[dict[str, Any]]:
@@ -67,8 +172,8 @@ def listing() -> list[dict[str, Any]]:
 
 
 def load(run_id: str) -> Run:
-    runs = trace_file.read(FOLDER / f"{run_id}.jsonl") or [Run(run_id, [])]
-    metadata = _read_metadata(FOLDER / f"{run_id}.json")
+    runs = trace_file.read(_file(run_id, "jsonl")) or [Run(run_id, [])]
+    metadata = about(run_id)
     if not metadata:
         return runs[0]
     replayed = runs[0].replayed or metadata["mode"] == "replay"
@@ -84,18 +189,43 @@ def load(run_id: str) -> Run:
 
 
 def has(run_id: str) -> bool:
-    return (FOLDER / f"{run_id}.jsonl").is_file()
+    """Whether the run is stored. An id that is a path names no run."""
+    return bool(_FILE_NAME.fullmatch(run_id)) and os.path.isfile(_file(run_id, "jsonl"))
+
+
+def about(run_id: str) -> dict[str, Any] | None:
+    """The run's metadata."""
+    return _read_metadata(_file(run_id, "json")) if _FILE_NAME.fullmatch(run_id) else None
+
+
+def findings(run_id: str) -> list[Any]:
+    """The findings that a replay reported. A missing or damaged file gives none."""
+    with suppress(OSError, ValueError, RecursionError):
+        if has(run_id):
+            found: Any = jsons.loads((_FINDINGS / f"{run_id}.json").read_bytes())
+            msgspec.convert(found, list[_Finding])
+            return list(found)
+    return []
 
 
 def label(run_id: str) -> str:
     """The run's mode and cassette, such as `replay cassettes/triage.jsonl`."""
-    metadata = _read_metadata(FOLDER / f"{run_id}.json")
+    metadata = about(run_id)
     return f"{metadata['mode']} {metadata['cassette']}" if metadata else ""
+
+
+def scenario(cassette: str) -> str:
+    """The name by which commands know the cassette at this path."""
+    path = Path(cassette)
+    if path.is_absolute() and path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return path.as_posix().removeprefix("cassettes/").removesuffix(".jsonl")
 
 
 def find(prefix: str) -> str | None:
     """The id of the one run whose id starts or ends with `prefix`."""
-    ids = [path.stem for path in FOLDER.glob("*.jsonl")]
+    folders = (FOLDER, _BASELINES) if prefix.startswith("baseline-") else (FOLDER,)
+    ids = [path.stem for folder in folders for path in folder.glob("*.jsonl")]
     matches = [i for i in ids if i.startswith(prefix) or i.endswith(f"-{prefix}")]
     if len(matches) > 1 and prefix not in matches:
         raise RetapeError(f"{len(matches)} run ids start with {prefix}. Give more of the id.")
@@ -108,6 +238,12 @@ def _read_metadata(path: Path) -> dict[str, Any] | None:
     try:
         metadata: dict[str, Any] = json.loads(path.read_bytes())
         complete = all(isinstance(metadata[key], kind) for key, kind in kinds.items())
-        return metadata if complete and {"tokens", "exit_code"} <= metadata.keys() else None
+        if not (complete and {"tokens", "exit_code"} <= metadata.keys()):
+            return None
     except (OSError, ValueError, LookupError, TypeError):
         return None
+    try:
+        later = msgspec.convert(metadata, _LaterFields)
+    except msgspec.ValidationError:
+        later = _LaterFields()
+    return metadata | msgspec.structs.asdict(later)

@@ -69,6 +69,7 @@ class Replay(Session):
         )
         self.judgement: startup.judgement.Judgement | None = None
         """The result of the latest call to `review`."""
+        self._report: startup.report.Report | None = None
         self.was_interrupted = False
         """Whether retape was asked to end, which an agent may answer with a status of 0."""
         names = self.function_names
@@ -181,21 +182,29 @@ class Replay(Session):
                     startup.scrubbing.redacted(c, self.redactor) for c in finding.changes
                 ]
             if error := self.setup.diagnostics.first_error:
-                return attrs.evolve(result, objection=f"retape failed: {self.redactor.text(error)}")
+                objection = f"retape failed: {self.redactor.text(error)}"
+                result = attrs.evolve(result, objection=objection)
+        self._report = result
         return result
 
     def store_trace(self) -> None:
-        """Stores the trace that was last reviewed."""
+        """Stores the trace that was last reviewed, with its verdict and its baseline."""
         assert self.judgement
+        assert self._report
         setup, run, noise = self.setup, self.judgement.run, self.player.matcher.noise
         with self.player.lock:
             shown = self.redactor.text
             folders = {role: path for role, path in self.folders.items() if shown(path) == path}
             sent = tuple(s.new for s in noise.accepted.values() if s.kind == "generated")
             sent = tuple(value for value in sent if shown(value) == value)
+            baseline = self.player.baseline if setup.cassette else None
+            cause = _cause(self._report)
+            verdict = startup.store.verdicts.of_report(self._report, cause, baseline, shown)
         outcome = attrs.evolve(self.judgement.cassette.outcome, folders=folders, generated=sent)
         run = attrs.evolve(run, outcome=outcome)
-        startup.store.save(run, "replay", Path(self.name), setup.options.trace, setup.folder)
+        startup.store.save(
+            run, "replay", Path(self.name), setup.options.trace, setup.folder, verdict
+        )
 
     def finish(self, exit_code: int | None, fail_on: str) -> "startup.report.Report":
         result = self.review(exit_code, fail_on)
@@ -242,3 +251,14 @@ class Replay(Session):
                 writer.add(attrs.evolve(exchange, started=started and started + shift))
             writer.finish(outcome, force=True, annotate=self.noted)
         return len(answered)
+
+
+def _cause(report: "startup.report.Report") -> str:
+    """The first root cause of a failure. Empty for a report that passed."""
+    if report.objection:
+        return report.objection
+    for root, followers in report.groups().items():
+        if any(map(report.gates, [root, *followers])):
+            details = [*startup.terminal.change_lines(root, 1), root.message]
+            return f"{root.pattern} {root.tool or ''}".rstrip() + f": {details[0]}"
+    return ""
