@@ -19,7 +19,7 @@ from retape.cassettes.settings import Settings
 from retape.cassettes.traces.cost import without_cost
 from retape.cassettes.traces.steps import Run
 from retape.collector.client import Collector, NoVerdictsError
-from retape.collector.contract import LABEL_CHARS, RefusedError
+from retape.collector.contract import RefusedError
 from retape.collector.redaction import StepRedactor
 from retape.history import lookup, store, verdicts
 
@@ -84,7 +84,7 @@ def _send_with_verdict(collector: Collector, run_id: str, warn: Callable[[str], 
         "verdict": about["verdict"],
         "cause": about["cause"],
         "baseline": remote,
-        "scenario": store.scenario(about["cassette"])[:LABEL_CHARS],
+        "scenario": store.scenario(about["cassette"]),
         "findings": verdicts.with_run_renamed(findings, baseline, remote or baseline),
     }
     try:

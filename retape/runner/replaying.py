@@ -187,10 +187,12 @@ class Replay(Session):
         self._report = result
         return result
 
-    def store_trace(self) -> None:
-        """Stores the trace that was last reviewed, with its verdict and its baseline."""
+    def store_trace(self, concluded: "startup.report.Report | None" = None) -> None:
+        """Stores the trace that was last reviewed, with its verdict and its baseline. `concluded`
+        replaces the report of a run that is already stored."""
+        report = concluded or self._report
         assert self.judgement
-        assert self._report
+        assert report
         setup, run, noise = self.setup, self.judgement.run, self.player.matcher.noise
         with self.player.lock:
             shown = self.redactor.text
@@ -198,13 +200,11 @@ class Replay(Session):
             sent = tuple(s.new for s in noise.accepted.values() if s.kind == "generated")
             sent = tuple(value for value in sent if shown(value) == value)
             baseline = self.player.baseline if setup.cassette else None
-            cause = _cause(self._report)
-            verdict = startup.store.verdicts.of_report(self._report, cause, baseline, shown)
+            verdict = startup.store.verdicts.of_report(report, _cause(report), baseline, shown)
         outcome = attrs.evolve(self.judgement.cassette.outcome, folders=folders, generated=sent)
         run = attrs.evolve(run, outcome=outcome)
-        startup.store.save(
-            run, "replay", Path(self.name), setup.options.trace, setup.folder, verdict
-        )
+        copy = None if concluded else setup.options.trace
+        startup.store.save(run, "replay", Path(self.name), copy, setup.folder, verdict)
 
     def finish(self, exit_code: int | None, fail_on: str) -> "startup.report.Report":
         result = self.review(exit_code, fail_on)

@@ -72,7 +72,14 @@ def options(mode: Mode, base: Options, writes: bool = False) -> Options:
 
 def revise(replay: Replay, report: Report, mode: Mode, failed: bool = False) -> Revision:
     """Rewrites the cassette from a finished replay, unless it passes as it is or the run must not
-    replace it. `failed` says that the run's test failed."""
+    replace it. `failed` says that the run's test failed. The stored run gets the new verdict."""
+    result = _revised(replay, report, mode, failed)
+    if replay.setup.options.stored and (result.written or result.refusal):
+        replay.store_trace(concluded(report, result, replay.name))
+    return result
+
+
+def _revised(replay: Replay, report: Report, mode: Mode, failed: bool) -> Revision:
     player, path = replay.player, replay.setup.cassette
     with player.lock:
         result = _costs(mode, report)
