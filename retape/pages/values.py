@@ -112,8 +112,20 @@ def gist(step: Step) -> str:
 
 
 def gists(old: Step | None, new: Step | None, width: int) -> tuple[Text, Text]:
-    before, after = (plain(gist(step), width) if step else "" for step in (old, new))
-    return _mark_differences(before, after) if old and new else ([Span(before)], [Span(after)])
+    """Both gists, marked before they are cut to `width`, so that a cut is not a difference."""
+    before, after = (plain(gist(step)) if step else "" for step in (old, new))
+    sides = _mark_differences(before, after) if old and new else ([Span(before)], [Span(after)])
+    return _clipped(sides[0], width), _clipped(sides[1], width)
+
+
+def _clipped(spans: Text, width: int) -> Text:
+    kept: Text = []
+    for span in spans:
+        if len(span.text) > width:
+            return [*kept, *[Span(span.text[:width], span.role)] * (width > 0), Span("…")]
+        kept.append(span)
+        width -= len(span.text)
+    return kept
 
 
 def _absent(value: Json) -> Text:

@@ -1,6 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retape.cassettes.traces.steps import Step
 from retape.pages import values
 from retape.replayer.json_changes import Change
 
@@ -25,3 +26,21 @@ def test_a_long_change_marks_each_distant_difference_and_nothing_where_the_text_
     change = Change(("text",), f"one{filler} red{filler}.", f"twenty{filler} blue{filler}.")
     marked = [[s.text for s in side if s.role == "changed"] for side in values.change(change, 600)]
     assert marked == [["one", "red"], ["twenty", "blue"]]
+
+
+def marks(sides):
+    return [[span.text for span in side if span.role == "changed"] for side in sides]
+
+
+def test_distant_words_in_a_text_with_no_sentences_are_marked_alone_whether_it_is_cut_or_not():
+    filler = " and so on" * 500
+    old, new = f"one{filler} red{filler}", f"twenty{filler} blue{filler}"
+    for limit in (600, 20_000):
+        assert marks(values.contrasted(old, new, limit)) == [["one", "red"], ["twenty", "blue"]]
+
+
+def test_a_gist_has_no_mark_where_it_is_cut():
+    steps = [Step("r", 1, "t", {"q": word + " and so on" * 50}, "") for word in ("one", "twenty")]
+    sides = values.gists(*steps, 140)
+    assert marks(sides) == [["one"], ["twenty"]]
+    assert [len("".join(span.text for span in side)) for side in sides] == [141, 141]
