@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import anyio
 import msgspec
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
@@ -15,9 +15,10 @@ from retape.cassettes.limits import MIB
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import rereading
 from retape.cassettes.traces.steps import Step
-from retape.collector import batches
-from retape.collector.contract import BODY_BYTES, LABEL_CHARS, Ending, RefusedError
+from retape.collector import batches, changes
+from retape.collector.contract import BODY_BYTES, Changes, Ending, RefusedError
 from retape.collector.database import Database, Entry
+from retape.collector.descriptions import RUN_FIELDS, STEP_FIELDS
 from retape.collector.redaction import StepRedactor
 from retape.history import lookup
 from retape.replayer.findings.comparison import diff
@@ -25,6 +26,8 @@ from retape.replayer.report import report
 
 _MAX_WRITERS = 2
 """How many batches are parsed at once. The limit bounds memory and leaves threads for reads."""
+
+_RunId = Annotated[str, Path(description="The run's id, percent-encoded.")]
 
 
 class _AnyTextConvertor(PathConvertor):
@@ -35,7 +38,7 @@ register_url_convertor("anything", _AnyTextConvertor())
 
 
 class Problem(BaseModel):
-    error: str
+    error: str = Field(description="What went wrong, and what to do next.")
     line: int | None = Field(None, description="The line of the body that is at fault, from 1.")
 
 
@@ -45,14 +48,18 @@ class Receipt(BaseModel):
 
 
 class Summary(BaseModel):
-    run_id: str
+    run_id: str = Field(description="The run's id.")
     started: str = Field(description="The earliest ts, or else when the run first arrived.")
-    steps: int
-    tokens: int
-    ended: bool = Field(description="Whether the next three fields have been given.")
-    exit_code: int | None
-    replayed: bool
-    label: str
+    steps: int = Field(description="How many steps are stored.")
+    tokens: int = Field(description="The sum of the steps' tokens.")
+    ended: bool = Field(description="Whether exit_code or replayed has been given.")
+    exit_code: int | None = Field(description=RUN_FIELDS["exit_code"])
+    replayed: bool = Field(description=RUN_FIELDS["replayed"])
+    label: str = Field(description=RUN_FIELDS["label"])
+    verdict: Literal["pass", "fail"] | None = Field(description=RUN_FIELDS["verdict"])
+    cause: str = Field(description=RUN_FIELDS["cause"])
+    baseline: str | None = Field(description=RUN_FIELDS["baseline"])
+    scenario: str = Field(description=RUN_FIELDS["scenario"])
 
 
 class Detail(Summary):
@@ -60,7 +67,7 @@ class Detail(Summary):
 
 
 class Listing(BaseModel):
-    runs: list[Summary]
+    runs: list[Summary] = Field(description="The runs on this page, newest first.")
     next: str | None = Field(description="The cursor of the next page, if there is one.")
 
 
@@ -71,7 +78,9 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
 
     @api.post(
         "/traces",
-        openapi_extra=_request_schema(Step, "application/x-ndjson", "application/json"),
+        openapi_extra=_request_schema(
+            Step, STEP_FIELDS, "application/x-ndjson", "application/json"
+        ),
         responses=_error_responses(
             {
                 400: "A line is not JSON, or the body is empty.",
@@ -96,6 +105,15 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
 
     @api.get("/runs")
     def list_runs(
+        q: Annotated[
+            str | None,
+            Query(description="Part of a run's label, id or tool, as plain text in any case."),
+        ] = None,
+        verdict: Annotated[
+            Literal["pass", "fail", "none"] | None,
+            Query(description="Only runs with this verdict, or with none."),
+        ] = None,
+        scenario: Annotated[str | None, Query(description="Only runs of this scenario.")] = None,
         tool: Annotated[str | None, Query(description="Only runs that used this tool.")] = None,
         since: Annotated[datetime | None, Query(description="Started at or after.")] = None,
         until: Annotated[datetime | None, Query(description="Started before.")] = None,
@@ -103,11 +121,13 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
         limit: Annotated[int, Query(ge=1, le=1000, description="Runs on a page.")] = 50,
     ) -> Listing:
         """Newest first. A time with no zone is in UTC."""
-        entries, next_cursor = database.page(tool, since, until, cursor, limit)
+        entries, next_cursor = database.page(
+            tool, since, until, cursor, limit, q=q, verdict=verdict, scenario=scenario
+        )
         return Listing(runs=list(map(_summary, entries)), next=next_cursor)
 
     @api.get("/runs/{run_id:anything}", response_model=Detail, responses=not_found)
-    def get_run(run_id: str) -> Response:
+    def get_run(run_id: _RunId) -> Response:
         """A run and all its steps."""
         if not (found := database.lines(run_id)):
             raise _no_run(run_id)
@@ -116,23 +136,35 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
     @api.put(
         "/runs/{run_id:anything}",
         status_code=204,
-        openapi_extra=_request_schema(Ending, "application/json"),
+        openapi_extra=_request_schema(Ending, RUN_FIELDS, "application/json"),
     )
-    async def end_run(run_id: str, request: Request) -> None:
-        """Says how a run ended, which a trace has no field for. A diff compares exit statuses."""
+    async def end_run(run_id: _RunId, request: Request) -> None:
+        """Says how a run ended. Replaces all three fields, so one that is left out takes its
+        default, and leaves the run's other fields alone. Creates an unknown run, since an agent
+        may fail before its first step."""
         batches.check_run_id(run_id)
-        try:
-            ending = msgspec.json.decode(await _body(request), type=Ending)
-        except (ValueError, msgspec.DecodeError) as error:
-            status = 422 if isinstance(error, msgspec.ValidationError) else 400
-            reason = redactor.text(str(error))[:200]
-            raise RefusedError(status, f"{reason}. Send exit_code, replayed and label.") from None
-        label = redactor.text(ending.label)[:LABEL_CHARS]
-        ending = msgspec.structs.replace(ending, label=label)
-        await anyio.to_thread.run_sync(database.end, run_id, ending, limiter=writers)
+        await change(run_id, request, Ending)
+
+    @api.patch(
+        "/runs/{run_id:anything}",
+        status_code=204,
+        openapi_extra=_request_schema(Changes, RUN_FIELDS, "application/json"),
+        responses=not_found,
+    )
+    async def change_run(run_id: _RunId, request: Request) -> None:
+        """Changes only the fields that are given, and redacts them. Never creates a run."""
+        await change(run_id, request, Changes)
+
+    async def change(run_id: str, request: Request, kind: type[Ending | Changes]) -> None:
+        def store(body: bytes) -> None:
+            fields = changes.parse(body, kind, redactor)
+            if not database.change(run_id, fields, create=kind is Ending):
+                raise _no_run(run_id)
+
+        await anyio.to_thread.run_sync(store, await _body(request), limiter=writers)
 
     @api.delete("/runs/{run_id:anything}", status_code=204, responses=not_found)
-    def delete_run(run_id: str) -> None:
+    def delete_run(run_id: _RunId) -> None:
         """Removes a run and its steps."""
         if not database.delete(run_id):
             raise _no_run(run_id)
@@ -141,7 +173,10 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
     def diff_runs(
         a: Annotated[str | None, Query(description="The baseline's run id.")] = None,
         b: Annotated[str | None, Query(description="The run to compare with it.")] = None,
-        fail_on: Literal["fatal", "suspicious", "expected", "never"] = "fatal",
+        fail_on: Annotated[
+            Literal["fatal", "suspicious", "expected", "never"],
+            Query(description="The lowest severity that makes the report's verdict fail."),
+        ] = "fatal",
     ) -> Response:
         """The report of `retape diff --json`. With neither a nor b, of the two latest runs."""
         if a and b:
@@ -176,13 +211,20 @@ async def _body(request: Request) -> bytes:
 
 
 def _summary(entry: Entry) -> Summary:
+    ending = entry.ending or Ending()
     return Summary(
         run_id=entry.run_id,
         started=timestamp(entry.started),
         steps=entry.steps,
         tokens=entry.tokens,
         ended=entry.ending is not None,
-        **msgspec.structs.asdict(entry.ending or Ending()),
+        exit_code=ending.exit_code,
+        replayed=ending.replayed,
+        label=entry.label,
+        verdict=entry.verdict,
+        cause=entry.cause,
+        baseline=entry.baseline,
+        scenario=entry.scenario,
     )
 
 
@@ -198,8 +240,10 @@ def _error_responses(meanings: dict[int, str]) -> dict[int | str, dict[str, Any]
     return {status: {"model": Problem, "description": text} for status, text in meanings.items()}
 
 
-def _request_schema(kind: type, *media_types: str) -> dict[str, Any]:
+def _request_schema(kind: type, meanings: dict[str, str], *media_types: str) -> dict[str, Any]:
     """The OpenAPI description of a request body that the route parses itself."""
     schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    for name, field in schema["properties"].items():
+        field["description"] = meanings[name]
     content = {media_type: {"schema": schema} for media_type in media_types}
     return {"requestBody": {"required": True, "content": content}}

@@ -41,10 +41,10 @@ def check_size(size: int) -> None:
         )
 
 
-def check_run_id(run_id: str, line: int | None = None) -> None:
+def check_run_id(run_id: str, line: int | None = None, field: str = "run_id") -> None:
     # Clients resolve dots in a URL's path, so such a run could never be fetched.
     if run_id in ("", ".", "..") or len(run_id.encode()) > RUN_ID_BYTES:
-        raise RefusedError(422, f"run_id should be 1 to {RUN_ID_BYTES} bytes, not . or ..", line)
+        raise RefusedError(422, f"{field} should be 1 to {RUN_ID_BYTES} bytes, not . or ..", line)
 
 
 def decompress(body: bytes, encoding: str) -> bytes:

@@ -1,10 +1,11 @@
 """The limits, errors and types that the collector and its clients share."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import attrs
 import msgspec
+from msgspec import UNSET, Meta, UnsetType
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.limits import MIB
@@ -17,7 +18,12 @@ BODY_BYTES = 16 * MIB
 """The limit on a request's body, both as sent and after decompression."""
 RUN_ID_BYTES = 1024
 LABEL_CHARS = 1000
+SCENARIO_CHARS = 255
+FINDINGS_BYTES = 2 * MIB
 LARGEST_INTEGER = 2**63 - 1
+
+_ExitCode = Annotated[int, Meta(ge=-(2**32), le=2**32)]
+_Label = Annotated[str, Meta(max_length=LABEL_CHARS)]
 
 
 class RefusedError(RetapeError):
@@ -31,9 +37,22 @@ class RefusedError(RetapeError):
 class Ending(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The facts about a finished run that a trace has no field for."""
 
-    exit_code: Annotated[int, msgspec.Meta(ge=-(2**32), le=2**32)] | None = None
+    exit_code: _ExitCode | None = None
     replayed: bool = False
-    label: Annotated[str, msgspec.Meta(max_length=LABEL_CHARS)] = ""
+    label: _Label = ""
+
+
+class Changes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """New values for some of a run's fields. A field that is left out keeps its value."""
+
+    exit_code: _ExitCode | UnsetType | None = UNSET
+    replayed: bool | UnsetType = UNSET
+    label: _Label | UnsetType = UNSET
+    verdict: Literal["pass", "fail"] | UnsetType | None = UNSET
+    cause: str | UnsetType = UNSET
+    baseline: str | UnsetType | None = UNSET
+    scenario: str | UnsetType = UNSET
+    findings: list[dict[str, Any]] | UnsetType = UNSET
 
 
 def assemble(run_id: str, steps: Iterable[Step], ending: Ending | None) -> Run:

@@ -15,17 +15,21 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from retape.cassettes import jsons
+from retape.cassettes.model import Json
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Run
-from retape.collector import batches, contract
+from retape.collector import batches, contract, search
 from retape.collector.batches import Line
 from retape.collector.connection import writing
 from retape.collector.contract import LARGEST_INTEGER, Ending, RefusedError
-from retape.collector.schema import runs, steps, tools
+from retape.collector.schema import findings, runs, steps, tools
+from retape.pages.library import Verdict
 
 _ROWS_PER_STATEMENT = 2000
 """How many rows go in one statement. SQLAlchemy copies the rows several times in memory."""
 _CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,18})")
+_ENTRY_COLUMNS = [column for column in runs.c if not column.name.startswith("search_")]
 
 
 @attrs.frozen
@@ -36,6 +40,12 @@ class Entry:
     steps: int
     tokens: int
     ending: Ending | None
+    """None until the exit status, or whether the run is a replay, has been given."""
+    label: str
+    verdict: Verdict | None
+    cause: str
+    baseline: str | None
+    scenario: str
 
 
 class Database:
@@ -65,20 +75,21 @@ class Database:
                 earliest = _earliest(new_lines)
                 started = row.started_us if earliest is None else min(earliest, row.started_us)
                 tokens = row.tokens + sum(line.tokens for line in new_lines)
+                used = sorted({line.tool for line in new_lines})
                 totals.append(
                     {
                         "key": row.id,
                         "started_us": started,
                         "steps": row.steps + len(new_lines),
                         "tokens": max(-LARGEST_INTEGER, min(tokens, LARGEST_INTEGER)),
+                        "search_tools": search.text(used, row.search_tools),
                     }
                 )
                 if started != row.started_us:
                     new_starts.append({"key": row.id, "started_us": started})
                 new_steps += [{"run": row.id, "step": x.step, "line": x.text} for x in new_lines]
                 new_tools += [
-                    {"run": row.id, "tool_sha": _sha(tool), "started_us": started}
-                    for tool in {line.tool for line in new_lines}
+                    {"run": row.id, "tool_sha": _sha(tool), "started_us": started} for tool in used
                 ]
             for statement, rows in (
                 (steps.insert(), new_steps),
@@ -90,12 +101,21 @@ class Database:
                     connection.execute(statement, batch)
         return len(new_steps)
 
-    def end(self, run_id: str, ending: Ending) -> None:
-        """Stores how a run ended. Creates the run, since an agent may fail before any step."""
+    def change(self, run_id: str, fields: Mapping[str, Any], create: bool = False) -> bool:
+        """Sets the given fields of `contract.Changes`. Returns False if there is no such run."""
         with self._writing() as connection:
-            [row] = self._upsert(connection, {run_id: None})
-            change = runs.update().values(ending=msgspec.json.encode(ending))
-            connection.execute(change.where(runs.c.id == row.id))
+            if create:
+                self._upsert(connection, {run_id: None})
+            locked = runs.select().where(runs.c.run_id == _bytes(run_id)).with_for_update()
+            if not (row := connection.execute(locked).first()):
+                return False
+            if values := _column_values(_entry(row), fields):
+                connection.execute(runs.update().where(runs.c.id == row.id), values)
+            if "findings" in fields:
+                connection.execute(findings.delete().where(findings.c.run == row.id))
+                encoded = jsons.encode(fields["findings"])
+                connection.execute(findings.insert(), {"run": row.id, "findings": encoded})
+        return True
 
     def delete(self, run_id: str) -> bool:
         with self._writing() as connection:
@@ -109,9 +129,19 @@ class Database:
         until: datetime | None = None,
         cursor: str | None = None,
         limit: int = 50,
+        *,
+        q: str | None = None,
+        verdict: str | None = None,
+        scenario: str | None = None,
     ) -> tuple[list[Entry], str | None]:
         """Runs that started in [`since`, `until`), newest first, and the next page's cursor."""
-        query, started, key = runs.select(), runs.c.started_us, runs.c.id
+        query, started, key = sa.select(*_ENTRY_COLUMNS), runs.c.started_us, runs.c.id
+        if q:
+            query = query.where(search.condition(q, self._engine.dialect.name))
+        if verdict:
+            query = query.where(runs.c.verdict == (None if verdict == "none" else verdict))
+        if scenario:
+            query = query.where(runs.c.scenario == _bytes(scenario))
         if tool:
             query = query.join(tools).where(tools.c.tool_sha == _sha(tool))
             started, key = tools.c.started_us, tools.c.run
@@ -131,9 +161,31 @@ class Database:
         next_cursor = None if last is None else f"{last.started_us}_{last.id}"
         return [_entry(row) for row in rows[:limit]], next_cursor
 
+    def latest_verdicts(self, latest: int) -> list[Entry]:
+        """Each scenario's `latest` runs that have a verdict, by scenario and then newest first."""
+        newest_first = runs.c.started_us.desc(), runs.c.id.desc()
+        place = sa.func.row_number().over(partition_by=runs.c.scenario, order_by=newest_first)
+        judged = runs.c.scenario > b"", runs.c.verdict.is_not(None)
+        ranked = sa.select(runs.c.id, place.label("place")).where(*judged).subquery()
+        chosen = runs.c.id.in_(sa.select(ranked.c.id).where(ranked.c.place <= latest))
+        query = sa.select(*_ENTRY_COLUMNS).where(chosen).order_by(runs.c.scenario, *newest_first)
+        with self._engine.connect() as connection:
+            return list(map(_entry, connection.execute(query)))
+
+    def entry(self, run_id: str) -> Entry | None:
+        query = sa.select(*_ENTRY_COLUMNS).where(runs.c.run_id == _bytes(run_id))
+        with self._engine.connect() as connection:
+            row = connection.execute(query).first()
+        return _entry(row) if row else None
+
+    def findings(self, run_id: str) -> list[Json]:
+        query = sa.select(findings.c.findings).join(runs).where(runs.c.run_id == _bytes(run_id))
+        with self._engine.connect() as connection:
+            return list(jsons.loads(connection.scalar(query) or b"[]", exact=True))
+
     def lines(self, run_id: str) -> tuple[Entry, list[bytes]] | None:
         # A single statement reads the totals and the steps from the same snapshot.
-        query = sa.select(runs, steps.c.line).outerjoin(steps).order_by(steps.c.step)
+        query = sa.select(*_ENTRY_COLUMNS, steps.c.line).outerjoin(steps).order_by(steps.c.step)
         with self._engine.connect() as connection:
             rows = connection.execute(query.where(runs.c.run_id == _bytes(run_id))).all()
         return (_entry(rows[0]), [row.line for row in rows if row.line]) if rows else None
@@ -157,6 +209,7 @@ class Database:
                 "started_us": now if at is None else at,
                 "steps": 0,
                 "tokens": 0,
+                "search_names": search.text([name]),
             }
             for name, at in sorted(starts.items())
         ]
@@ -196,7 +249,34 @@ def _earliest(lines: list[Line]) -> int | None:
 def _entry(row: Any) -> Entry:
     started = batches.EPOCH + timedelta(microseconds=row.started_us)
     ending = msgspec.json.decode(row.ending, type=Ending) if row.ending else None
-    return Entry(row.run_id.decode(), started, row.steps, row.tokens, ending)
+    return Entry(
+        row.run_id.decode(),
+        started,
+        row.steps,
+        row.tokens,
+        ending,
+        label=(row.label or b"").decode(),
+        verdict=row.verdict,
+        cause=(row.cause or b"").decode(),
+        baseline=row.baseline.decode() if row.baseline else None,
+        scenario=(row.scenario or b"").decode(),
+    )
+
+
+def _column_values(old: Entry, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns of a run's row that `fields` change, with their new values."""
+    values: dict[str, Any] = {
+        name: None if fields[name] is None else _bytes(fields[name])
+        for name in fields.keys() & {"label", "cause", "baseline", "scenario"}
+    }
+    if "verdict" in fields:
+        values["verdict"] = fields["verdict"]
+    if "label" in fields:
+        values["search_names"] = search.text([old.run_id, fields["label"]])
+    if given := {name: fields[name] for name in fields.keys() & {"exit_code", "replayed"}}:
+        ending = msgspec.structs.replace(old.ending or Ending(), label="", **given)
+        values["ending"] = msgspec.json.encode(ending)
+    return values
 
 
 def _bytes(text: str) -> bytes:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import msgspec
 
 from retape.cassettes import jsons
+from retape.cassettes.model import Json
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.names import Names
 from retape.cassettes.redaction.redactor import Redactor
@@ -46,6 +47,9 @@ class StepRedactor:
         redactor.value(msgspec.json.decode(text))
         pairs = zip(_REDACTED_FIELDS, redactor.value(values), strict=True)
         return msgspec.structs.replace(step, **{k: v for k, v in pairs if v is not None})
+
+    def value(self, value: Json) -> Json:
+        return Redactor(self._settings, self._variables).value(value)
 
     def text(self, text: str) -> str:
         return Redactor(self._settings, self._variables).text(text)

@@ -32,10 +32,10 @@ td:first-of-type { width: 14rem }
   {% elif s.type == "array" %}list of {{ kind(s["items"]) }}
   {% else %}{{ s.format or s.type or "any JSON" }}{% endif %}
 {%- endmacro %}
-{% macro fields(s) -%}
+{% macro fields(s, is_request=False) -%}
   {% for name, field in s.properties.items() %}
   <tr><th>{{ name }}<td>{{ kind(field) }}
-  <td>{{ field.description or ("Required." if name in s.required else "") }}
+  <td>{{ field.description }}{{ " Required." if is_request and name in s.required }}
   {% endfor %}
 {%- endmacro %}
 <main>
@@ -51,7 +51,7 @@ td:first-of-type { width: 14rem }
 {% endfor %}</table>{% endif %}
 {% if route.requestBody %}{% set content = route.requestBody.content %}
 <table><caption>Body: {{ content | join(" or ") }}</caption>
-{{ fields((content.values() | first).schema) }}</table>{% endif %}
+{{ fields((content.values() | first).schema, True) }}</table>{% endif %}
 <table><caption>Answers</caption>
 {% for status, reply in route.responses | dictsort %}
 <tr><th>{{ status }}

@@ -23,7 +23,25 @@ runs = sa.Table(
     sa.Column("steps", sa.BigInteger, nullable=False),
     sa.Column("tokens", sa.BigInteger, nullable=False),
     sa.Column("ending", sa.LargeBinary),
+    sa.Column("verdict", sa.String(4)),
+    sa.Column("label", sa.LargeBinary),
+    sa.Column("cause", sa.LargeBinary),
+    sa.Column("baseline", sa.LargeBinary),
+    sa.Column("scenario", sa.LargeBinary),
+    # The run's id and label, and its tools, in the form that retape.collector.search gives them.
+    sa.Column("search_names", sa.LargeBinary),
+    sa.Column("search_tools", sa.LargeBinary),
     sa.Index("retape_runs_by_time", "started_us", "id"),
+    sa.Index("retape_runs_by_verdict", "verdict", "started_us", "id"),
+    sa.Index("retape_runs_by_scenario", "scenario", "started_us", "id", "verdict"),
+)
+
+# A run's findings are one JSON array. They have their own table, so that a search reads short rows.
+findings = sa.Table(
+    "retape_findings",
+    metadata,
+    _run_column(),
+    sa.Column("findings", sa.LargeBinary, nullable=False),
 )
 
 steps = sa.Table(

@@ -4,22 +4,30 @@ import gzip
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 import psycopg
 import pytest
+import sqlalchemy as sa
+from alembic import command as alembic
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from retape.cassettes.errors import RetapeError
 from retape.collector import connection, schema
-from retape.collector.contract import BODY_BYTES
+from retape.collector.contract import BODY_BYTES, FINDINGS_BYTES
+from retape.collector.database import Database
+from retape.collector.library import DatabaseLibrary
+from retape.pages.library import RunFilter
 from tests.support.collector import Collector, jsonl, postgres_server, step
 from tests.support.project import Project
 
@@ -48,6 +56,7 @@ def pair(new_database, tmp_path_factory, home, certificate):
     project, url = Project(tmp_path_factory.mktemp("collector"), home, certificate), new_database()
     first, second = Collector(project, "--db", url), Collector(project, "--db", url)
     with first, second:
+        first.database_url = url
         yield first, second
 
 
@@ -56,6 +65,13 @@ def collector(pair):
     for run_id in pair[0].ids(limit=1000):
         assert pair[0].http.delete(path(run_id)).status_code == 204
     return pair[0]
+
+
+@pytest.fixture
+def library(collector):
+    engine = connection.open_engine(collector.database_url)
+    yield DatabaseLibrary(Database(engine))
+    engine.dispose()
 
 
 def path(run_id):
@@ -90,6 +106,130 @@ def test_migrations_applied_by_many_at_once_give_the_schema_and_a_newer_one_is_r
     engine.dispose()
     with pytest.raises(RetapeError, match="newer retape"):
         connection.open_engine(url)
+
+
+def test_a_released_database_is_upgraded_and_its_runs_can_be_searched(new_database, tmp_path):
+    url = sa.make_url(new_database())
+    released = Path(__file__).parents[1] / "formats/v1/collector.sqlite"
+    source = sa.create_engine(f"sqlite:///{shutil.copy(released, tmp_path)}")
+    tables = sa.MetaData()
+    tables.reflect(source, only=["retape_runs", "retape_steps", "retape_tools"])
+    with source.begin() as old:
+        ending = b'{"exit_code":3,"replayed":true,"label":"Refund"}'
+        stepless = {"run_id": b"crashed", "started_us": 0, "steps": 0, "tokens": 0}
+        old.execute(tables.tables["retape_runs"].insert(), stepless | {"ending": ending})
+        rows = {t: old.execute(t.select()).mappings().all() for t in tables.sorted_tables}
+    source.dispose()
+    if url.drivername == "sqlite":
+        shutil.copy(source.url.database, url.database)
+    else:
+        target = sa.create_engine(url.set(drivername="postgresql+psycopg"))
+        with target.begin() as link:
+            config = Config(attributes={"connection": link})
+            config.set_main_option("script_location", "retape.collector:migrations")
+            alembic.upgrade(config, "0001")
+            for table, values in rows.items():
+                link.execute(table.insert(), values)
+        target.dispose()
+
+    engine = connection.open_engine(str(url))
+    library = DatabaseLibrary(Database(engine))
+    (run, crashed), _ = library.runs(RunFilter(verdict="none"), None, 10)
+    assert (run.steps, run.verdict, run.baseline) == (15, None, None)
+    assert (crashed.label, crashed.exit_code) == ("Refund", 3)
+    assert len(library.run(run.run_id).steps) == 15
+    for q, found in (("T_ORD", run), (run.run_id[3:], run), ("refun", crashed)):
+        assert library.runs(RunFilter(q=q), None, 10)[0][-1] == found
+    assert (library.scenarios(5), library.findings("crashed")) == ({}, [])
+    with engine.connect() as link:
+        context = MigrationContext.configure(link, opts={"version_table": "retape_version"})
+        assert compare_metadata(context, schema.metadata) == []
+    engine.dispose()
+
+
+def test_patch_changes_only_what_it_is_given_and_put_leaves_the_verdict(collector, library):
+    def stored():
+        return collector.http.get(path("r")).json()
+
+    assert collector.http.patch(path("r"), json={"verdict": "pass"}).status_code == 404
+    assert collector.ids() == []
+    collector.post(step("r"))
+    expected = stored()
+    judged = {"verdict": "fail", "cause": "nul\0", "baseline": "a/b", "scenario": "refund"}
+    for fields in ({}, {"label": "x"}, judged, {"exit_code": 3}, {"replayed": True}):
+        assert collector.http.patch(path("r"), json=fields).status_code == 204
+        expected |= fields | ({"ended": True} if "exit_code" in fields else {})
+        assert stored() == expected
+    collector.http.patch(path("r"), json={"findings": [{"pattern": "loop"}]})
+
+    collector.http.put(path("r"), json={"exit_code": 0})
+    assert stored() == expected | {"exit_code": 0, "replayed": False, "label": ""}
+    assert judged.items() <= collector.http.get("/v1/runs").json()["runs"][0].items()
+    assert library.findings("r") == [{"pattern": "loop"}]
+
+    collector.http.patch(path("r"), json={"verdict": None, "baseline": None, "findings": []})
+    assert (stored()["verdict"], stored()["baseline"], library.findings("r")) == (None, None, [])
+
+
+def test_patch_redacts_and_bounds_its_fields_and_refuses_bad_ones(collector, library):
+    collector.post(step("r"))
+    findings = [{"message": f"sent {KEY}"}, {"message": "x" * FINDINGS_BYTES}]
+    long = f"{KEY} " + "".join(map(chr, range(0x4E00, 0x5E00)))
+    fields = {"label": KEY, "cause": long, "scenario": long, "findings": findings}
+    assert collector.http.patch(path("r"), json=fields).status_code == 204
+    run, [finding] = library.summary("r"), library.findings("r")
+    assert KEY not in f"{run} {finding}" and finding["message"].startswith("sent ")
+    assert (len(run.cause), len(run.scenario)) == (1000, 255)
+
+    deep = [{"a": json.loads("[" * 200 + "]" * 200)}]
+    for bad in ({"verdict": "ok"}, {"steps": 1}, {"baseline": ""}, {"findings": deep}):
+        answer = collector.http.patch(path("r"), json={"label": "new", **bad})
+        assert answer.status_code == 422 and next(iter(bad)) in answer.json()["error"]
+    for broken in ("", "{", '{"findings": [{"a":' + "[" * 100_000):
+        assert collector.http.patch(path("r"), content=broken).status_code == 400
+    assert library.summary("r") == run
+
+    collector.http.delete(path("r"))
+    collector.post(step("r"))
+    assert library.findings("r") == []
+
+
+def test_runs_are_found_by_plain_text_verdict_and_scenario(collector, library):
+    collector.post(step("a_1"), step("ab1", tool="Größe"), step("c"), step("d"))
+    collector.post(step("ab1", 2, tool="later"))
+    for run_id, verdict in (("a_1", "fail"), ("ab1", "pass"), ("c", "fail"), ("d", None)):
+        collector.http.patch(path(run_id), json={"verdict": verdict, "scenario": "refund"})
+    for label in ("earlier", "100% Done"):
+        collector.http.patch(path("c"), json={"label": label})
+
+    searches = {"A_": ["a_1"], "%": ["c"], "dONE": ["c"], "GRÖSS": ["ab1"], "late": ["ab1"]}
+    for q, found in (searches | {"earlier": [], "c100": [], "\0": [], "\\": []}).items():
+        assert collector.ids(q=q) == found, q
+    assert collector.ids(verdict="fail") == ["c", "a_1"]
+    assert collector.ids(verdict="none", scenario="refund") == ["d"]
+    assert collector.ids(verdict="fail", q="1", tool="search") == ["c", "a_1"]
+    assert collector.ids(scenario="ref") == []
+    assert collector.http.get("/v1/runs?verdict=ok").status_code == 422
+
+    collector.http.patch(path("a_1"), json={"scenario": "other"})
+    latest = {name: [run.run_id for run in runs] for name, runs in library.scenarios(1).items()}
+    assert latest == {"other": ["a_1"], "refund": ["c"]}
+    assert [run.verdict for run in library.scenarios(5)["refund"]] == ["fail", "pass"]
+    assert library.summary("unknown") is None
+
+
+def test_every_field_and_parameter_in_the_reference_has_a_description(collector):
+    def described(node):
+        if isinstance(node, dict):
+            yield from node.get("properties", {}).items()
+            yield from ((parameter["name"], parameter) for parameter in node.get("parameters", ()))
+            for child in node.values():
+                yield from described(child)
+
+    fields = list(described(collector.http.get("/openapi.json").json()))
+    assert {"output_sha", "findings", "q"} <= {name for name, _ in fields}
+    assert [name for name, field in fields if not field.get("description")] == []
+    assert "PATCH /v1/runs/{run_id}" in collector.http.get("/docs").text
 
 
 def test_lines_or_one_object_are_stored_and_come_back_in_order(collector):
