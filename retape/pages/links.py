@@ -1,17 +1,22 @@
 """The addresses in a page. They are relative, so that the pages work under any path prefix."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from urllib.parse import quote, urlencode
 
 _ROOT = ContextVar("root", default="./")
 
 
-@contextmanager
-def relative_to(path: str) -> Iterator[None]:
+def relative_to(path: str) -> AbstractContextManager[None]:
     """Makes the addresses that are built inside the block relative to the page at `path`."""
-    token = _ROOT.set("../" * (path.count("/") - 1) or "./")
+    return starting_with("../" * (path.count("/") - 1) or "./")
+
+
+@contextmanager
+def starting_with(root: str) -> Iterator[None]:
+    """Makes the addresses that are built inside the block start with `root`, which ends in `/`."""
+    token = _ROOT.set(root)
     try:
         yield
     finally:

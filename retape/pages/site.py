@@ -16,6 +16,14 @@ from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
 from retape.reports.text import plain
 
+HEADERS = {
+    "Content-Type": "text/html; charset=utf-8",
+    "Content-Security-Policy": f"{rendering.POLICY}; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
 
 @attrs.frozen
 class Page:
@@ -42,14 +50,7 @@ def refusal(status: int, message: str) -> Page:
 
 
 def _page(status: int, html: str) -> Page:
-    headers = {
-        "Content-Type": "text/html; charset=utf-8",
-        "Content-Security-Policy": f"{rendering.POLICY}; frame-ancestors 'none'",
-        "X-Content-Type-Options": "nosniff",
-        "Referrer-Policy": "no-referrer",
-        "Cache-Control": "no-store",
-    }
-    return Page(status, headers, html.encode())
+    return Page(status, dict(HEADERS), html.encode())
 
 
 def _html(path: str, query: Mapping[str, str], library: Library, settings: Settings) -> str:
