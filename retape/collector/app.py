@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -79,8 +80,8 @@ def create(database: Database, settings: Settings, tokens: Tokens) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/docs", include_in_schema=False)
-    def docs(request: Request) -> Response:
-        return responses.html(request, 200, reference.render(app.openapi()), reference.HEADERS)
+    def docs() -> Response:
+        return HTMLResponse(reference.render(app.openapi()), headers=reference.HEADERS)
 
     @app.get("/", include_in_schema=False)
     @app.get("/diff", include_in_schema=False)

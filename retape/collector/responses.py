@@ -1,7 +1,6 @@
 """Builds the collector's pages and errors: HTML for a browser, and JSON for a program."""
 
-import re
-from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from urllib.parse import quote
 
 from fastapi import Request, Response
@@ -9,11 +8,10 @@ from fastapi.responses import JSONResponse
 
 from retape.collector import forwarding
 from retape.collector.contract import RefusedError
-from retape.pages import rendering, site
+from retape.pages import links, rendering, site
 
-# Recorded text cannot match either of these, because the templates escape its quotes and brackets.
-_LINK_FROM_ROOT = re.compile(r'( (?:href|action|formaction)=")(?=/)')
-_END_OF_HEADER = "</header>"
+# Under the pages' own `no-referrer`, a form is sent with `Origin: null`, which is another site.
+_HEADERS = site.HEADERS | {"Referrer-Policy": "same-origin"}
 
 
 def is_browser(request: Request) -> bool:
@@ -23,26 +21,20 @@ def is_browser(request: Request) -> bool:
     return wanted in request.headers.get("accept", "")
 
 
-def html(request: Request, status: int, text: str, headers: Mapping[str, str]) -> Response:
-    """Serves a page whose links start at `/`, and moves those links under the proxy's prefix."""
-    text = _LINK_FROM_ROOT.sub(rf"\g<1>{forwarding.prefix(request)}", text)
-    # Under `no-referrer`, a form is sent with `Origin: null`, which counts as another site.
-    own = {"Referrer-Policy": "same-origin", "Cache-Control": "no-store"}
-    return Response(text, status, {**headers, **own}, "text/html")
-
-
 def page(request: Request, shared: site.Page) -> Response:
     """Serves one of the pages that `retape ui` has too, with the collector's links added."""
-    links = rendering.render("collector_links", signed_in=request.state.signed_in)
-    text = shared.body.decode().replace(_END_OF_HEADER, links + _END_OF_HEADER, 1)
-    return html(request, shared.status, text, shared.headers)
+    with _links_under_prefix(request):
+        added = rendering.render("collector_links", signed_in=request.state.signed_in)
+    text = shared.body.decode().replace("</header>", f"{added}</header>", 1)
+    return Response(text, shared.status, _HEADERS)
 
 
 def sign_in_form(request: Request, status: int, return_to: str, wrong: bool = False) -> Response:
-    text = rendering.render("sign_in", return_to=return_to, wrong=wrong)
+    with _links_under_prefix(request):
+        text = rendering.render("sign_in", return_to=return_to, wrong=wrong)
     # A Basic challenge would make the browser cover the form with its own dialog.
     challenge = {"WWW-Authenticate": 'Bearer realm="retape"'} if status == 401 else {}
-    return html(request, status, text, site.refusal(status, "").headers | challenge)
+    return Response(text, status, _HEADERS | challenge)
 
 
 def error(request: Request, refusal: RefusedError) -> Response:
@@ -52,7 +44,12 @@ def error(request: Request, refusal: RefusedError) -> Response:
         return JSONResponse({"error": message, "line": refusal.line}, status, challenge)
     if status == 401:
         return sign_in_form(request, 401, _address(request), "authorization" in request.headers)
-    return page(request, site.refusal(status, message[:1].upper() + message[1:]))
+    with _links_under_prefix(request):
+        return page(request, site.refusal(status, message[:1].upper() + message[1:]))
+
+
+def _links_under_prefix(request: Request) -> AbstractContextManager[None]:
+    return links.starting_with(f"{forwarding.prefix(request)}/")
 
 
 def _address(request: Request) -> str:

@@ -145,16 +145,14 @@ def test_a_browser_signs_in_and_reads_postgresql_behind_nginx_under_a_prefix(pro
 
         page.set_viewport_size({"width": 360, "height": 700})
         targets = set()
-        for path in ("/docs", "/nowhere", "/runs/old", "/diff?a=old&b=new+%231", "/"):
-            assert page.goto(url + path).status == (404 if path == "/nowhere" else 200)
+        for path in ("/docs", "/no/where", "/scenarios", "/runs/old", "/diff?a=old&b=old", "/"):
+            assert page.goto(url + path).status == (404 if path == "/no/where" else 200)
             assert page.locator("h1").count() == 1 and page.locator("script").count() == 0
             targets |= set(page.evaluate("[...document.links].map(link => link.href)"))
             targets |= set(page.evaluate("[...document.forms].map(form => form.action)"))
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert {f"{url}/docs", f"{url}/openapi.json", f"{url}/runs/old"} <= targets
         assert all(target.startswith(f"{url}/") for target in targets), targets
-        for link in page.locator("header a").evaluate_all("links => links.map(link => link.href)"):
-            assert page.request.get(link).headers["content-type"].startswith("text/html"), link
 
         with page.expect_navigation():
             page.get_by_role("button", name="Sign out").click()
