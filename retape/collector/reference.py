@@ -41,7 +41,7 @@ td:first-of-type { width: 14rem }
 <main>
 <h1>{{ info.title }} {{ info.version }}</h1>
 <p>{{ info.description }}
-<p><a href="/">Runs</a> · <a href="/openapi.json">openapi.json</a>
+<p><a href="./">Runs</a> · <a href="openapi.json">openapi.json</a>
 {% for path, methods in paths.items() %}{% for method, route in methods.items() %}
 <h2>{{ method | upper }} {{ path }}</h2>
 <p>{{ route.description }}
