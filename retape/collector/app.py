@@ -2,7 +2,6 @@
 
 import logging
 import socket
-from datetime import datetime
 
 import sqlalchemy as sa
 import uvicorn
@@ -15,11 +14,11 @@ from starlette.requests import ClientDisconnect
 
 from retape import __version__
 from retape.cassettes.settings import Settings
-from retape.cassettes.traces.steps import Run
 from retape.collector import api, reference, responses, sign_in
-from retape.collector.contract import TOKEN_VARIABLE, Ending, RefusedError
+from retape.collector.contract import TOKEN_VARIABLE, RefusedError
 from retape.collector.database import Database
 from retape.collector.guards import AccessControl
+from retape.collector.library import DatabaseLibrary
 from retape.collector.redaction import StepRedactor
 from retape.collector.tokens import Tokens
 from retape.pages import site
@@ -30,31 +29,6 @@ _DESCRIPTION = (
     "route but /healthz needs it, as a bearer token or as the password of Basic authentication. "
     "The read-only token is good for GET alone."
 )
-
-
-class _DatabaseLibrary:
-    """Adapts the database to `site.Library`, which the pages read runs from."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def runs(
-        self,
-        tool: str | None,
-        since: datetime | None,
-        until: datetime | None,
-        cursor: str | None,
-        limit: int,
-    ) -> tuple[list[site.RunSummary], str | None]:
-        entries, next_cursor = self._database.page(tool, since, until, cursor, limit)
-        return [
-            site.RunSummary(e.run_id, e.started, e.steps, e.tokens, end.exit_code, end.label)
-            for e in entries
-            for end in [e.ending or Ending()]
-        ], next_cursor
-
-    def run(self, run_id: str) -> Run | None:
-        return self._database.run(run_id)
 
 
 def create(database: Database, settings: Settings, tokens: Tokens) -> FastAPI:
@@ -71,7 +45,7 @@ def create(database: Database, settings: Settings, tokens: Tokens) -> FastAPI:
     secrets = {TOKEN_VARIABLE: tokens.write, "RETAPE_COLLECTOR_READ_TOKEN": tokens.read}
     redactor = StepRedactor(settings.redact, secrets)
     app.include_router(api.router(database, settings, redactor))
-    library = _DatabaseLibrary(database)
+    library = DatabaseLibrary(database)
 
     @app.get("/healthz", responses={503: {"description": "The database does not answer."}})
     def health() -> dict[str, str]:
