@@ -18,7 +18,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path, _, query = self.path.partition("?")
         if not path.startswith(f"{PREFIX}/"):
-            return self.send_error(404)
+            self.send_error(404)
+            return
         path = unquote(path.removeprefix(PREFIX))
         answer = site.respond(path, dict(parse_qsl(query)), Memory(recordings=60), Settings())
         self.send_response(answer.status)
