@@ -105,7 +105,7 @@ def _save_baseline(run: Run, cassette: Path, project: Path) -> str:
         return run.id
     run = under_content_id(run)
     if not _is_stored(run, project):
-        save(run, "baseline", cassette, project=project)
+        save(run, "record", cassette, project=project)
     return run.id
 
 

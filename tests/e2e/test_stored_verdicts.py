@@ -94,10 +94,10 @@ def test_a_running_ui_reads_the_settings_again_for_each_page(tmp_path, monkeypat
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_address[1]}/diff?a=a&b=b"
         before = http.get(url)
-        (tmp_path / "retape.toml").write_text('[[severity]]\nlevel = "expected"\n')
+        (tmp_path / "retape.toml").write_text('[[severity]]\nlevel = "fatal"\n')
         after = http.get(url)
         (tmp_path / "retape.toml").write_text("[")
         broken = http.get(url)
         server.shutdown()
-    assert ("FAIL" in before.text, "FAIL" in after.text, after.status_code) == (True, False, 200)
+    assert ("FAIL" in before.text, "FAIL" in after.text, after.status_code) == (False, True, 200)
     assert (broken.status_code, "not valid TOML" in broken.text) == (500, True)
