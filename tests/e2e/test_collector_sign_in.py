@@ -124,6 +124,8 @@ def test_a_browser_signs_in_and_reads_postgresql_behind_nginx_under_a_prefix(pro
         for run in ("old", "new #1"):
             line = step(run, args={"q": run}, output=MARKUP)
             assert api.post("/v1/traces", json=line).status_code == 200
+        judged = {"verdict": "fail", "baseline": "old"}
+        assert api.patch("/v1/runs/new%20%231", json=judged).is_success
 
         def sign_in(token):
             page.get_by_label("Token").fill(token)
@@ -153,6 +155,10 @@ def test_a_browser_signs_in_and_reads_postgresql_behind_nginx_under_a_prefix(pro
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert {f"{url}/docs", f"{url}/openapi.json", f"{url}/runs/old"} <= targets
         assert all(target.startswith(f"{url}/") for target in targets), targets
+        assert "FAIL" in page.locator("tr", has_text="new #1").inner_text().upper()
+        page.get_by_role("link", name="Latest diff").click()
+        page.wait_for_url(f"{url}/diff")
+        assert page.locator("h1").inner_text().startswith("FAIL")
 
         with page.expect_navigation():
             page.get_by_role("button", name="Sign out").click()
