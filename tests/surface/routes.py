@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from retape.cassettes.settings import Settings
 from retape.collector.app import create
 from retape.collector.database import Database
+from retape.collector.tokens import Tokens
 from retape.pages.local import Server
 
 
 def collector():
-    app = create(Database(sa.create_engine("sqlite://")), Settings(), "")
+    app = create(Database(sa.create_engine("sqlite://")), Settings(), Tokens())
     for route in app.routes:
         if not getattr(route, "include_in_schema", True):
             yield from (f"collector {method} {route.path_format}" for method in route.methods)
