@@ -23,6 +23,7 @@ from retape.collector.redaction import StepRedactor
 from retape.history import lookup
 from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
+from retape.reports import costs
 
 _MAX_WRITERS = 2
 """How many batches are parsed at once. The limit bounds memory and leaves threads for reads."""
@@ -192,11 +193,10 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
             pair.append(lookup.with_stated_effects(run, settings))
         pair = list(rereading.comparable(pair[0], pair[1]))
         findings = diff(pair[0], pair[1], settings)
-        return _json(
-            report(findings, pair, fail_on, settings.severity, tools=settings.tools)
-            .requiring_steps()
-            .to_json()
-        )
+        result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
+        result = result.requiring_steps()
+        costs.add_to_diff(result)
+        return _json(result.to_json())
 
     return api
 
