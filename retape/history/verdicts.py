@@ -33,7 +33,8 @@ def of_report(
     # A root cause comes before what follows from it, so `caused_by` holds in any prefix.
     first = attrs.evolve(report, findings=report.findings[:_MOST_FINDINGS])
     findings: Any = first.to_json()["findings"]
-    kept, size = [], 0
+    kept: list[Any] = []
+    size = 0
     for finding in findings:
         del finding["steps"][_MOST_STEPS:]
         for key in ("tool", "message", "fix"):
