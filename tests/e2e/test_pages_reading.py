@@ -66,6 +66,62 @@ def test_a_run_of_each_dialect_reads_as_a_conversation(tmp_path, page):
         assert page.locator("img").count() == 0
 
 
+ASKED, SAID = f"Is it wet?\n{MARKUP}", "Take\na coat."
+USER, TEXT = {"role": "user", "content": ASKED}, [{"type": "text", "text": SAID}]
+# For each API that `conversations` does not build: its path, a request and the answer.
+SINGLE_CALLS = {
+    "ollama-chat": (
+        "/api/chat",
+        {"messages": [USER]},
+        {"message": {"role": "assistant", "content": SAID}, "done": True},
+    ),
+    "ollama-generate": ("/api/generate", {"prompt": ASKED}, {"response": SAID, "done": True}),
+    "cohere-chat": (
+        "/v2/chat",
+        {"messages": [USER]},
+        {"message": {"role": "assistant", "content": TEXT}, "finish_reason": "COMPLETE"},
+    ),
+    "cohere-chat-v1": ("/v1/chat", {"message": ASKED}, {"text": SAID, "finish_reason": "COMPLETE"}),
+    "openai-completions": (
+        "/v1/completions",
+        {"prompt": ASKED},
+        {"choices": [{"index": 0, "text": SAID, "finish_reason": "stop"}]},
+    ),
+    "gemini-interactions": (
+        "/v1beta/interactions",
+        {"input": ASKED},
+        {"id": "i", "status": "completed", "steps": [{"type": "model_output", "content": TEXT}]},
+    ),
+    "gemini-code-assist": (
+        "/v1internal:generateContent",
+        {"request": {"contents": [{"role": "user", "parts": [{"text": ASKED}]}]}},
+        {"response": {"candidates": [{"content": {"role": "model", "parts": [{"text": SAID}]}}]}},
+    ),
+    "embeddings": (
+        "/v1/embeddings",
+        {"input": ASKED},
+        {"data": [{"index": 0, "embedding": [0.5]}]},
+    ),
+    "rerank": (
+        "/v2/rerank",
+        {"query": ASKED, "documents": ["a"]},
+        {"results": [{"index": 0, "relevance_score": 0.5}]},
+    ),
+}
+
+
+def test_a_call_of_each_other_dialect_shows_what_was_asked_and_said(tmp_path, page):
+    for api, (path, body, answer) in SINGLE_CALLS.items():
+        steps = lines(api, [(f"https://model.test{path}", {"model": "m", **body}, answer)])
+        assert steps[0]["api"] == api
+        keep(tmp_path, steps)
+        page.goto(f"/runs/{api}?step=1")
+        shown = page.locator("#step-1").inner_text()
+        assert "Is it wet?" in shown and MARKUP in shown and page.locator("img").count() == 0, api
+        if api not in ("embeddings", "rerank"):
+            assert "Take\n  a coat." in shown and "Is it wet?\n" in shown, (api, shown)
+
+
 def test_two_distant_words_are_the_only_marks_and_neither_side_is_green(tmp_path, page):
     filler = " and so on" * 2000
     for run_id, first, last in (("a", "one", "red"), ("b", "twenty", "blue")):

@@ -73,7 +73,7 @@ def ui(run_id):
         *("/runs/{id}", "/runs/?id={id}", "/runs/{id}?step=bad", "/runs/{id}?page=bad"),
         *("/diff?a={id}&b={id}", "/diff?a=bad&b={id}", "/diff?a={id}&b=bad"),
     ]
-    with Server(0, Settings()) as server:
+    with Server(0) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             for method, target in [("HEAD", "/"), *(("GET", target) for target in targets)]:
