@@ -167,7 +167,9 @@ class _Replay:
             entry = None if skipped else _result(self._request, "missing")
             return _ending(entry, session.notices())
         report = self._final_report()
-        session.store_trace()
+        fails_by_itself = failed and report.passed
+        objection = "the calls match the cassette, but the test failed"
+        session.store_trace(attrs.evolve(report, objection=objection) if fails_by_itself else None)
         revision = None
         if self._revising:
             revision = revising.revise(session, report, self._revising, failed).to_json()

@@ -140,3 +140,19 @@ def test_a_browser_finds_the_failed_replays_of_a_suite_the_api_and_pytest(projec
         assert runs[0]["baseline"] in page.url
         assert "FAIL" in page.locator("h1").inner_text()
         server.shutdown()
+
+
+def test_a_marked_test_that_fails_its_own_assertion_is_stored_as_a_failure(project, origin):
+    origin.routes["*"] = lambda call: "ok"
+    source = f"""
+        import os, urllib.request, pytest
+
+        @pytest.mark.retape
+        def test_it():
+            urllib.request.urlopen("{origin.url}/a").read()
+            assert not os.environ.get("BROKEN")
+    """
+    project.write("test_it.py", source)
+    project.run("pytest", "-q", "--retape=record")
+    project.run("pytest", "-q", env={"BROKEN": "1"}, status=1)
+    assert " FAIL " in project.retape("runs").stdout.splitlines()[1]
