@@ -35,7 +35,7 @@ def test_each_command_gives_the_cost_and_nothing_stores_or_pushes_it(project, or
     assert "cost $0.0350, saved unknown (1 call has no price)" in result.stderr
     for summary in (result.report["summary"], result.report["summary"]["revision"]):
         assert (summary["cost_spent_usd"], summary["unpriced_saved"]) == (0.035, 1)
-    assert project.files_holding("cost_usd") == []
+    assert project.files_holding('"cost_usd"') == []  # A stored finding may name max_cost_usd.
 
     project.write("shown.jsonl", "".join(json.dumps(step) + "\n" for step in project.steps()))
     [pushed] = shipping.named(str(project.path / "shown.jsonl"), Settings())
