@@ -24,4 +24,6 @@ with cassette, requests.Session() as session:
         text = " ".join(f"q{(turn * 131 + n * 6007) % 100003}" for n in range(70))
         messages.append({"role": "user", "content": text})
         response = session.post(url, json={"model": "m", "messages": messages})
-        messages.append(response.json()["choices"][0]["message"])
+        answer = response.json()
+        assert answer["id"] == f"c{len(response.request.body)}", "this answers another request"
+        messages.append(answer["choices"][0]["message"])

@@ -18,6 +18,7 @@ PACKAGES = {
     "plain": [],
     "retape": ["-c", str(ROOT / "constraints.txt"), str(ROOT)],
     "timefork": ["timefork==0.3.3"],
+    "reeltime": ["reeltime==1.0.0"],
     "cassetter": ["cassetter==0.17.0"],
     "vcrpy": ["vcrpy==9.4.2"],
     "mitmdump": ["mitmproxy==12.3.2"],
@@ -79,6 +80,9 @@ class Contender:
             timefork = program("timefork", "timefork")
             verb = ["record"] if recording else ["replay", "last", "--on-diverge", "block"]
             self._run(timefork, *verb, "--", *self.agent)
+        elif self.name == "reeltime":  # It runs inside the agent, and so in the agent's Python.
+            run = ["run", program("reeltime"), *self.agent[1:]]
+            self._run(program("reeltime", "tape"), *(run if recording else ["replay", "--strict"]))
         elif self.name == "mitmdump":
             self._through_mitmdump(recording)
         else:

@@ -41,4 +41,4 @@ with tempfile.TemporaryDirectory() as name, instant_server(Path(name)) as (url, 
         jobs[tool] = process(*pytest, cwd=folder, env=environ)
     took = medians(jobs)
     ratio = took["retape"] / took["recording"]
-    row("100 marked tests: retape / pytest-recording", f"{ratio:.2f}", "at most 1")
+    row("100 marked tests: retape / pytest-recording", f"{ratio:.2f}")

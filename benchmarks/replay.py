@@ -1,4 +1,8 @@
-"""replay.py [PEER...]: whole processes, as multiples of the agent talking to the server itself."""
+"""replay.py [PEER...]: whole processes, as multiples of the agent talking to the server itself.
+
+The server that was recorded is gone before the replays begin, and the agent checks each answer. So
+a replay that is timed was offline and complete. `replay.py retape` runs no peer.
+"""
 
 import sys
 import tempfile
@@ -8,27 +12,38 @@ from contenders import PEERS, Contender
 from instant import instant_server
 from timing import medians, once, row
 
-SLOW = {("vcrpy", 200)}
-"""Minutes for each run, so timed once."""
+SLOW_S = 4
+"""A job that takes longer is timed once."""
+ROUNDS_S = 15
+"""About how long the rounds of one comparison take."""
+
+
+def seconds(jobs):
+    first = {name: once(job) for name, job in jobs.items()}
+    quick = {name: job for name, job in jobs.items() if first[name] < SLOW_S}
+    rounds = int(ROUNDS_S / sum(first[name] for name in quick))
+    return first | medians(quick, rounds=max(3, min(rounds, 21)))
+
+
+def compare(turns, names, scratch):
+    with instant_server(scratch) as server:
+        tools = [Contender(name, turns, scratch, *server) for name in names]
+        floor = Contender("floor", turns, scratch, *server)
+        jobs = {tool.name: tool.record for tool in (floor, *tools)}
+        recorded = seconds(jobs) if turns == 200 else {n: once(job) for n, job in jobs.items()}
+    sizes = {tool.name: tool.stored() for tool in tools}
+    with instant_server(floor.folder) as server:
+        floor = Contender("floor", turns, scratch, *server)
+        took = seconds({tool.name: tool.replay for tool in (floor, *tools)})
+    row(f"floor, {turns} turns", f"{took['floor']:.2f} s")
+    for name in names:
+        row(f"replay, {turns} turns: {name}", f"{took[name] / took['floor']:.2f}")
+        if turns == 200:
+            row(f"record, 200 turns: {name}", f"{recorded[name] / recorded['floor']:.2f}")
+            row(f"stored, 200 turns: {name}", f"{sizes[name] / 1e6:.2f} MB")
+
 
 peers = [name for name in PEERS if name in sys.argv[1:] or not sys.argv[1:]]
-with tempfile.TemporaryDirectory() as name, instant_server(Path(name)) as (url, trust):
-    for turns, target in ((20, 1.75), (200, 1.5)):
-        tools = [Contender(n, turns, Path(name), url, trust) for n in ("floor", "retape", *peers)]
-        quick = [tool for tool in tools if (tool.name, turns) not in SLOW]
-        slow = [tool for tool in tools if tool not in quick]
-        recorded = medians({tool.name: tool.record for tool in quick}, rounds=3 * (turns == 200))
-        recorded |= {tool.name: once(tool.record) for tool in slow}
-        sizes = {tool.name: tool.stored() for tool in tools}
-        took = medians({tool.name: tool.replay for tool in quick}, rounds=21 if turns == 20 else 9)
-        took |= {tool.name: once(tool.replay) for tool in slow}
-        row(f"floor, {turns} turns", f"{took['floor']:.2f} s")
-        for tool in tools[1:]:
-            ours = tool.name == "retape"
-            ratio = f"{took[tool.name] / took['floor']:.2f}"
-            row(f"replay, {turns} turns: {tool.name}", ratio, f"at most {target}" * ours)
-            if turns == 200:
-                ratio = f"{recorded[tool.name] / recorded['floor']:.2f}"
-                row(f"record, 200 turns: {tool.name}", ratio, "ahead of all" * ours)
-                size = f"{sizes[tool.name] / 1e6:.2f} MB"
-                row(f"stored, 200 turns: {tool.name}", size, "at most 0.7 MB" * ours)
+for turns in (20, 200):
+    with tempfile.TemporaryDirectory() as folder:
+        compare(turns, ["retape", *peers], Path(folder))
