@@ -62,6 +62,12 @@ def project(tmp_path, home, certificate):
     return Project(tmp_path, home, certificate)
 
 
+@pytest.fixture
+def quick_imports(project):
+    """For a test whose agent imports a large SDK."""
+    project.env["PYTHONPATH"] = str(Path(__file__).with_name("support") / "quick_imports")
+
+
 @pytest.fixture(scope="session")
 def corpus():
     if not os.environ.get("RETAPE_CORPUS"):

@@ -26,7 +26,7 @@ AGENT = """
 @pytest.fixture
 def agent(project, origin):
     command = [*project.agent(AGENT), origin.url]
-    project.record(command, env={"PATHS": "a b c"})
+    project.preloaded.record(command, env={"PATHS": "a b c"})
     return command
 
 

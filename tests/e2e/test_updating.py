@@ -84,7 +84,7 @@ def agent(project, origin):
     model(origin, "old", ("order", 17), ("refund", 17))
     command = [*project.agent(AGENT), origin.url]
     project.env["OPENAI_API_KEY"] = KEY
-    project.record(command, "--output")
+    project.preloaded.record(command, "--output")
     origin.calls.clear()
     return command
 
@@ -181,7 +181,7 @@ MCP_AGENT = """
 def test_an_update_starts_an_mcp_server_only_for_a_new_call_that_may_go_live(project):
     project.write("server.py", MCP_SERVER)
     agent, log = project.agent(MCP_AGENT), project.path / "served.log"
-    project.record([*agent, "poke"])
+    project.preloaded.record([*agent, "poke"])
     log.unlink()
     assert "--writes" in project.replay([*agent, "poke", "poke"], "--update", status=1).stderr
     assert not log.exists()

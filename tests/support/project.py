@@ -11,6 +11,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from retape.cli.commands import cli
+from tests.support import preloaded
 
 RETAPE = str(Path(sys.executable).with_name("retape"))
 
@@ -24,6 +25,9 @@ NO_TELEMETRY = {
     "OTEL_SDK_DISABLED": "true",
 }
 
+# Plugins of our other dependencies, which would triple the time that a project's pytest takes.
+UNRELATED_PLUGINS = ("anyio", "huggingface_hub", "hypothesispytest", "langsmith_plugin")
+
 
 class Project:
     def __init__(self, path, home, certificate):
@@ -33,8 +37,18 @@ class Project:
             "HOME": str(home),
             "LANG": "C.UTF-8",
             "SSL_CERT_FILE": str(certificate),
+            "PYTEST_ADDOPTS": " ".join(f"-pno:{name}" for name in UNRELATED_PLUGINS),
             **NO_TELEMETRY,
         }
+
+    @property
+    def preloaded(self):
+        """The same folder, in which `retape`, `record` and `replay` skip retape's imports.
+
+        Use it for a command that only prepares a test, such as a recording that gives the test its
+        cassette, and for further cases of a behaviour that the installed command has shown.
+        """
+        return PreloadedProject(self)
 
     def write(self, name, text):
         file = self.path / name
@@ -104,3 +118,13 @@ class Project:
             for file in self.path.rglob("*")
             if file.is_file() and file.suffix != ".py" and text.encode() in file.read_bytes()
         ]
+
+
+class PreloadedProject(Project):
+    def __init__(self, project):
+        self.path, self.env = project.path, project.env
+
+    def retape(self, *arguments, env=None, status=0):
+        result = preloaded.run(list(map(str, arguments)), self.path, self.env | (env or {}))
+        assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr}"
+        return result
