@@ -7,10 +7,11 @@ import stands at the top of its file. tests/e2e/test_startup.py checks what each
 import atexit
 import gc
 import os
+import re
 import sys
 import threading
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 # Each of these modules loads on first use, as `startup.NAME`.
 _DEFERRED = {
@@ -156,6 +157,24 @@ else:
         if name not in _DEFERRED:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return import_module(_DEFERRED[name])
+
+
+class _LazyPattern:
+    def __init__(self, source: str | bytes, flags: int) -> None:
+        self._source, self._flags = source, flags
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(re.compile(self._source, self._flags), name)
+        setattr(self, name, method)
+        return method
+
+
+def lazy_pattern[T: (str, bytes)](source: T, flags: int = 0) -> re.Pattern[T]:
+    """Like `re.compile`, but compiles on first use: a run needs few of a module's patterns.
+
+    Call the result's own methods. The functions of `re` do not accept it.
+    """
+    return cast(re.Pattern[T], _LazyPattern(source, flags))
 
 
 def collect_garbage_rarely() -> None:

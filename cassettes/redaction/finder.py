@@ -12,9 +12,9 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from retape.cassettes.redaction import layouts, values, vendor_tokens
-from retape.cassettes.redaction.lazy_pattern import lazy
 from retape.cassettes.redaction.names import NAME_PARTS, Names, Place, scheme_length
 from retape.cassettes.settings import Redact
+from retape.startup import lazy_pattern
 
 
 class SecretSpan(NamedTuple):
@@ -41,35 +41,37 @@ _SEPARATOR = (
     r"""|(?P<tag>(?: \w{1,20}=[^<>]{0,200})?>(?:<!\[cdata\[)?)|(?P<gap>[,(] ?| {1,32}+))"""
     r"""(?:(?:[bru@]|\n {0,32})?(?P<slashes>\\{0,15}+)(?P<quote>["'`]))?"""
 )
-_QUERY_VALUE = lazy(rb"(?:[^\s&\"'<>\\#;]|\\++/){1,8192}+")
-_BARE_VALUE = lazy(rb"(?:[^\s\"'`\\]++|\\++(?:/|u00[23][0-9a-fA-F]))++")
-_SCHEME = lazy(rb"(?i:bearer|basic|token|bot|api-?key|ssws|key) +(?=[\w$<{])")
-_NEXT_PAIR = lazy(rb"[;&,](?=[A-Za-z_][A-Za-z_ ]{1,30}(?:=|\Z))|</|[;,]\Z")
-_ELEMENT_VALUE = lazy(rb"([^\s<>\"\\]{1,8192}?)(?:\]\]>)?<\\*/")
-_MULTIPART_VALUE = lazy(rb"[^\r\n\"\\]{1,8192}")
-_BLOCK_VALUE = lazy(rb"[|>][-+]?\s{1,64}+(?:[^\s\"\\]{1,90}+[ \t]{1,64}+)?([^\s\"'\\]{16,8192})")
-_LINE_START = lazy(
+_QUERY_VALUE = lazy_pattern(rb"(?:[^\s&\"'<>\\#;]|\\++/){1,8192}+")
+_BARE_VALUE = lazy_pattern(rb"(?:[^\s\"'`\\]++|\\++(?:/|u00[23][0-9a-fA-F]))++")
+_SCHEME = lazy_pattern(rb"(?i:bearer|basic|token|bot|api-?key|ssws|key) +(?=[\w$<{])")
+_NEXT_PAIR = lazy_pattern(rb"[;&,](?=[A-Za-z_][A-Za-z_ ]{1,30}(?:=|\Z))|</|[;,]\Z")
+_ELEMENT_VALUE = lazy_pattern(rb"([^\s<>\"\\]{1,8192}?)(?:\]\]>)?<\\*/")
+_MULTIPART_VALUE = lazy_pattern(rb"[^\r\n\"\\]{1,8192}")
+_BLOCK_VALUE = lazy_pattern(
+    rb"[|>][-+]?\s{1,64}+(?:[^\s\"\\]{1,90}+[ \t]{1,64}+)?([^\s\"'\\]{16,8192})"
+)
+_LINE_START = lazy_pattern(
     rb"(?:\A|[\n\"]|\d[:|-]|\xe2\x86\x92)[\s\d+#<>*-]*(?:(?:export|ENV|ARG|set) +)?\Z"
 )
-_LINE_END = lazy(rb" {0,64}(?:[\n\"\\]|\Z| #)")
-_CONNECTION_STRING = lazy(rb"=[^;\s]{0,64}; ?\Z")
-_COOKIE = lazy(rb"(?:; ?|\A)([\w.-]{1,64})=([^\s;\"'\\]{12,4096})")
-_COOKIE_LINE = lazy(rb"[^\n\"'\\]{1,8192}")
+_LINE_END = lazy_pattern(rb" {0,64}(?:[\n\"\\]|\Z| #)")
+_CONNECTION_STRING = lazy_pattern(rb"=[^;\s]{0,64}; ?\Z")
+_COOKIE = lazy_pattern(rb"(?:; ?|\A)([\w.-]{1,64})=([^\s;\"'\\]{12,4096})")
+_COOKIE_LINE = lazy_pattern(rb"[^\n\"'\\]{1,8192}")
 # Commands and files in which only spaces stand between a name and its value.
-_SPACED_NAME = lazy(rb"(?:\bENV|\bsetx?(?: -\w+)?|setenv) \Z")
+_SPACED_NAME = lazy_pattern(rb"(?:\bENV|\bsetx?(?: -\w+)?|setenv) \Z")
 # A name in one field and its value in the next, in JSON, YAML, XML attributes or a plist.
-_LABELLED_VALUE = lazy(
+_LABELLED_VALUE = lazy_pattern(
     rb"""(?:ame|ey)(?:\\*")? {0,8}[:=>] ?(?:\\*["'])?([\w.:-]{1,64}+)(?:\\*["']|</\w{3,4}>)?,?"""
     rb"""\s{1,64}+(?:[\w./:-]{0,80}?\d{1,6}+(?:[:|-]|\xe2\x86\x92)?\s{0,64}+)?\+? {0,64}+"""
     rb"""(?:\\*"|<)?(?:Parameter)?[Vv]alue(?:\\*")? {0,8}[:=>] ?(?:\\*["'])?([^\s"'\\<]{1,8192})"""
     rb"""|(?:ame|ey)\\*":\\*"([\w.:-]{1,64}+)\\*",\\*"(?:Parameter)?[Vv]alue\\*":\\*"([^\s"\\]{1,8192})"""
 )
-_NAMED_LIST = lazy(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
-_LIST_ITEM = lazy(rb"(?i:(?:bearer|basic|token) +)?([\w.~+/=%|-]{16,8192})(?<!\.)")
-_NUMBER = lazy(rb"[\d.]{1,64}+(?=\s{0,64}[,}])")
+_NAMED_LIST = lazy_pattern(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
+_LIST_ITEM = lazy_pattern(rb"(?i:(?:bearer|basic|token) +)?([\w.~+/=%|-]{16,8192})(?<!\.)")
+_NUMBER = lazy_pattern(rb"[\d.]{1,64}+(?=\s{0,64}[,}])")
 # What follows a string in JSON: a closing bracket, or a comma and the next string.
-_AFTER_STRING = lazy(rb'\s{0,64}(?:[}\]]|,(?:\s|\\+n){0,64}\\*")')
-_QUOTE = lazy(rb"(?<!\\)(\\*+)([\"'`\n])")
+_AFTER_STRING = lazy_pattern(rb'\s{0,64}(?:[}\]]|,(?:\s|\\+n){0,64}\\*")')
+_QUOTE = lazy_pattern(rb"(?<!\\)(\\*+)([\"'`\n])")
 _WORDS_BEFORE_KEY = (b"api ", b"secret ", b"access ", b"license ", b"private ", b"unseal ")
 _MAX_VALUE_BYTES = 16384
 _JUDGED_BYTES = 256

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from retape.cassettes.redaction import values
-from retape.cassettes.redaction.lazy_pattern import lazy
+from retape.startup import lazy_pattern
 
 # Abbreviations in the patterns below. Group 1 of each pattern is the secret.
 _PARTS = {
@@ -73,14 +73,16 @@ KEY_LINE_NAME = "private key"
 """The name of a private key's line. No field has this name, since it holds a space."""
 _BY_HINT = tuple((hint.encode(), name, pattern) for name, hint, pattern in _LAYOUTS)
 
-_KEY_START = lazy(rb"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?(?:-----| ----)|Private-Lines: \d+")
-_KEY_END = lazy(rb"-----END [A-Z0-9 ]{0,20}PRIVATE KEY")
-_KEY_LINE = lazy(rb"(?:[A-Za-z0-9+/=]++|\\++/|\\++u002[bB]|\\++u003[dD])++")
-_KEY_STOP = lazy(rb"-----|---- END|Public-Lines")
-_KEY_HEADER = lazy(rb"(?:Proc-Type|DEK-Info|Version|Comment): [^\n]{0,200}")
-_SECRET_KIND = lazy(rb'kind\\*"?: ?\\*"?Secret\b')
-_DATA_SECTION = lazy(rb'\bdata\\*"?:((?:(?!kind\\*"?:|metadata|\}|---).)*+)', re.DOTALL)
-_DATA_ENTRY = lazy(rb'[\w"]: ?(?:\\*")?([A-Za-z0-9+/]{6,}+={0,2})(?=[\n"\\]|\Z)')
+_KEY_START = lazy_pattern(
+    rb"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?(?:-----| ----)|Private-Lines: \d+"
+)
+_KEY_END = lazy_pattern(rb"-----END [A-Z0-9 ]{0,20}PRIVATE KEY")
+_KEY_LINE = lazy_pattern(rb"(?:[A-Za-z0-9+/=]++|\\++/|\\++u002[bB]|\\++u003[dD])++")
+_KEY_STOP = lazy_pattern(rb"-----|---- END|Public-Lines")
+_KEY_HEADER = lazy_pattern(rb"(?:Proc-Type|DEK-Info|Version|Comment): [^\n]{0,200}")
+_SECRET_KIND = lazy_pattern(rb'kind\\*"?: ?\\*"?Secret\b')
+_DATA_SECTION = lazy_pattern(rb'\bdata\\*"?:((?:(?!kind\\*"?:|metadata|\}|---).)*+)', re.DOTALL)
+_DATA_ENTRY = lazy_pattern(rb'[\w"]: ?(?:\\*")?([A-Za-z0-9+/]{6,}+={0,2})(?=[\n"\\]|\Z)')
 _MAX_GAP = 160
 """The most text between two lines of a key: quotes, a file's name and a line number."""
 

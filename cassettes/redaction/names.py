@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from retape.cassettes.placeholders import MARK, words
 from retape.cassettes.redaction import values
-from retape.cassettes.redaction.lazy_pattern import lazy
 from retape.cassettes.redaction.values import looks_random as looks_random
 from retape.cassettes.settings import Redact
+from retape.startup import lazy_pattern
 
 NAME_PARTS = (
     "key|token|secret|pass|pw|psk|pat(?![a-z])|auth|cred|sig|salt|sess|cookie|jwt|bearer"
@@ -88,21 +88,21 @@ _KINDS = (
     ),
     (Kind.KEY, r"(_|APP|PRIV)KEY$|_SALT$|(^|_)PEPPER$|SECRET_ID$"),
 )
-_COMPILED_KINDS = tuple((kind, lazy(pattern)) for kind, pattern in _KINDS)
+_COMPILED_KINDS = tuple((kind, lazy_pattern(pattern)) for kind, pattern in _KINDS)
 # Words that may follow a secret's name and leave its meaning alone, as in DB_PASSWORD_PROD.
-_SUFFIX = lazy(
+_SUFFIX = lazy_pattern(
     r"(_?\d+|_(PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|OLD|NEW|V\d|B64|BASE64|HEX|RAW|PLAIN|VALUE"
     r"|CONFIRM|CONFIRMATION|PRIMARY|SECONDARY)){1,2}$"
 )
-_TYPE_WORD = lazy(
+_TYPE_WORD = lazy_pattern(
     r"str|bytes|text|any|int|bool(ean)?|number|object|unknown|value|hash(ed)?|(var)?char|await|new"
     r"|self|this|input|data|not|lambda|function|[A-Z][A-Za-z]*|[A-Z_]+|[a-z]+([A-Z_][a-z]*)+|.{,3}"
 )
-_SECRET_HEADER = lazy(
+_SECRET_HEADER = lazy_pattern(
     r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE|CODE)?|PWD|AUTH(ORI[SZ]ATION|ENTICATION)?|SIGNATURE"
     r"|JWT|CREDENTIALS?|ASSERTION|BEARER)(V?\d)?$"
 )
-_PUBLIC_HEADER = lazy(
+_PUBLIC_HEADER = lazy_pattern(
     r"WEBSOCKET|SURROGATE|CACHE|PARTITION|PUBLIC|ROUTING|ALLOWCREDENTIALS|OBJECTKEY|IDEMPOTEN"
     r"|(PAG(E|ING|INATION)|NEXT|PREV|CURSOR|CONTINU|SYNC|PROGRESS|RESUME|REQUEST|DELTA|SKIP|START)"
     r"(ATION|[A-Z]{0,3})(TOKEN|KEY)$|^CLIENTTOKEN"
@@ -119,9 +119,9 @@ _METADATA_WORDS = frozenset(
 _PUBLIC_WORDS = frozenset(
     {"PUBLIC", "PRIMARY", "SORT", "PARTITION", "CACHE", "IDEMPOTENCY", "MAX", "CONFIG", "OBJECT"}
 )
-_PLAIN_VARIABLE = lazy(r"(?i)true|false|yes|no|on|off|[\d.]{0,11}")
-_RESOURCE = lazy(r"/|\.[a-z]{2,7}$")
-_SCHEME = lazy(r"(?i)(bearer|basic|token|bot|api-?key|ssws|key) +(?=\S)")
+_PLAIN_VARIABLE = lazy_pattern(r"(?i)true|false|yes|no|on|off|[\d.]{0,11}")
+_RESOURCE = lazy_pattern(r"/|\.[a-z]{2,7}$")
+_SCHEME = lazy_pattern(r"(?i)(bearer|basic|token|bot|api-?key|ssws|key) +(?=\S)")
 
 
 def scheme_length(name: str, value: str) -> int:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from retape.cassettes.redaction.finder import Finder, SecretSpan
-from retape.cassettes.redaction.lazy_pattern import lazy
 from retape.cassettes.redaction.names import Names
 from retape.cassettes.redaction.v1_names import NAME_ENDINGS, looks_generated, scheme_length
 from retape.cassettes.redaction.values import looks_random
 from retape.cassettes.settings import Redact
+from retape.startup import lazy_pattern
 
 # Each pattern starts with a literal, which makes the search fast.
 # Group 1, if there is one, is the secret.
@@ -44,21 +44,21 @@ _SHAPES = tuple(
     )
 )
 # Matches inside a word. The last character of an escape, such as \n or %20, is not part of a word.
-_WORD_BEFORE = lazy(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
+_WORD_BEFORE = lazy_pattern(rb"(?<=[A-Za-z0-9_-])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
 _NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-".encode()
-_BARE_VALUE = lazy(rb"[^\s&\"'<>\\#;]{1,8192}")
-_ASSIGNED_VALUE = lazy(rb"(?i:(?:bearer|basic|token) +)?([\w.~+/=%|-]{16,8192})(?<!\.)")
-_ELEMENT_VALUE = lazy(rb"([^\s<>\"\\]{1,8192})</")
-_NAME_VALUE_OBJECT = lazy(
+_BARE_VALUE = lazy_pattern(rb"[^\s&\"'<>\\#;]{1,8192}")
+_ASSIGNED_VALUE = lazy_pattern(rb"(?i:(?:bearer|basic|token) +)?([\w.~+/=%|-]{16,8192})(?<!\.)")
+_ELEMENT_VALUE = lazy_pattern(rb"([^\s<>\"\\]{1,8192})</")
+_NAME_VALUE_OBJECT = lazy_pattern(
     rb'(?:ame|ey)\\*": ?\\*"([\w.-]{1,64})\\*",\s*\\*"[Vv]alue\\*": ?\\*"([^"]{16,8192})'
 )
-_FLAG_VALUE = lazy(rb"--([a-z][a-z-]{2,32}) ([^\s\"]{16,8192})")
-_NAMED_LIST = lazy(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
-_MULTIPART_VALUE = lazy(rb"[^\r]{1,8192}")
-_NUMBER = lazy(rb"[\d.]+(?=\s{0,64}[,}])")
+_FLAG_VALUE = lazy_pattern(rb"--([a-z][a-z-]{2,32}) ([^\s\"]{16,8192})")
+_NAMED_LIST = lazy_pattern(rb'": ?\[(\s*\\*"[^\]{]{16,8192})')
+_MULTIPART_VALUE = lazy_pattern(rb"[^\r]{1,8192}")
+_NUMBER = lazy_pattern(rb"[\d.]+(?=\s{0,64}[,}])")
 # What follows a string in JSON: a closing bracket, or a comma and the next string.
-_AFTER_STRING = lazy(rb'\s{0,64}(?:[}\]]|,(?:\s|\\+n){0,64}\\*")')
-_QUOTE = lazy(rb"(?<!\\)(\\*+)([\"'\n])")
+_AFTER_STRING = lazy_pattern(rb'\s{0,64}(?:[}\]]|,(?:\s|\\+n){0,64}\\*")')
+_QUOTE = lazy_pattern(rb"(?<!\\)(\\*+)([\"'\n])")
 
 
 class V1Finder(Finder):

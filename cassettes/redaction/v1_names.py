@@ -2,9 +2,9 @@
 
 import re
 
-from retape.cassettes.redaction.lazy_pattern import lazy
 from retape.cassettes.redaction.names import Names, normalized
 from retape.cassettes.redaction.values import looks_random
+from retape.startup import lazy_pattern
 
 NAME_ENDINGS = (
     "key|key_?id|token|secret|passw(?:or)?d|passphrase|pwd|auth(?:orization)?|credentials?"
@@ -12,7 +12,7 @@ NAME_ENDINGS = (
 )
 """Every secret field's name ends in one of these."""
 
-_SECRET_FIELD = lazy(
+_SECRET_FIELD = lazy_pattern(
     r"(API|ACCESS|SECRET|PRIVATE|SIGNING|SUBSCRIPTION|LICENSE|ACCOUNT|MASTER|AUTH)KEY$|ACCESSKEYID$"
     r"|ENCRYPTIONKEY$"
     r"|(ACCESS|REFRESH|AUTH|AUTHORIZATION|API|BEARER|SESSION|SECURITY|PRIVATE|BOT|^ID)TOKEN$"
@@ -20,17 +20,21 @@ _SECRET_FIELD = lazy(
     r"|^X(AMZ|GOOG)(SIGNATURE|CREDENTIAL)$|^CLIENTASSERTION$|^CODEVERIFIER$"
 )
 # These fields are secret only if the value looks random: logprobs have a "token" field too.
-_MAYBE_SECRET_FIELD = lazy(r"(TOKEN|^AUTH|CREDENTIALS?|^DEVICECODE|^SECRETSTRING)$")
+_MAYBE_SECRET_FIELD = lazy_pattern(r"(TOKEN|^AUTH|CREDENTIALS?|^DEVICECODE|^SECRETSTRING)$")
 # These values are not redacted. Any value matches a placeholder, so a change would go unnoticed.
-_FLAG_VALUE = lazy(r"(?i)true|false|yes|no|on|off|none|null|[01]|required|optional|(en|dis)abled")
-_WALLET_ADDRESS = lazy(r"0x[0-9a-fA-F]{40}")
+_FLAG_VALUE = lazy_pattern(
+    r"(?i)true|false|yes|no|on|off|none|null|[01]|required|optional|(en|dis)abled"
+)
+_WALLET_ADDRESS = lazy_pattern(r"0x[0-9a-fA-F]{40}")
 # Names of pagination cursors, request ids and a tokenizer's special tokens.
-_NON_SECRET_TOKEN = lazy(
+_NON_SECRET_TOKEN = lazy_pattern(
     r"PAG(E|ING|INATION)|NEXT|PREV|CURSOR|CONTINU|SYNC|PROGRESS|RESUME|IDEMPOTEN|REQUEST|DELTA"
     r"|SKIP|START|^CLIENTTOKEN|^(EOS|BOS|PAD|UNK|STOP)"
 )
-_SECRET_HEADER = lazy(r"(KEY|TOKEN|SECRET|PASSWORD|AUTH|AUTHORIZATION|SIGNATURE|JWT|CREDENTIALS?)$")
-_PUBLIC_HEADER = lazy(r"WEBSOCKET|SURROGATE|CACHE|PARTITION|PUBLIC|ROUTING")
+_SECRET_HEADER = lazy_pattern(
+    r"(KEY|TOKEN|SECRET|PASSWORD|AUTH|AUTHORIZATION|SIGNATURE|JWT|CREDENTIALS?)$"
+)
+_PUBLIC_HEADER = lazy_pattern(r"WEBSOCKET|SURROGATE|CACHE|PARTITION|PUBLIC|ROUTING")
 
 
 def scheme_length(name: str, value: str) -> int:

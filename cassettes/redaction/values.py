@@ -5,52 +5,52 @@ Only the start of a value is read, so that a long one costs no more than a short
 
 import re
 
-from retape.cassettes.redaction.lazy_pattern import lazy
+from retape.startup import lazy_pattern
 
 _READ_CHARS = 256
-_TOKEN_TEXT = lazy(r"[\w.~+/=%:|!*$-]+", re.ASCII)
-_DIGIT = lazy(r"\d")
-_LETTER = lazy(r"[A-Za-z]")
-_ALTERNATION = lazy(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)")
-_CASE_CHANGE = lazy(r"[a-z][A-Z]")
-_WORD = lazy(r"[A-Z]?[a-z]{3,}")
-_FLAG = lazy(
+_TOKEN_TEXT = lazy_pattern(r"[\w.~+/=%:|!*$-]+", re.ASCII)
+_DIGIT = lazy_pattern(r"\d")
+_LETTER = lazy_pattern(r"[A-Za-z]")
+_ALTERNATION = lazy_pattern(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)")
+_CASE_CHANGE = lazy_pattern(r"[a-z][A-Z]")
+_WORD = lazy_pattern(r"[A-Z]?[a-z]{3,}")
+_FLAG = lazy_pattern(
     r"(?i)true|false|yes|no|on|off|none|null|nil|undefined|required|optional|(en|dis)abled|n/a"
     r"|include|omit|same-origin|\(?(not set|unset|empty|hidden|masked|sensitive( value)?)\)?"
     r"|(required|nullable|sometimes)(\|[\w:,]+)+"
     r"|string|bearer|basic|[-+]?\d{1,3}|[-+]?\d+\.[\d.]+|\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?"
 )
 # A reference to a value that is kept elsewhere, a mask, or an instruction to fill one in.
-_TEMPLATE = lazy(
+_TEMPLATE = lazy_pattern(
     r"\$\{|\$\([\w .-]{2}|\{\{|<%|#\{\w|%\(\w+\)|%\{\w|ENC\[|(op|vault|ref\+\w+|secretref):"
     r"|\$([A-Z_][A-Z\d_]*|[a-z_]+|[a-z]+([A-Z][a-z]+)+|\d|env:\w+)$|os\.environ/|env\(\w+\)$"
     r"|(\{[\w.\[\]'\"()!: ]*\}|<[\w .:/'-]+>|\[[A-Za-z _]+\]|%\w+%|%[sdvq]|@\w+@|__\w+__|\?)$"
     r"|(?i:([a-z]+[-_]){0,3}(x{4,}[x_-]*$|(your|insert|replace|paste)[-_ ][a-z_ -]+$))"
     r"|(?i:(change[-_]?me|todo|tbd|redacted|placeholder)$)|[\w-]{0,16}(\*{3}|\.{3}|…|•)[\w*•.]*$"
 )
-_PATH = lazy(
+_PATH = lazy_pattern(
     r"(~|\.{0,2})/[\w.@~ /-]*|[A-Za-z]:\\.*|[a-z]+://[^@?]*|arn:aws.*|[a-z]+=[\w.-]+,[a-z]+=.*"
 )
-_NAME_SEPARATOR = lazy(r"[-_/.:@ ]+")
-_NAME_PART = lazy(
+_NAME_SEPARATOR = lazy_pattern(r"[-_/.:@ ]+")
+_NAME_PART = lazy_pattern(
     r"([a-z]{1,20}|[A-Z]{1,20}|[a-z]*([A-Z][a-z]{2,}|To|Of|By|Id|As)+)\d{0,2}|\d{0,8}|k8s"
 )
-_TECHNICAL_WORD = lazy(
+_TECHNICAL_WORD = lazy_pattern(
     r"(?i)sha\d{3}|(ed|x)25519|(b|base)(32|64)|u?int(8|16|32)|oauth2|utf8|pbkdf2"
 )
-_SECRET_WORD = lazy(r"(?i)pass|pwd|secret|token|key|auth|credential")
-_PROSE = lazy(
+_SECRET_WORD = lazy_pattern(r"(?i)pass|pwd|secret|token|key|auth|credential")
+_PROSE = lazy_pattern(
     r"(?i)\b(passwords?|token|key|secret|the|is|are|must|be|your|to|of|not|an?|for|de|invalid)\b"
 )
 # A call, an index, a member, a generic type, or a variable with a sigil.
-_CODE = lazy(
+_CODE = lazy_pattern(
     r"[&*!@:]{0,2}[A-Za-z_][\w.:?!>-]*([(\[]([\w.\[(, )\]=]*|.*[)\]])"
     r"|<[A-Za-z][A-Za-z\d<, \[\]]*>+|<[A-Za-z<, \[\]]+)[,;]?"
     r"|[&*!@:$]?[A-Za-z_]+\d?((\??\.|::|->)[A-Za-z_]+\d{0,3})+[!,;)]*|[&*!:][A-Za-z_]+[,;)]*"
     r"|word[A-Z][a-z]+[,;]?|[(\[{|>][-+\w.,(\[]*"
 )
 # Public identifiers that APIs call tokens: a ledger address, and a payment method's id.
-_IDENTIFIER = lazy(r"0x[0-9a-fA-F]{40}|(b?tok|pm|card|src|cus|pk|cnon)[_:][\w-]+")
+_IDENTIFIER = lazy_pattern(r"0x[0-9a-fA-F]{40}|(b?tok|pm|card|src|cus|pk|cnon)[_:][\w-]+")
 
 
 def looks_random(value: str, length: int = 12) -> bool:

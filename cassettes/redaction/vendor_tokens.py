@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from retape.cassettes.redaction import values
-from retape.cassettes.redaction.lazy_pattern import lazy
+from retape.startup import lazy_pattern
 
 # The placeholder's name, the prefixes, and a pattern for the rest. `@` is a letter or a digit.
 _SHAPES = (
@@ -58,8 +58,8 @@ _SHORTEST = 15
 _TOKEN_BYTES = f"{string.ascii_letters}{string.digits}_.+/=~-".encode()
 _MASK = bytes(ord("x" if byte in _TOKEN_BYTES else " ") for byte in range(256))
 # The last character of a percent escape is not part of a word.
-_WORD_START = lazy(rb"(?:(?<![\w+-])|(?<=%[0-9A-F]{2})|(?<=^\+)|(?<=\n\+))[\w-][\w./-]")
-_LONG_BASE64 = lazy(rb"[A-Za-z0-9+/]{400}")
+_WORD_START = lazy_pattern(rb"(?:(?<![\w+-])|(?<=%[0-9A-F]{2})|(?<=^\+)|(?<=\n\+))[\w-][\w./-]")
+_LONG_BASE64 = lazy_pattern(rb"[A-Za-z0-9+/]{400}")
 
 
 def find(text: bytes) -> Iterator[tuple[int, int, str]]:
