@@ -1,4 +1,4 @@
-"""A shop's support agent, on the standard library alone: `python agent.py "Where is order 7?"`.
+"""A shop's support agent, on the standard library alone: `python3 agent.py "Where is order 7?"`.
 
 It knows nothing about retape. SHOP_URL is the address of service.py, which plays both its model
 and the shop's API.
