@@ -35,7 +35,6 @@ _DEFERRED = {
     "noise_free_key": "retape.replayer.noise.noise_free_key",
     "store": "retape.history.store",
     "report": "retape.replayer.report",
-    "mcp_host": "retape.proxy.mcp.host",
     "age": "retape.replayer.findings.age",
     "escapes": "retape.replayer.findings.escapes",
     "judgement": "retape.replayer.findings.judgement",
@@ -43,10 +42,14 @@ _DEFERRED = {
     "terminal": "retape.reports.terminal",
     "trace": "retape.cassettes.traces.trace",
     # Needed by few replays.
+    "mcp_player": "retape.replayer.mcp.mcp_player",
+    "streamable_http": "retape.replayer.mcp.streamable_http",
+    "served_tools": "retape.replayer.server.served_tools",
     "writer": "retape.cassettes.files.writer",
     "scrubbing": "retape.reports.scrubbing",
     "shapes": "retape.replayer.noise.shapes",
     "brotli": "brotli",
+    "mcp_host": "retape.proxy.mcp.host",
     "call_ids": "retape.replayer.server.call_ids",
     "revising": "retape.runner.revising",
     "zoneinfo": "zoneinfo",
@@ -65,7 +68,6 @@ _DEFERRED = {
     "report_files": "retape.reports.files",
     "scenarios": "retape.runner.scenarios",
     "shipping": "retape.collector.shipping",
-    "tool_player": "retape.replayer.tools.tool_player",
     "tunnel": "retape.proxy.outbound.tunnel",
     "websocket": "retape.replayer.server.websocket",
     "v1_redactor": "retape.cassettes.redaction.v1_redactor",
@@ -120,15 +122,17 @@ if TYPE_CHECKING:
     from retape.replayer.findings import escapes as escapes
     from retape.replayer.findings import judgement as judgement
     from retape.replayer.findings import unread_traffic as unread_traffic
+    from retape.replayer.mcp import mcp_player as mcp_player
+    from retape.replayer.mcp import streamable_http as streamable_http
     from retape.replayer.net import certificates as certificates
     from retape.replayer.net import routes as routes
     from retape.replayer.noise import noise_free_key as noise_free_key
     from retape.replayer.noise import shapes as shapes
     from retape.replayer.server import call_ids as call_ids
     from retape.replayer.server import function_player as function_player
+    from retape.replayer.server import served_tools as served_tools
     from retape.replayer.server import websocket as websocket
     from retape.replayer.server import what_if as what_if
-    from retape.replayer.tools import tool_player as tool_player
     from retape.reports import explain as explain
     from retape.reports import files as report_files
     from retape.reports import scrubbing as scrubbing

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
 import attrs
@@ -17,12 +18,12 @@ from retape.cassettes.model import Chunk, Failure, Request
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
 from retape.proxy.mcp import server_names
-from retape.proxy.mcp.link import CLIENT, CLOSE, EXEC, EXIT, SERVER, START, Link, WrapperSocket
+from retape.proxy.mcp.link import CLIENT, CLOSE, EXEC, EXIT, SERVER, START, Link
 from retape.proxy.mcp.live import LiveExchangeWriter
 from retape.proxy.mcp.on_demand import OnDemandServer
 from retape.proxy.mcp.recorder import HEADERS, StdioRecorder, messages
 from retape.replayer.mcp.mcp_player import McpPlayer, McpSession, ResponseQueue
-from retape.replayer.net.sockets import accept_connections
+from retape.replayer.net.sockets import ConnectionHandler
 
 _LIST_VARS = ("PYTHONPATH", "NODE_OPTIONS")
 """Variables that an MCP client may extend."""
@@ -45,13 +46,11 @@ class McpHost:
 
     def __init__(
         self,
-        wrapper_socket: WrapperSocket,
         redact: Redact,
         outer: Mapping[str, str],
         inner: Mapping[str, str],
         diagnostics: Diagnostics,
     ) -> None:
-        self._socket = wrapper_socket
         self._redact = redact
         self._outer, self._inner = outer, inner
         self._diagnostics = diagnostics
@@ -59,14 +58,16 @@ class McpHost:
         self._recorders: list[StdioRecorder] = []
         self._lock = threading.Lock()
 
-    def record(self, writer: ExchangeWriter) -> None:
-        self._serve(lambda wrapper: self._record(wrapper, writer))
+    def recorder(self, writer: ExchangeWriter) -> ConnectionHandler:
+        return partial(self._serve, lambda wrapper: self._record(wrapper, writer))
 
-    def replay(self, mcp_player: McpPlayer) -> None:
-        if mcp_player.player.tools_are_live:
-            self._serve(lambda w: self._record(w, LiveExchangeWriter(w.url, mcp_player.player)))
-        else:
-            self._serve(lambda wrapper: _replay(wrapper, mcp_player))
+    def replayer(self, mcp_player: McpPlayer) -> ConnectionHandler:
+        player = mcp_player.player
+        if player.tools_are_live:
+            return partial(
+                self._serve, lambda w: self._record(w, LiveExchangeWriter(w.url, player))
+            )
+        return partial(self._serve, lambda wrapper: _replay(wrapper, mcp_player))
 
     def stop(self) -> None:
         """Records the calls that are still open."""
@@ -74,22 +75,13 @@ class McpHost:
             for recorder in self._recorders:
                 recorder.close(Failure("abandoned", "still open when the run ended"))
 
-    def _serve(self, handle: Callable[[Wrapper], None]) -> None:
-        def serve_connection(connection: socket.socket) -> None:
-            with connection:
-                try:
-                    self._handshake(Link(connection), handle)
-                except Exception as fault:
-                    self._diagnostics.fail("an MCP server was cut off", fault)
-                    with suppress(OSError):
-                        connection.shutdown(socket.SHUT_RDWR)
-
-        if self._socket.listener:
-            accept_connections(self._socket.listener, serve_connection, self._diagnostics)
-        else:
-            self._diagnostics.warn(
-                "/tmp cannot be written, so `retape mcp` runs its server live, unrecorded."
-            )
+    def _serve(self, handle: Callable[[Wrapper], None], connection: socket.socket) -> None:
+        try:
+            self._handshake(Link(connection), handle)
+        except Exception as fault:
+            self._diagnostics.fail("an MCP server was cut off", fault)
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def _handshake(self, link: Link, handle: Callable[[Wrapper], None]) -> None:
         lines = iter(link)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from retape.cassettes.http import intake, mcp
 from retape.cassettes.model import Exchange, Headers, Request
 from retape.proxy.mcp.recorder import HEADERS, messages
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 
 
 class LiveExchangeWriter:

@@ -12,7 +12,8 @@ from retape.cassettes.model import Failure, Json
 from retape.proxy.mcp.link import CLIENT, SERVER, START, Link
 from retape.proxy.mcp.live import LiveExchangeWriter
 from retape.proxy.mcp.recorder import StdioRecorder, messages
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 
 _HANDSHAKE = ("initialize", "notifications/initialized")
 

@@ -11,8 +11,10 @@ from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, 
 from retape.proxy.outbound.client import Client, OutboundError
 from retape.proxy.outbound.policy import PROXY_HEADERS, OutboundPolicy
 from retape.proxy.outbound.responses import assemble
+from retape.replayer.server import served_tools
 from retape.replayer.server.connection import ClientConnection
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 
 _HOP_HEADERS = PROXY_HEADERS | {"connection", "content-length", "expect", "transfer-encoding"}
 
@@ -34,9 +36,9 @@ class Relay:
                     call.end()
                 exchange = Exchange(request, attrs.evolve(head, streamed=True))
                 body: Iterable[Chunk] = call.collect(chunks)
-                if self._player.reads_first(played):
+                if served_tools.reads_first(self._player, played):
                     body = list(body)
-                    if refusal := self._player.withhold(played):
+                    if refusal := served_tools.withhold(self._player, played):
                         return client.play(refusal, method, False)
                 return client.play(exchange, method, False, body)
         except OutboundError as error:

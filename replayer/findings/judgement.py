@@ -13,7 +13,8 @@ from retape.replayer.findings.comparison import diff
 from retape.replayer.local_tools import local_tools
 from retape.replayer.matching import answers
 from retape.replayer.report import Detail, Finding
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 
 _OPEN_CALLS_TIMEOUT_S = 2
 

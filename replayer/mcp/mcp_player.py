@@ -14,7 +14,8 @@ from retape.cassettes.http import intake, jsonrpc, mcp
 from retape.cassettes.model import Chunk, Exchange, Json, Request, Response
 from retape.replayer.matching import answers
 from retape.replayer.mcp.timeline import SLACK_S, TimedExchange, Timeline, listing_key
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 
 type ResponseQueue = SimpleQueue[Chunk | Exchange]
 """A queue of a response's chunks that are ready to send, then its exchange to mark the end."""
@@ -150,7 +151,7 @@ class McpPlayer:
         if last and skipped is None:
             recorded = last.exchange
             again = recorded.response and answers.with_request_ids(
-                self.player.fitted(recorded.response, {}), recorded.request, request
+                self.player.fitter.response(recorded.response, {}), recorded.request, request
             )
             return attrs.evolve(recorded, response=again), last
         for _ in range(1 + (skipped or 0)):
@@ -204,7 +205,7 @@ def _outgoing(
     end = timed.time(exchange.latency_ms)
     unsent = []
     for stream, chunk in timed.stream_messages:
-        wrapped = player.fitted(Response(200, "", mcp.EVENTS, (chunk,), streamed=True), {})
+        wrapped = player.fitter.response(Response(200, "", mcp.EVENTS, (chunk,), streamed=True), {})
         (chunk,) = answers.with_request_ids(wrapped, timed.exchange.request, request).chunks
         channel = stream if stream.method == mcp.LISTEN else None
         content = _with_live_id(attrs.evolve(chunk, at_ms=0), client.subscriptions.get(stream))

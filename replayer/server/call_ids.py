@@ -21,7 +21,8 @@ from retape.replayer.noise.substitutions import Substitution
 from retape.replayer.server.what_if import is_model
 
 if TYPE_CHECKING:
-    from retape.replayer.server.player import Played, Player
+    from retape.replayer.server.played import Played
+    from retape.replayer.server.player import Player
 
 _ANSWER_END_S = 1.0
 """How long a live answer that the agent may have read already is given to be noted as complete."""

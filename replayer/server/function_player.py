@@ -18,7 +18,8 @@ from retape.replayer.json_changes import changes
 from retape.replayer.noise.noise_free_key import scope
 from retape.replayer.noise.rules import Applicable
 from retape.replayer.report import Finding
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 from retape.replayer.shim_socket import Message, ShimConnection
 
 _CANCELLATION_GRACE_S = 10

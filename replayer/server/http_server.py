@@ -26,7 +26,8 @@ from retape.replayer.net.routes import Address, address
 from retape.replayer.net.sockets import quick_ack, until_disconnect
 from retape.replayer.server.connection import ESTABLISHED, ClientConnection, RawHeaders
 from retape.replayer.server.passthrough import Passthrough
-from retape.replayer.server.player import Played, Player
+from retape.replayer.server.played import Played
+from retape.replayer.server.player import Player
 from retape.replayer.server.timing import Timing
 
 _OPENING_BYTES = 16 * 1024

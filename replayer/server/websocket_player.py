@@ -35,7 +35,7 @@ class WebSocketPlayer:
         message = expected[at]
         with self._player.lock:
             recorded = Response(200, chunks=intake.whole(message.data))
-            response = self._player.fitted(recorded, self._noise)
+            response = self._player.fitter.response(recorded, self._noise)
             self._messages.append(attrs.evolve(message, data=response.body))
         for old, new in self._calls:
             response = answers.with_request_ids(response, old, new)

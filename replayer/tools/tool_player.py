@@ -21,7 +21,7 @@ from retape.replayer.shim_socket import Handler, Message, ShimConnection
 from retape.replayer.tools import arguments, respelling, results
 from retape.replayer.tools.agents import AgentProcesses
 from retape.replayer.tools.problems import NO_SHIM, NO_SHIM_FIX, NotServed, Reason
-from retape.replayer.tools.recorded_calls import RecordedCalls as RecordedCalls
+from retape.replayer.tools.recorded_calls import RecordedCalls
 from retape.replayer.tools.results import Spelled
 
 _SHOWN_CHARACTERS = 200

@@ -21,7 +21,7 @@ from retape.runner.replaying import Replay
 class RecordedValues:
     def __init__(self, replay: Replay) -> None:
         player, self._recorded = replay.player, replay.cassette.outcome
-        self._generated = player.generated_values()
+        self._generated = player.fitter.generated_values()
         own = {} if player.strict else replay.folders
         self._folders = {**own, **self._recorded.folders}
         self._translations = Folders(own, self._folders).translations

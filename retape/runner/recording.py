@@ -83,8 +83,7 @@ class Recording(Session):
             raise
         functions = FunctionRecorder(recording.function_names, recording.writer, setup.diagnostics)
         recording.serve_shims({"function": functions.handle})
-        if recording._mcp:
-            recording._mcp.record(recording.writer)
+        recording.serve_mcp_wrappers(lambda host: host.recorder(recording.writer))
         return recording
 
     def stop(self) -> None:

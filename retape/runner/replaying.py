@@ -2,6 +2,7 @@
 
 import os
 import socket
+from functools import cached_property
 from pathlib import Path
 
 import attrs
@@ -9,12 +10,11 @@ import attrs
 from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.files import reader
+from retape.cassettes.http import mcp
 from retape.cassettes.model import SECRETS_V2, Cassette, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.history import folder as runs_folder
 from retape.proxy.agent import clock, environment, randomness
-from retape.replayer.mcp.mcp_player import McpPlayer
-from retape.replayer.mcp.streamable_http import StreamableHttpHandler
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.routes import Routes
 from retape.replayer.net.sockets import accept_connections
@@ -91,7 +91,13 @@ class Replay(Session):
     def _serve(self) -> None:
         setup, endpoint, player = self.setup, self.endpoint, self.player
         pace, plan = bool(setup.options.pace), setup.options.plan
-        mcp = McpPlayer(player)
+        handlers = []
+        if not player.tools_are_live and any(
+            mcp.is_mcp(e.request) for e in self.cassette.exchanges
+        ):
+            handlers = [
+                startup.streamable_http.StreamableHttpHandler(self._mcp_player, pace).handle
+            ]
         recorded = (exchange.request.url for exchange in player.cassette.exchanges)
         tools = self._serve_tools()
         server = ReplayServer(
@@ -101,7 +107,7 @@ class Replay(Session):
             pace,
             startup.relay.Relay(player, setup.outbound) if plan and plan.dials else None,
             endpoint.access and AccessControl(endpoint.access, recorded),
-            [] if player.tools_are_live else [StreamableHttpHandler(mcp, pace).handle],
+            handlers,
             lambda: endpoint.host_pid or endpoint.ports.root,
         )
         if endpoint.hand_over:
@@ -110,14 +116,17 @@ class Replay(Session):
             accept_connections(endpoint.listener, server.handle, setup.diagnostics)
         functions = {"function": self._functions.handle} if self._functions else {}
         self.serve_shims(tools | functions)
-        if self._mcp:
-            self._mcp.replay(mcp)
+        self.serve_mcp_wrappers(lambda host: host.replayer(self._mcp_player))
+
+    @cached_property
+    def _mcp_player(self) -> "startup.mcp_player.McpPlayer":
+        return startup.mcp_player.McpPlayer(self.player)
 
     def _serve_tools(self) -> dict[str, Handler]:
         if not self.setup.serves_tools:
             return {}
         endpoint = self.endpoint
-        tools = self.player.serve_tools(endpoint.shim_socket is not None)
+        tools = startup.served_tools.start(self.player, endpoint.shim_socket is not None)
         if self.player.tool_modes.uses("recorded") and (warning := tools.warning(endpoint.command)):
             self.setup.diagnostics.warn(warning)
         return tools.handlers

@@ -1,8 +1,10 @@
 """What a recording and a replay have in common."""
 
-from collections.abc import Mapping, Sequence
+import socket
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from retape import startup
 from retape.cassettes.diagnostics import Notice
@@ -11,7 +13,7 @@ from retape.cassettes.model import Exchange, Outcome
 from retape.cassettes.redaction.redactor import Redactor
 from retape.proxy.agent.ports import Ports
 from retape.replayer import shim_socket
-from retape.replayer.net.sockets import accept_connections
+from retape.replayer.net.sockets import ConnectionHandler, accept_connections
 from retape.replayer.noise import traffic
 from retape.replayer.noise.evidence import local_offset
 from retape.runner import agent_ending, agent_folders
@@ -39,6 +41,7 @@ class Session:
         self.setup, self.endpoint = setup, endpoint
         self.redactor = new_redactor(setup, endpoint, environ)
         self.folders = agent_folders.find(endpoint.cwd, endpoint.environ)
+        self._mcp_host: startup.mcp_host.McpHost | None = None
 
     def serve_shims(self, handlers: Mapping[str, shim_socket.Handler]) -> None:
         """Answers the shim's connections, each with the handler for its kind."""
@@ -90,25 +93,41 @@ class Session:
             isolated=endpoint.namespace is not None,
         )
 
-    @cached_property
-    def _mcp(self) -> "startup.mcp_host.McpHost | None":
+    def serve_mcp_wrappers(
+        self, handler: "Callable[[startup.mcp_host.McpHost], ConnectionHandler]"
+    ) -> None:
+        """Answers `retape mcp`. The host is made when the first wrapper connects."""
         setup, endpoint = self.setup, self.endpoint
         if endpoint.wrappers is None:
-            return None
-        return startup.mcp_host.McpHost(
-            endpoint.wrappers,
-            setup.settings.redact,
-            setup.environ,
-            endpoint.environ,
-            setup.diagnostics,
-        )
+            return
+        if endpoint.wrappers.listener is None:
+            setup.diagnostics.warn(
+                "/tmp cannot be written, so `retape mcp` runs its server live, unrecorded."
+            )
+            return
+        lock = threading.Lock()
+
+        @cache
+        def start_host() -> ConnectionHandler:
+            self._mcp_host = startup.mcp_host.McpHost(
+                setup.settings.redact, setup.environ, endpoint.environ, setup.diagnostics
+            )
+            return handler(self._mcp_host)
+
+        def serve(connection: socket.socket) -> None:
+            with connection:
+                with lock:
+                    handle = start_host()
+                handle(connection)
+
+        accept_connections(endpoint.wrappers.listener, serve, setup.diagnostics)
 
     def stop(self) -> None:
         """Ends the calls that are still open. Call it once the agent has ended."""
         if self.endpoint.stdout:
             self.endpoint.stdout.finish()
-        if self._mcp:
-            self._mcp.stop()
+        if self._mcp_host:
+            self._mcp_host.stop()
 
     def notices(self) -> list[Notice]:
         """The warnings, errors and debug lines that have not been taken yet, redacted."""

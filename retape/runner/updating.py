@@ -9,7 +9,7 @@ from retape.cassettes import jsons
 from retape.cassettes.model import Cassette, Exchange
 from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.replayer.report import Report
-from retape.replayer.server.player import Played
+from retape.replayer.server.played import Played
 from retape.replayer.tools.problems import NotServed
 from retape.runner import rebuilding
 from retape.runner.rebuilding import Placed

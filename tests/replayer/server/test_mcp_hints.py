@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from retape.replayer.server.player import Played
+from retape.replayer.server.played import Played
 from retape.replayer.server.what_if import Plan
 from tests.cassettes.kinds.test_kinds import result, rpc
 from tests.support.builders import cassette, playing
