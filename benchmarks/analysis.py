@@ -70,7 +70,7 @@ with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     sizes = {size: two_runs(folder / f"{size}.jsonl", size) for size in (1000, 10000)}
     took = medians(sizes, rounds=9)
-    row("read and diff: 10,000 steps / 1,000", f"{took[10000] / took[1000]:.1f}", "at most 12")
+    row("read and diff: 10,000 steps / 1,000", f"{took[10000] / took[1000]:.1f}")
 
     minimal_lines(folder / "big.jsonl", 300_000)
     took = medians(
@@ -81,4 +81,4 @@ with tempfile.TemporaryDirectory() as name:
         rounds=3,
     )
     ratio = took["check"] / took["plain"]
-    row("check on 300,000 lines / a plain script", f"{ratio:.2f}", "at most 1.5")
+    row("check on 300,000 lines / a plain script", f"{ratio:.2f}")

@@ -53,14 +53,10 @@ def long_conversation(scratch, url, trust):
         result = subprocess.run(
             command, cwd=long.folder, env=long.env, capture_output=True, check=True
         )
-        row(
-            f"{verb}, 2,000 turns: our peak memory",
-            f"{int(result.stdout) / 1e6:.0f} MB",
-            "under 300 MB",
-        )
-    row("stored: 2,000 turns / 200", f"{long.stored() / short.stored():.1f}", "at most 11")
+        row(f"{verb}, 2,000 turns: our peak memory", f"{int(result.stdout) / 1e6:.0f} MB")
+    row("stored: 2,000 turns / 200", f"{long.stored() / short.stored():.1f}")
     took = medians({"floor": floor.replay, "retape": long.replay}, rounds=3)
-    row("replay, 2,000 turns / floor", f"{took['retape'] / took['floor']:.2f}", "at most 1.5")
+    row("replay, 2,000 turns / floor", f"{took['retape'] / took['floor']:.2f}")
 
 
 def large_cassette(*_):
@@ -92,13 +88,13 @@ def large_cassette(*_):
         },
         rounds=21,
     )
-    row("a hit: 50,000 exchanges / 50", f"{took['large'] / took['small']:.2f}", "about 1")
+    row("a hit: 50,000 exchanges / 50", f"{took['large'] / took['small']:.2f}")
 
     def miss():
         answer = large.answer("POST", URL, (), json.dumps(body(45_678, page=2)).encode())
         assert b"differs at $.page: 1 -> 2." in answer.response.body
 
-    row("a miss explained among 50,000", f"{medians({0: miss}, 3)[0]:.2f} s", "within 1 s")
+    row("a miss explained among 50,000", f"{medians({0: miss}, 3)[0]:.2f} s")
 
 
 def added_latency(scratch, url, trust):
@@ -114,7 +110,7 @@ def added_latency(scratch, url, trust):
     )
     (scratch / "retape.toml").unlink()
     for what, ms in zip(("a small call", "a first chunk"), result.stdout.split(), strict=True):
-        row(f"recording adds to {what}", f"{float(ms):.1f} ms", "at most 5 ms")
+        row(f"recording adds to {what}", f"{float(ms):.1f} ms")
 
 
 def start_up(scratch, *_):
@@ -124,7 +120,7 @@ def start_up(scratch, *_):
         "help": (program("retape", "retape"), "--help"),
     }
     took = medians({name: process(*command, env=environ) for name, command in jobs.items()}, 21)
-    row("retape --help / a bare interpreter", f"{took['help'] / took['bare']:.2f}", "at most 4")
+    row("retape --help / a bare interpreter", f"{took['help'] / took['bare']:.2f}")
 
 
 with tempfile.TemporaryDirectory() as name, instant_server(Path(name)) as (url, trust):

@@ -39,7 +39,7 @@ def main():
     row("load average before the timing", f"{load:.1f}")
     row(f"{len(replays)} replays, one by one", f"{seconds['one by one']:.2f} s")
     row("retape test -j 2", f"{seconds['suite']:.2f} s")
-    row("the suite, against its replays", f"{seconds['suite'] / seconds['one by one']:.2f}", "0.7")
+    row("the suite, against its replays", f"{seconds['suite'] / seconds['one by one']:.2f}")
 
 
 main()

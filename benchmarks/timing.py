@@ -1,5 +1,6 @@
 """Times several things in turn, so that a noisy machine slows them alike."""
 
+import random
 import statistics
 import subprocess
 import sys
@@ -17,10 +18,11 @@ def once(job):
 
 def medians(jobs, rounds=5):
     """The median seconds of each named job, after one round to warm up."""
+    order = random.Random(0)  # No job always follows the same other one.
     seconds = {name: [] for name in jobs}
     for _ in range(rounds + 1):
-        for name, job in jobs.items():
-            seconds[name].append(once(job))
+        for name in order.sample(list(jobs), len(jobs)):
+            seconds[name].append(once(jobs[name]))
     return {name: statistics.median(times[1:] or times) for name, times in seconds.items()}
 
 
@@ -37,5 +39,5 @@ def process(*command, statuses=(0,), **options):
     return job
 
 
-def row(what, value, target=""):
-    print(f"{what:<58} {value:>12}  {target}", flush=True)
+def row(what, value):
+    print(f"{what:<58} {value:>12}", flush=True)

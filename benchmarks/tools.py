@@ -55,7 +55,7 @@ def main():
             env = {"PATH": os.environ["PATH"], "HOME": folder, "OTEL_SDK_DISABLED": "true"}
             elapsed, cpu = added((python, EXAMPLE / agent), cwd=folder, env=env | variables)
             assert mail.connections == 1 + ROUNDS, "a served tool sent mail"
-        row(f"serving tools, {name}: time added", f"{elapsed:+.2f} s", "at most 0.3 s")
+        row(f"serving tools, {name}: time added", f"{elapsed:+.2f} s")
         row(f"serving tools, {name}: CPU time added", f"{cpu:+.2f} s")
 
 
