@@ -92,3 +92,8 @@ def test_the_reference_lists_every_command():
     text = (ROOT / "docs/commands.md").read_text()
     assert COMMANDS
     assert [name for name in COMMANDS if f"`{name}" not in text] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {link.partition("#")[0] for page, link in LINKS if page.name == "README.md"}
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in linked] == []
