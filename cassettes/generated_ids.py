@@ -5,16 +5,17 @@ from itertools import zip_longest
 from os.path import commonprefix
 
 from retape.cassettes.identifiers import UUID
+from retape.startup import lazy_pattern
 
-_PART = re.compile(rf"(?i){UUID}|\d{{4}}-\d\d-\d\d[T _]\d\d[\d:.-]*Z?|\d{{10}}\.\d+|[a-z0-9]+")
-_UUID = re.compile(f"(?i){UUID}")
-_TIME = re.compile(r"(1[5-9]|2\d)\d{8}(\d{3,9}|\.\d+)?|20\d\d-?\d\d-?\d\d[T _]\d\d[\d:.-]*Z?")
-_DATE = re.compile(r"20\d\d[01]\d[0-3]\d")
-_HEX = re.compile(r"[0-9a-f]{6,}|[0-9A-F]{6,}")
-_ENCODED = re.compile(r"[\w+/=.-]{8,}", re.ASCII)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_UNPRONOUNCEABLE = re.compile(r"(?i)[^aeiouy]{5}|^[^aeiouy]+$|q(?!u)|[jz][^aeiouy]|[^aeiouy]x")
-_PLAIN_PART = re.compile(r"\d+|[A-Z]?[a-z]{2,}|[A-Z]{3,}")
+_PART = lazy_pattern(rf"(?i){UUID}|\d{{4}}-\d\d-\d\d[T _]\d\d[\d:.-]*Z?|\d{{10}}\.\d+|[a-z0-9]+")
+_UUID = lazy_pattern(f"(?i){UUID}")
+_TIME = lazy_pattern(r"(1[5-9]|2\d)\d{8}(\d{3,9}|\.\d+)?|20\d\d-?\d\d-?\d\d[T _]\d\d[\d:.-]*Z?")
+_DATE = lazy_pattern(r"20\d\d[01]\d[0-3]\d")
+_HEX = lazy_pattern(r"[0-9a-f]{6,}|[0-9A-F]{6,}")
+_ENCODED = lazy_pattern(r"[\w+/=.-]{8,}", re.ASCII)
+_WORD = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_UNPRONOUNCEABLE = lazy_pattern(r"(?i)[^aeiouy]{5}|^[^aeiouy]+$|q(?!u)|[jz][^aeiouy]|[^aeiouy]x")
+_PLAIN_PART = lazy_pattern(r"\d+|[A-Z]?[a-z]{2,}|[A-Z]{3,}")
 _LOST_VALUES = frozenset({"undefined", "unknown", "default"})
 _LONGEST = 512
 _COUNTER_STEP = 1000

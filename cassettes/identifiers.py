@@ -2,6 +2,8 @@
 
 import re
 
+from retape.startup import lazy_pattern
+
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 REQUEST_ID_NAME = (
     r"(?:request|req|trace|span|correlation)[-_ ]?(?:id|uuid)|idempotency[-_ ]?(?:key|token|id)"
@@ -10,10 +12,10 @@ REQUEST_ID_NAME = (
 """The names of the ids that a client generates for one request, as a regular expression."""
 
 _ID_WORDS = "id|number|key|slug|sku"
-_PLAIN_ID = re.compile(r"(?i:\b(\w+_)?id|nonce)\W{0,5}$|[a-z]Id\W{0,5}$")
-_RESOURCE = re.compile(rf"(?i:(^|_)({_ID_WORDS}|path|file|filename|name|uri|url)$)|[a-z]Id$")
-_REFERENCE = re.compile(rf"(?i:(^|_)({_ID_WORDS}|token)$|cursor|^next)|[a-z]Id$")
-_PROTOCOL_REFERENCE = re.compile(r"(?i)(^|_)(uu?id|after|etag|location)$")
+_PLAIN_ID = lazy_pattern(r"(?i:\b(\w+_)?id|nonce)\W{0,5}$|[a-z]Id\W{0,5}$")
+_RESOURCE = lazy_pattern(rf"(?i:(^|_)({_ID_WORDS}|path|file|filename|name|uri|url)$)|[a-z]Id$")
+_REFERENCE = lazy_pattern(rf"(?i:(^|_)({_ID_WORDS}|token)$|cursor|^next)|[a-z]Id$")
+_PROTOCOL_REFERENCE = lazy_pattern(r"(?i)(^|_)(uu?id|after|etag|location)$")
 
 
 def ends_with_id_label(text: str) -> bool:

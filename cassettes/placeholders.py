@@ -12,6 +12,8 @@ its signature, and a base64 or hex key is a marker, a number and filler of the k
 import re
 from functools import lru_cache
 
+from retape.startup import lazy_pattern
+
 MARK = "__REDACTED"
 BASE64_MARK, HEX_MARK = "REDACTED", "dedac7edc0de"
 # A key's marker is followed by 1 if it was issued or 0 if it was supplied, and by its number.
@@ -20,16 +22,16 @@ _KEY = (
 )
 _NUMBERED = r"__REDACTED_[0-9]+(?:_[A-Z0-9]+)*__"
 _JWT = rf"eyJ[\w-]{{1,4096}}+\.e[\w-]{{1,16384}}+\.{_NUMBERED}_{{0,3}}"
-ANY = re.compile(rf"__REDACTED(?:_[A-Z0-9]+)*__|{_JWT}|{_KEY.format('[01]')}")
-ISSUED = re.compile(rf"{_NUMBERED}|{_JWT}|{_KEY.format(1)}")
-SUPPLIED_KEY = re.compile(_KEY.format(0))
+ANY = lazy_pattern(rf"__REDACTED(?:_[A-Z0-9]+)*__|{_JWT}|{_KEY.format('[01]')}")
+ISSUED = lazy_pattern(rf"{_NUMBERED}|{_JWT}|{_KEY.format(1)}")
+SUPPLIED_KEY = lazy_pattern(_KEY.format(0))
 """A key in a replay's variable. Redaction turns it into a placeholder that SUPPLIED matches."""
-SUPPLIED = re.compile(r"__REDACTED(?!_\d)(?:_[A-Z0-9]+)*__")
+SUPPLIED = lazy_pattern(r"__REDACTED(?!_\d)(?:_[A-Z0-9]+)*__")
 ANONYMOUS = "__REDACTED__"
 """What every supplied placeholder becomes when requests are compared."""
 PRIVATE_KEY = "private-key"
 """The shape of a PEM private key, which no placeholder keeps."""
-_URL_SHAPE = re.compile(
+_URL_SHAPE = lazy_pattern(
     rf"[a-z][\w+.-]{{0,30}}://(?:redacted\.invalid/{ANONYMOUS}"
     rf"|(?:redacted:)?{ANONYMOUS}@[\w.:\[\]-]{{1,256}}(?:/[\w./~-]{{0,256}})?)",
     re.ASCII,

@@ -1,8 +1,8 @@
 """Reduces what a program printed to the text that stays on a screen."""
 
-import re
+from retape.startup import lazy_pattern
 
-_CONTROL = re.compile(
+_CONTROL = lazy_pattern(
     r"\x1b\[(?P<count>[0-?]*)[ -/]*(?P<command>[@-~])"
     r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-~]|\x1b[78=>]|[\r\n\x08]"
 )

@@ -1,10 +1,11 @@
 """Finds every place at which two texts differ, in time that grows with their length."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-_WORD = re.compile(r"\w{1,60}|\s{1,60}|(?s:.)")
+from retape.startup import lazy_pattern
+
+_WORD = lazy_pattern(r"\w{1,60}|\s{1,60}|(?s:.)")
 _CONTEXT_TOKENS = 4
 _AGREEING_TOKENS = 2 * _CONTEXT_TOKENS
 """How many equal tokens in a row end a difference."""

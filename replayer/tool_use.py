@@ -1,6 +1,5 @@
 """Counts the tools inside the agent that a replay ran or served, and warns of their writes."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 
@@ -10,8 +9,9 @@ from retape.cassettes.settings import Tool
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.tools import Tools
 from retape.replayer.local_tools import local_tools
+from retape.startup import lazy_pattern
 
-_WRITING_VERB = re.compile(
+_WRITING_VERB = lazy_pattern(
     r"(?:^|\.|__)(?i:send|create|delete|refund|remove|update|insert|write|charge|cancel|publish"
     r"|deploy|upload|transfer|pay|notify|submit|drop|save|edit)(?![a-z])"
 )

@@ -1,6 +1,5 @@
 """Anthropic's Messages API, also as Vertex and Bedrock serve it."""
 
-import re
 from collections.abc import Iterator
 
 from retape.cassettes import jsons
@@ -18,12 +17,13 @@ from retape.cassettes.dialects.base import (
 )
 from retape.cassettes.dialects.reading import Object, count, objects, present, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "anthropic"
 HISTORY = "messages"
 
 # The paths of Vertex and of Bedrock, which name the model in the URL instead of the body.
-_CLOUD_PATH = re.compile(
+_CLOUD_PATH = lazy_pattern(
     r"/models/([^/]+):(?:raw|streamRaw)Predict$"
     r"|^(?>.*?/model/)(.+)/invoke(?:-with-response-stream)?$"
 )

@@ -1,6 +1,5 @@
 """Amazon Bedrock's Converse API, and InvokeModel for models with the same shape, such as Nova."""
 
-import re
 from collections.abc import Iterator
 
 from retape.cassettes import jsons
@@ -18,11 +17,14 @@ from retape.cassettes.dialects.base import (
 )
 from retape.cassettes.dialects.reading import Object, count, objects, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "bedrock-converse"
 HISTORY = "messages"
 
-_PATH = re.compile(r"^(?>.*?/model/)(.+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
+_PATH = lazy_pattern(
+    r"^(?>.*?/model/)(.+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?)$"
+)
 _EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "messageStop", "error"}
 
 

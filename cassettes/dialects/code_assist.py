@@ -1,17 +1,16 @@
 """Google's Code Assist API, which Gemini CLI uses. It wraps generateContent in an envelope."""
 
-import re
-
 from retape.cassettes.dialects import gemini, reading
 from retape.cassettes.dialects.base import Answer
 from retape.cassettes.dialects.reading import Object, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "gemini-code-assist"
 HISTORY = gemini.HISTORY
 ENVELOPE = "request"
 
-_PATH = re.compile(r"/v\d\w*:(?:generate|streamGenerate)Content$")
+_PATH = lazy_pattern(r"/v\d\w*:(?:generate|streamGenerate)Content$")
 
 results = gemini.results
 in_result = gemini.in_result

@@ -1,6 +1,5 @@
 """The embeddings APIs. An answer is the number, length and hash of its vectors."""
 
-import re
 from collections.abc import Iterator
 
 from retape.cassettes import jsons
@@ -8,6 +7,7 @@ from retape.cassettes.dialects import cohere_chat, no_tools, reading
 from retape.cassettes.dialects.base import Answer, Usage
 from retape.cassettes.dialects.reading import Object, objects, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "embeddings"
 HISTORY = ""
@@ -15,8 +15,8 @@ HISTORY = ""
 results, in_result, tools = no_tools.results, no_tools.in_result, no_tools.tools
 system, message = no_tools.system, no_tools.message
 
-_PATH = re.compile(r"/(?:embed|(?:multimodal)?embeddings)/?$")
-_MODEL_IN_PATH = re.compile(
+_PATH = lazy_pattern(r"/(?:embed|(?:multimodal)?embeddings)/?$")
+_MODEL_IN_PATH = lazy_pattern(
     r"/deployments/([^/]+)/embeddings$"
     r"|/([^/]+):(?:embedContent|batchEmbedContents)$"
     r"|/models/(?=[^/]*embedding)([^/]+):predict$"

@@ -23,14 +23,15 @@ from retape.cassettes.dialects.base import (
 )
 from retape.cassettes.dialects.reading import Object, count, objects, present, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "gemini"
 HISTORY = "contents"
 
-_PATH = re.compile(r"/([^/]+):(?:generate|streamGenerate)Content$")
-_SEPARATOR = re.compile(r"\s*[\[,]\s*")
+_PATH = lazy_pattern(r"/([^/]+):(?:generate|streamGenerate)Content$")
+_SEPARATOR = lazy_pattern(r"\s*[\[,]\s*")
 # One segment of a JSONPath: [index], .key or ['key'].
-_SEGMENT = re.compile(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.{0,256}?)['"]\]""")
+_SEGMENT = lazy_pattern(r"""\[(\d{1,4})\]|\.([^.\[]+)|\[['"](.{0,256}?)['"]\]""")
 
 
 def recognises(path: str, body: Object) -> bool:

@@ -1,6 +1,5 @@
 """Google's Interactions API, in which a conversation and an answer are both lists of steps."""
 
-import re
 from collections.abc import Iterator
 
 import attrs
@@ -20,11 +19,12 @@ from retape.cassettes.dialects.base import (
 )
 from retape.cassettes.dialects.reading import Object, count, objects, present, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "gemini-interactions"
 HISTORY = "input"
 
-_PATH = re.compile(r"/interactions/?$")
+_PATH = lazy_pattern(r"/interactions/?$")
 _OPAQUE_FIELDS = ("type", "id", "call_id", "signature")
 _ROLES = {"model_output": "assistant", "thought": "assistant", "system_input": "system"}
 

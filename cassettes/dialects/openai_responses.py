@@ -1,6 +1,5 @@
 """OpenAI's Responses API."""
 
-import re
 from collections.abc import Iterator
 
 import attrs
@@ -20,13 +19,16 @@ from retape.cassettes.dialects.base import (
 )
 from retape.cassettes.dialects.reading import Object, objects, present, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "openai-responses"
 HISTORY = "input"
 
 _RESULT_FIELDS = ("output", "outputs", "result", "results", "tools", "error")
 _METADATA = ("id", "call_id", "type", "status", "encrypted_content", "container_id", "execution")
-_FOLLOW_UP = re.compile(r"GET .*/responses/(resp_[^/]+)/?|POST .*/responses/(resp_[^/]+)/cancel/?")
+_FOLLOW_UP = lazy_pattern(
+    r"GET .*/responses/(resp_[^/]+)/?|POST .*/responses/(resp_[^/]+)/cancel/?"
+)
 _AGENT_CALLS = ("function_call", "custom_tool_call")
 # For each delta event, the field of the output item that the event appends to.
 _DELTAS = {

@@ -1,11 +1,10 @@
 """The reranking APIs. An answer is the position and score of each document, in ranked order."""
 
-import re
-
 from retape.cassettes.dialects import embeddings, no_tools
 from retape.cassettes.dialects.base import Answer
 from retape.cassettes.dialects.reading import Object, text
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 NAME = "rerank"
 HISTORY = ""
@@ -13,7 +12,7 @@ HISTORY = ""
 results, in_result, tools = no_tools.results, no_tools.in_result, no_tools.tools
 system, message = no_tools.system, no_tools.message
 
-_MODEL_IN_PATH = re.compile(r"^(?>.*?/model/)(?=.*rerank)(.+)/invoke$")
+_MODEL_IN_PATH = lazy_pattern(r"^(?>.*?/model/)(?=.*rerank)(.+)/invoke$")
 
 
 def recognises(path: str, body: Object) -> bool:

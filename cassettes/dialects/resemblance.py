@@ -1,23 +1,23 @@
 """Tells whether a request looks like a call to a model, even if no dialect reads it."""
 
-import re
 from urllib.parse import unquote
 
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 _MODEL_FIELDS = frozenset({"model", "modelid", "modelname", "modeluri"})
 _PROMPT_FIELDS = frozenset(
     {"messages", "prompt", "prompts", "input", "inputs", "contents", "message", "chathistory"}
 )
 _SAMPLING_FIELDS = frozenset({"maxtokens", "maxnewtokens", "maxoutputtokens", "npredict", "topp"})
-_MODEL_PATH = re.compile(
+_MODEL_PATH = lazy_pattern(
     r"(?:/(?:chat|fim|v\d\w*|deployments/[^/]+|engines/[^/]+)/completions"
     r"|/model/.+/(?:invoke|converse)(?:-with-response-stream|-stream)?"
     r"|:(?:stream)?(?:generatecontent|rawpredict)|/text/(?:generation|chat)(?:_stream)?"
     r"|/generate_stream|/ai/run/.+)/?$"
 )
 # These take a model and an input too, but they hold no conversation and ask for no tool.
-_OTHER_SERVICE = re.compile(
+_OTHER_SERVICE = lazy_pattern(
     r"embed|rerank|moderation|count[-_]?tokens|input_tokens|tokenize|/(?:audio|images|videos)/"
 )
 

@@ -15,17 +15,18 @@ from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
 from retape.cassettes.dialects.base import ToolCall, ToolResult
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 INTERPRETER = "python_interpreter"
 """The name that smolagents gives to the running of a model's code."""
 
 _INSTRUCTION_FIELDS = ("system", "instructions", "systemInstruction")
-_ACTION = re.compile(
+_ACTION = lazy_pattern(
     r"\bAction ?\d{0,3}:([^\n]{1,200})\n\s{0,20}\**Action ?\d{0,3} ?Input ?\d{0,3}:"
 )
-_CODE = re.compile(r"(?:<code>|```(?:py|python)\n)(.*?)(?:</code>|\n```|\Z)", re.DOTALL)
-_OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(?:Observation:[ \n]?|(?P<error>Error:\n))")
-_FAILED_TOOL = re.compile(r"Error executing tool '([^'\n]+)'")
+_CODE = lazy_pattern(r"(?:<code>|```(?:py|python)\n)(.*?)(?:</code>|\n```|\Z)", re.DOTALL)
+_OBSERVATION = lazy_pattern(r"(?:Call id: \S+\n)?(?:Observation:[ \n]?|(?P<error>Error:\n))")
+_FAILED_TOOL = lazy_pattern(r"Error executing tool '([^'\n]+)'")
 
 # What the frameworks put after a result.
 _CREWAI_REMINDER = "\n\n\nYou ONLY have access to the following tools"

@@ -12,14 +12,15 @@ from retape.cassettes.http import jsonrpc, multipart, signatures
 from retape.cassettes.http.pieces import Memo, Rewriter, extends, is_history
 from retape.cassettes.model import Json, Request, header, media_type
 from retape.cassettes.settings import Match
+from retape.startup import lazy_pattern
 
 # Values that SDKs generate by themselves, and that differ from run to run.
 _NOISY_FIELDS = frozenset({"prompt_cache_key"})
 _NOISY_QUERY = frozenset({"X-Amz-Date", "X-Goog-Date"})
-_INVENTED_CALL_ID = re.compile(r"pyd_ai_[0-9a-f]{32}")
+_INVENTED_CALL_ID = lazy_pattern(r"pyd_ai_[0-9a-f]{32}")
 
 _COUNTED_HEADERS = frozenset({"range", "x-amz-target"})
-_SUPPLIED = re.compile(placeholders.SUPPLIED.pattern.encode())
+_SUPPLIED = lazy_pattern(placeholders.SUPPLIED.pattern.encode())
 
 
 @attrs.frozen

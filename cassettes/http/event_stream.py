@@ -5,12 +5,13 @@ and a CRC-32 of all that precedes.
 """
 
 import base64
-import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
+
+from retape.startup import lazy_pattern
 
 MEDIA_TYPE = "application/vnd.amazon.eventstream"
 STRING = 7
@@ -20,7 +21,7 @@ _PRELUDE = struct.Struct(">III")
 _CRC_BYTES = 4
 _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _WITH_LENGTH = (6, STRING)
-_BLOB = re.compile(rb'(?<!\\)"bytes" ?: ?"([A-Za-z0-9+/=\\]*)"')
+_BLOB = lazy_pattern(rb'(?<!\\)"bytes" ?: ?"([A-Za-z0-9+/=\\]*)"')
 
 
 class Event(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 from retape.cassettes.http import framing
+from retape.startup import lazy_pattern
 
 type Span = tuple[int, int, bytes]
 """Start, end and replacement."""
@@ -14,7 +15,7 @@ type Search = Callable[[bytes], Sequence[Span]]
 """Gives the spans to replace in some text, in order and without overlaps."""
 
 # The fields in which providers stream text a few characters at a time.
-_DELTA = re.compile(
+_DELTA = lazy_pattern(
     rb'"(arguments|content|delta|input|partial_json|reasoning|reasoning_content|response|text'
     rb'|thinking)": ?"((?:[^"\\]++|\\.)*+)"'
 )

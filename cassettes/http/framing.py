@@ -13,6 +13,7 @@ from itertools import accumulate
 from zlib import crc32
 
 from retape.cassettes.http import event_stream, protobuf
+from retape.startup import lazy_pattern
 
 type Change = Callable[[list[bytes]], list[bytes]]
 """Gives one new piece for each of the consecutive pieces of some content."""
@@ -20,10 +21,10 @@ type Change = Callable[[list[bytes]], list[bytes]]
 type _Frames = list[tuple[bytes, int]]
 """Each frame's new bytes, and the offset at which the old frame ended."""
 
-_MAY_BE_FRAMED = re.compile(rb"[\x00-\x03\x80]|[0-9a-fA-F]{1,8}(?:\r\n|;chunk-signature=)")
+_MAY_BE_FRAMED = lazy_pattern(rb"[\x00-\x03\x80]|[0-9a-fA-F]{1,8}(?:\r\n|;chunk-signature=)")
 _ENVELOPE_FLAGS = b"\x00\x01\x02\x03\x80"
-_AWS_CHUNK = re.compile(rb"([0-9a-fA-F]{1,8})((?:;chunk-signature=[^\r\n]*)?\r\n)")
-_AWS_CHECKSUM = re.compile(rb"(?i)x-amz-checksum-(\w+):[^\r\n]*(\r?\n)")
+_AWS_CHUNK = lazy_pattern(rb"([0-9a-fA-F]{1,8})((?:;chunk-signature=[^\r\n]*)?\r\n)")
+_AWS_CHECKSUM = lazy_pattern(rb"(?i)x-amz-checksum-(\w+):[^\r\n]*(\r?\n)")
 
 
 def rewrite(parts: Sequence[bytes], change: Change) -> list[bytes]:

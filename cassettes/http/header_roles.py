@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Literal
 
+from retape.startup import lazy_pattern
+
 type Role = Literal[
     "chatter", "credential", "selector", "version", "negotiation", "idempotency", "other"
 ]
@@ -17,14 +19,14 @@ def _words(alternatives: str) -> re.Pattern[str]:
 
 
 # These names and families are chatter even where they hold a selector's word, as User-Agent does.
-_ALWAYS_CHATTER = re.compile(
+_ALWAYS_CHATTER = lazy_pattern(
     r"(?:host|te|expect|upgrade|via|priority|pragma|dnt|referer|baggage|b3|newrelic|forwarded"
     r"|connection|keep-alive|cache-control|content-length|mime-version|x-requested-with)$"
     r"|(?:x-)?(?:stainless|fern|speakeasy|datadog|dd|sentry|b3|ot|envoy|newrelic|amz-sdk)-"
     r"|(?:proxy|mcp|sec-(?:ch|fetch|gpc))(?:-|$)|sec-websocket-(?:key|version|extensions)"
     r"|x-forwarded-(?:for|host|port|proto)|.*user-?agent|.*telemetry"
 )
-_CREDENTIAL = re.compile(r"(?:authorization|api-?key|-token|secret|password|auth|jwt)$")
+_CREDENTIAL = lazy_pattern(r"(?:authorization|api-?key|-token|secret|password|auth|jwt)$")
 _SELECTOR = _words(
     r"(?:(?:sub)?account|acct|tenant|tenancy|org|organi[sz]ation|project|workspace|region|user"
     r"|customer|team|merchant|company|business|shop|store|seller|marketplace|partner|subscription"
@@ -43,19 +45,19 @@ _CHATTER = _words(
     r"|(?:python|node|java|go|ruby)-version|client$"
 )
 _VERSION = _words(r"(?:api|dataservice)?(?:version|revision)|api-?ver")
-_NEGOTIATION = re.compile(r"accept(?:-|$)|prefer$")
-_FROM_ENVIRONMENT = re.compile(r"(?:openai|anthropic|chatgpt)-|x-goog-user-project")
+_NEGOTIATION = lazy_pattern(r"accept(?:-|$)|prefer$")
+_FROM_ENVIRONMENT = lazy_pattern(r"(?:openai|anthropic|chatgpt)-|x-goog-user-project")
 _NAMES_A_RUN = _words(r"(?:session|conversation|thread|turn|run|task|window|installation)(?:id)?")
 
 # Cookies of load balancers, bot management, analytics and consent banners.
-_CHATTER_COOKIE = re.compile(
+_CHATTER_COOKIE = lazy_pattern(
     r"_*(?:cf[_a-z]|ga(?:_|t|$)|gid$|gcl_|utm|fb[pc]$|hj|hs|pk_|uet|cl[cs]k|dd_|px|abck|ak_bmsc)"
     r"|bm_|aws[ae]lb|bigip|ts01|nsc_|incap_|visid_|nlbi_|ajs_|amp_|mp_|optanon|gclb|nid$"
     r"|(?:server|srv|route)_?(?:id)?$|x-ms-gateway|stsservicecookie|ingresscookie"
     r"|.*(?:affinity|sticky|balanc|datadome|analytic|tracking|consent|visitor|routing|backend)"
     r"|(?:.*[-_])?(?:[aen]?lb|bot|waf|cdn)(?:[-_]|id$|$)"
 )
-_SESSION_COOKIE = re.compile(
+_SESSION_COOKIE = lazy_pattern(
     r"sess|sid(?![a-z])|auth|token|jwt|login|user|uid|account|tenant|identity|remember|[cx]srf"
 )
 

@@ -1,6 +1,5 @@
 """Turns HTTP as it was on the wire into requests and responses as they are stored."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -13,6 +12,7 @@ from retape.cassettes.http.inflate import inflate
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import EVENTS
 from retape.cassettes.model import Chunk, Headers, Request, Response, header, media_type, without
+from retape.startup import lazy_pattern
 
 _CONNECTION = frozenset(
     {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "transfer-encoding"}
@@ -25,7 +25,7 @@ _CHECKSUMS = frozenset(
     | {"x-amz-content-sha256"}
 )
 
-_LAST_EVENT = re.compile(
+_LAST_EVENT = lazy_pattern(
     rb'(data: ?\[DONE\]|"type": ?"(message_stop|response\.(completed|incomplete|failed))".*)\s*\Z'
 )
 _PAUSE_MS = 10

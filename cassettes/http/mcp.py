@@ -5,13 +5,13 @@ a POST, whose response holds the server's messages about it. Server messages tha
 client message are stored as the response to a GET.
 """
 
-import re
 from collections.abc import Sequence
 from itertools import islice
 
 from retape.cassettes import jsons
 from retape.cassettes.http import bodies, jsonrpc, sse
 from retape.cassettes.model import Chunk, Exchange, Headers, Json, Request, Response, header
+from retape.startup import lazy_pattern
 
 STDIO = "mcp+stdio://"
 """The URL scheme under which a stdio server's exchanges are stored."""
@@ -24,7 +24,7 @@ EVENTS: Headers = (("Content-Type", sse.MEDIA_TYPE),)
 """The headers of a response that is a stream of server-sent events."""
 ACCEPTED = Response(202, "Accepted")
 
-_MCP_ONLY_METHOD = re.compile(r"(tools|prompts|resources)/(list|call|get|read)|server/discover")
+_MCP_ONLY_METHOD = lazy_pattern(r"(tools|prompts|resources)/(list|call|get|read)|server/discover")
 
 
 def is_mcp(request: Request) -> bool:

@@ -5,19 +5,20 @@ from collections.abc import Callable
 
 from retape.cassettes.http import fragments, intake
 from retape.cassettes.model import Request, Response, media_type
+from retape.startup import lazy_pattern
 
-_BOUNDARY = re.compile(rb'(?i)(\bboundary=)(?:"([^"\r\n]{1,200})"|([^\r\n";]{1,200}))')
-_DELIMITER = re.compile(rb"(?m)^--([^\r\n]{1,202})(?=\r?$)")
-_BLANK_LINE = re.compile(rb"(\r?\n\r?\n)")
-_HEADER = re.compile(rb"\r?\n([\w-]+):([^\r\n]*(?:\r?\n[ \t][^\r\n]*)*)")
-_CONTENT_ID = re.compile(rb"(?im)^content-id:([^\r\n]{1,300})")
-_ID_USE = re.compile(rb"(?im)^content-id:[^\r\n]{1,300}|\bcid:[^\s\"'<>]{1,300}")
+_BOUNDARY = lazy_pattern(rb'(?i)(\bboundary=)(?:"([^"\r\n]{1,200})"|([^\r\n";]{1,200}))')
+_DELIMITER = lazy_pattern(rb"(?m)^--([^\r\n]{1,202})(?=\r?$)")
+_BLANK_LINE = lazy_pattern(rb"(\r?\n\r?\n)")
+_HEADER = lazy_pattern(rb"\r?\n([\w-]+):([^\r\n]*(?:\r?\n[ \t][^\r\n]*)*)")
+_CONTENT_ID = lazy_pattern(rb"(?im)^content-id:([^\r\n]{1,300})")
+_ID_USE = lazy_pattern(rb"(?im)^content-id:[^\r\n]{1,300}|\bcid:[^\s\"'<>]{1,300}")
 # A UUID, a long hexadecimal number, or the numbers with which a message id begins.
-_MADE_UP = re.compile(
+_MADE_UP = lazy_pattern(
     rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{9,}\.\d+\.\d+|[0-9a-f]{16,}"
 )
 # In the requests of a batch, these headers differ on each run or with each release of the client.
-_UNCOUNTED_HEADER = re.compile(
+_UNCOUNTED_HEADER = lazy_pattern(
     rb"(?i)content-length|authorization|user-agent|x-goog-api-client|(x-ms-|x-amz-)?date"
     rb"|[\w-]*request-id|traceparent"
 )

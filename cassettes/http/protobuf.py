@@ -1,10 +1,11 @@
 """Changes the text inside a Protocol Buffers message, without its schema."""
 
-import re
 from collections.abc import Callable
 
-_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
-_VARINT = re.compile(rb"[\x80-\xff]{0,9}[\x00-\x7f]")
+from retape.startup import lazy_pattern
+
+_CONTROL = lazy_pattern(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_VARINT = lazy_pattern(rb"[\x80-\xff]{0,9}[\x00-\x7f]")
 _FIXED_SIZES = {1: 8, 5: 4}
 _WITH_LENGTH = 2
 _MAX_DEPTH = 32

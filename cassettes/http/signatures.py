@@ -12,15 +12,16 @@ from urllib.parse import unquote
 
 from retape.cassettes import placeholders
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
 _MASK = "__SIGNED__"
-_DIGEST = re.compile(r"[\w+/=~.:-]{16,}", re.ASCII)
-_TIME = re.compile(
+_DIGEST = lazy_pattern(r"[\w+/=~.:-]{16,}", re.ASCII)
+_TIME = lazy_pattern(
     r"(?<![\w.-])(?:1\d{9}(?:\d{3}){0,3}(?:\.\d+)?|[2-4]\d{9}(?:\d{3})?"
     r"|20\d\d-?[01]\d-?[0-3]\d(?:[T ]?[\d:.]{4,18}(?:Z|[+-][\d:]{4,5})?)?)(?![\w-])"
 )
 # A query in text ends at a space, a quote, a bracket, or the backslash of a JSON escape.
-_QUERY = re.compile(r"(?<=\?)[^\s\"'<>()\\?#]+")
+_QUERY = lazy_pattern(r"(?<=\?)[^\s\"'<>()\\?#]+")
 _SIGNATURE_ENDINGS = ("ignature=", "sig=", "sign=", "hmac=")
 
 

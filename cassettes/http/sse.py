@@ -1,14 +1,14 @@
 """Server-sent events."""
 
-import re
 from collections.abc import Iterator
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json, Response, media_type
+from retape.startup import lazy_pattern
 
 MEDIA_TYPE = "text/event-stream"
 
-_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
+_BLANK_LINE = lazy_pattern(rb"(?>\r\n|\n|\r){2}")
 
 
 def ends(body: bytes) -> list[int]:

@@ -27,18 +27,21 @@ from retape.cassettes.redaction.names import Kind, Names, kind_of_name, looks_ra
 from retape.cassettes.redaction.values import is_template
 from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Secret, Vault
 from retape.cassettes.settings import Redact
+from retape.startup import lazy_pattern
 
-_USER_AND_GROUP = re.compile(r"\d+:\d+")
-_COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
-_SCHEME = re.compile(r"([A-Za-z][\w-]{1,20} +)?(.*)", re.DOTALL)
+_USER_AND_GROUP = lazy_pattern(r"\d+:\d+")
+_COOKIE = lazy_pattern(r"([^=;\s]+)=([^;]+)")
+_SCHEME = lazy_pattern(r"([A-Za-z][\w-]{1,20} +)?(.*)", re.DOTALL)
 _MARKS = placeholders.BASE64_MARK.encode(), placeholders.HEX_MARK.encode()
-_WORDS = re.compile(r"[A-Za-z][a-z]{1,15}[0-9]{0,2}(?:[-_./: ](?:[A-Za-z][a-z]{0,15})?[0-9]{0,2})+")
+_WORDS = lazy_pattern(
+    r"[A-Za-z][a-z]{1,15}[0-9]{0,2}(?:[-_./: ](?:[A-Za-z][a-z]{0,15})?[0-9]{0,2})+"
+)
 """Matches a name made of words, such as `payments-service` or `prod/db`."""
 # A field with such a name holds a secret itself, never the name of one.
-_STRONG_NAME = re.compile(
+_STRONG_NAME = lazy_pattern(
     r"(?i)pass|pwd|auth|bearer|(?:api|access|client|private|secret)[-_]?[kts]"
 )
-_PLACEHOLDER = re.compile(placeholders.ANY.pattern.encode())
+_PLACEHOLDER = lazy_pattern(placeholders.ANY.pattern.encode())
 
 
 class Redactor:

@@ -8,12 +8,13 @@ import msgspec
 
 from retape.cassettes import jsons, placeholders
 from retape.cassettes.model import Json
+from retape.startup import lazy_pattern
 
-_JWT = re.compile(r"(eyJ[\w-]{1,3000})\.(e[\w-]{1,12000})\.[\w-]*", re.ASCII)
-_URL = re.compile(
+_JWT = lazy_pattern(r"(eyJ[\w-]{1,3000})\.(e[\w-]{1,12000})\.[\w-]*", re.ASCII)
+_URL = lazy_pattern(
     r"([a-z][\w+.-]{0,30})://(?:([^/@]*)@)?([\w.:\[\]-]{1,256})(/[^?#]*)?([?#].*)?", re.ASCII
 )
-_CONNECTION_STRING = re.compile(r"[A-Za-z]{2,32}=[^;]+(?:;[A-Za-z]{2,32}=[^;]+){1,16};?")
+_CONNECTION_STRING = lazy_pattern(r"[A-Za-z]{2,32}=[^;]+(?:;[A-Za-z]{2,32}=[^;]+){1,16};?")
 _KEY_NAMES = frozenset({"KEY", "KEYS", "SECRET", "SEED", "SALT"})
 _YEAR_2100 = 4_102_444_800
 

@@ -1,7 +1,6 @@
 """Remembers the secret values seen so far in a run, and finds them again in other text."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote, quote_plus, unquote
@@ -9,12 +8,13 @@ from urllib.parse import quote, quote_plus, unquote
 import attrs
 
 from retape.cassettes import placeholders
+from retape.startup import lazy_pattern
 
 MIN_SECRET_LENGTH = 8
 _MAX_LINEAR_SEARCH = 100
 """Up to this many spellings are searched for one by one. Beyond it, an index is used."""
-_BEFORE_JSON_STRING = re.compile(rb"[{\[:,]\s*\\*\Z")
-_AFTER_JSON_STRING = re.compile(rb"\s*[}\]:,]")
+_BEFORE_JSON_STRING = lazy_pattern(rb"[{\[:,]\s*\\*\Z")
+_AFTER_JSON_STRING = lazy_pattern(rb"\s*[}\]:,]")
 
 
 @attrs.define(eq=False)

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from retape.cassettes.http.canonical import Call
 from retape.cassettes.model import Effect, Json
 from retape.cassettes.settings import Tool, matches_glob
+from retape.startup import lazy_pattern
 
 _BY_METHOD: Mapping[str, Effect] = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), "read"),
     **dict.fromkeys(("PUT", "PATCH", "DELETE"), "write"),
 }
-_GRAPHQL_STRINGS_AND_COMMENTS = re.compile(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"?|#[^\n]*')
-_GRAPHQL_OPERATION = re.compile(
+_GRAPHQL_STRINGS_AND_COMMENTS = lazy_pattern(r'"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*"?|#[^\n]*')
+_GRAPHQL_OPERATION = lazy_pattern(
     r"(?:^|\})\s*(?:(query|mutation|subscription)\b\s*(\w*)[^{]{0,4000})?\{"
 )
 

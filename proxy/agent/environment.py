@@ -9,6 +9,7 @@ from retape.cassettes import placeholders
 from retape.cassettes.files.outline import Outline
 from retape.proxy.agent import other_clients
 from retape.replayer.net.authority import Authority
+from retape.startup import lazy_pattern
 
 _PROXY_VARS = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _BYPASS_VARS = ("no_proxy", "NO_PROXY", "all_proxy", "ALL_PROXY")
@@ -23,7 +24,7 @@ _CA_VARS = (
 _NODE_CA_VAR = "NODE_EXTRA_CA_CERTS"
 _SHIMS = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "shims")
 
-_SECRET = re.compile(
+_SECRET = lazy_pattern(
     r"(API)?KEY|TOKEN|SECRET|(PG)?PASS(WORD|WD|PHRASE)?|AUTH(ORIZATION)?|CREDENTIALS?"
     r"|PAT|JWT|BEARER|COOKIE|DSN"
 )

@@ -18,17 +18,18 @@ from retape.replayer.json_changes import ABSENT, Change, changes
 from retape.replayer.noise.clocks import Span, parse
 from retape.replayer.noise.shapes import LEARN_HINT, looks_like_noise
 from retape.replayer.report import Detail, Finding
+from retape.startup import lazy_pattern
 
-_RESPONSE_ID = re.compile(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
-_RESPONSE_ID_VALUE = re.compile(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
-_CLOCK_FIELD = re.compile(
+_RESPONSE_ID = lazy_pattern(r"(?i)(x-)?(request|req|response|trace|span|correlation)[-_]?id")
+_RESPONSE_ID_VALUE = lazy_pattern(r"(chatcmpl|cmpl|gen|msg|req|resp)[-_]\w{4,}")
+_CLOCK_FIELD = lazy_pattern(
     r"(?i)created|timestamp|ts|now|server_?time|(generated|fetched|retrieved|served)_?at"
 )
-_STOPWATCH_FIELD = re.compile(
+_STOPWATCH_FIELD = lazy_pattern(
     r"(?i)(took|elapsed|latency|(response|processing|generation|query|execution)_?time)(_?m?s)?"
     r"|duration_?ms"
 )
-_VERSION_FIELD = re.compile(r"(?i)(api|schema)[-_]?version")
+_VERSION_FIELD = lazy_pattern(r"(?i)(api|schema)[-_]?version")
 _API_VERSION = "API version"
 _MOST_FIELDS = 5
 

@@ -7,12 +7,13 @@ from itertools import islice
 from retape.cassettes import jsons
 from retape.cassettes.identifiers import names_resource
 from retape.cassettes.traces.steps import Step
+from retape.startup import lazy_pattern
 
-PAGING = re.compile(
+PAGING = lazy_pattern(
     r"(?i)\??(page(_?(token|number|size|num))?|per_?page|(\w+_?)?cursor|offset|skip|limit|after"
     r"|before|start(ing)?(_?(after|at|index))?|next(_?\w*token)?|marker|continuation(_?token)?)"
 )
-_GENERIC = re.compile(
+_GENERIC = lazy_pattern(
     r"(?i)type|kind|format|status|state|sort|order|lang(uage)?|mode|version|action"
 )
 

@@ -1,6 +1,5 @@
 """Finds what differs at each step of two aligned runs. `causes` groups the results."""
 
-import re
 from collections.abc import Hashable, Sequence
 
 from retape.cassettes import dialects
@@ -19,11 +18,12 @@ from retape.replayer.noise.noise_free_key import call_key, scope
 from retape.replayer.noise.rules import Applicable
 from retape.replayer.noise.shapes import looks_like_noise
 from retape.replayer.report import Detail, Finding
+from retape.startup import lazy_pattern
 
 _MOST_NEAREST_SEARCHES = 20
 _MODEL_ITEM_TYPES = ("function_call", "custom_tool_call", "reasoning")
 # Fields whose values a provider generates for each answer, and the agent sends back.
-_PROVIDER_ID = re.compile(
+_PROVIDER_ID = lazy_pattern(
     r"(?i)id|(tool_?)?(call|use)_?id|previous_response_id|(thought_?)?signature|encrypted_content"
 )
 

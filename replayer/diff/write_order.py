@@ -17,24 +17,25 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.resources import PAGING, url_path
 from retape.replayer.noise.text_tokens import ID_FIELD
+from retape.startup import lazy_pattern
 
 _NEIGHBOURS = 64
 """How many calls with a shared name, on each side of a moved call, it is compared with."""
 _MOST_ARGUMENTS = 200
-_ID_KEY = re.compile(r"(?:(.*)_)?(?:u?u?ids?|number|no|ref|reference|key|slug|sku)")
-_NAME_KEY = re.compile(r"(.*_)?(path|file|filename|name|uri|url)")
-_THINGS = re.compile(
+_ID_KEY = lazy_pattern(r"(?:(.*)_)?(?:u?u?ids?|number|no|ref|reference|key|slug|sku)")
+_NAME_KEY = lazy_pattern(r"(.*_)?(path|file|filename|name|uri|url)")
+_THINGS = lazy_pattern(
     r"order|invoice|ticket|issue|customer|user|account|payment|charge|booking|cart|item|product"
     r"|subscription|shipment|job|task|document|record|device|branch|table|resource"
 )
 # These say where or how a call is made, and independent calls share them.
-_SCOPE = re.compile(
+_SCOPE = lazy_pattern(
     r"(.*_)?(tenant|org|organi[sz]ation|workspace|project|team|session|client|app|api|model|region"
     r"|location|version|run|callback|webhook|redirect|return)(_ur[il]|_name)?"
 )
-_STATE_KEY = re.compile(r"state|status|action|enabled|active|value|mode|op|operation|command")
-_PREFIXED_ID = re.compile(r"[A-Za-z]+[_-](?=\w*\d\d)\w+")
-_VERSION = re.compile(r"v\d[\w.]*|\d\.\d+|\d{4}-\d\d(-\d\d)?")
+_STATE_KEY = lazy_pattern(r"state|status|action|enabled|active|value|mode|op|operation|command")
+_PREFIXED_ID = lazy_pattern(r"[A-Za-z]+[_-](?=\w*\d\d)\w+")
+_VERSION = lazy_pattern(r"v\d[\w.]*|\d\.\d+|\d{4}-\d\d(-\d\d)?")
 
 
 class _Name(NamedTuple):

@@ -18,9 +18,10 @@ from retape.replayer.diff.tool_output import Outputs
 from retape.replayer.json_changes import Change
 from retape.replayer.noise.noise_free_key import NoiseFreeKey, call_key
 from retape.replayer.report import Detail, Finding
+from retape.startup import lazy_pattern
 
-_ADVANCING_NAME = re.compile(r"cursor|page|offset|version|revision|etag|token")
-_CONSTANT_NAME = re.compile(
+_ADVANCING_NAME = lazy_pattern(r"cursor|page|offset|version|revision|etag|token")
+_CONSTANT_NAME = lazy_pattern(
     r"size|count|total|limit|^(per|prev|has|max|api|last|first)|start(?!ing)|s$"
 )
 _POSITIONS = ("cursor", "page", "offset")

@@ -8,11 +8,12 @@ from retape.cassettes import jsons
 from retape.cassettes.http import intake, jsonrpc, multipart, sse
 from retape.cassettes.model import Json, Request, Response, media_type
 from retape.replayer.matching.matcher import Miss
+from retape.startup import lazy_pattern
 
 _MAX_SHOWN_CHANGES = 6
 # The consecutive `data:` lines of one server-sent event.
-_DATA_LINES = re.compile(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
-_OLLAMA_URL = re.compile(r"/api/(?:chat|generate|embed|embeddings)$")
+_DATA_LINES = lazy_pattern(rb"(?<![^\r\n])data:[^\r\n]*(?:(?:\r\n|\n|\r)data:[^\r\n]*)*")
+_OLLAMA_URL = lazy_pattern(r"/api/(?:chat|generate|embed|embeddings)$")
 
 
 def changed_ids(recorded: Request, request: Request) -> dict[str, Json]:

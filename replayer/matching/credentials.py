@@ -4,7 +4,6 @@ An issued credential is known by its placeholder, in whichever header or cookie 
 supplied one may have any value, so it differs only where it is another of the recording's own.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -14,6 +13,7 @@ import attrs
 from retape.cassettes import jsons, placeholders
 from retape.cassettes.http.header_roles import cookie_role, role
 from retape.cassettes.model import Cassette, Exchange, Headers
+from retape.startup import lazy_pattern
 
 type Weight = Literal["certain", "counts", "minor"]
 """A certain change counts in any cassette. Other changes count only in one with header evidence."""
@@ -22,7 +22,7 @@ FEATURE = "headers"
 """A cassette with this feature has its request headers unfiltered, and notes what made them vary:
 generated ids, and the issued credentials inside other credentials."""
 
-_LOGIN = re.compile(r"(?i)log-?[io]n|sign-?in|auth|session|token|sso|callback|switch|impersonat")
+_LOGIN = lazy_pattern(r"(?i)log-?[io]n|sign-?in|auth|session|token|sso|callback|switch|impersonat")
 
 
 class Place(NamedTuple):

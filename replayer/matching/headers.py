@@ -4,7 +4,6 @@ Headers stay out of the canonical form, because whether one counts depends on bo
 recorded response and on the cassette.
 """
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
@@ -21,12 +20,13 @@ from retape.replayer.matching import credentials
 from retape.replayer.matching.credentials import FEATURE, Credentials, Weight
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable
+from retape.startup import lazy_pattern
 
 _PREFIX = "header:"
 _CAPABILITIES = "mcp-client-capabilities"
 """Stands for the capabilities in an MCP request's `_meta`, which count only when one is lost."""
-_SCRUBBED = re.compile(r"(?i)redacted|filtered|scrubbed|dummy|masked|hidden|xxx|\*\*\*|^<.*>$|^$")
-_RANDOM_ID = re.compile(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_SCRUBBED = lazy_pattern(r"(?i)redacted|filtered|scrubbed|dummy|masked|hidden|xxx|\*\*\*|^<.*>$|^$")
+_RANDOM_ID = lazy_pattern(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _MAX_FULL_COMPARISONS = 8
 """How many of the recordings with the fewest differing headers are searched for noise."""
 

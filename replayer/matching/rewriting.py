@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -15,16 +14,17 @@ from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.model import Headers, Json, Request, Response
 from retape.replayer.noise import folders
 from retape.replayer.noise.substitutions import Substitution, is_distinctive
+from retape.startup import lazy_pattern
 
 type Translations = Sequence[Mapping[str, Sequence[str]]]
 
 # A short id, such as 17, is replaced only after a field name such as "request_id".
-_AFTER_ID_NAME = re.compile(rf"(?i)(?:{REQUEST_ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
-_INSIDE_WORD = re.compile(rb"(?<=[0-9A-Za-z])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
-_BEFORE_NUMBER = re.compile(rb'(?:": ?|[\[,.])\Z')
+_AFTER_ID_NAME = lazy_pattern(rf"(?i)(?:{REQUEST_ID_NAME})\\*\"?: ?\\*\"?\Z".encode())
+_INSIDE_WORD = lazy_pattern(rb"(?<=[0-9A-Za-z])(?<!\\[nrt])(?<!%[0-9A-F]{2})")
+_BEFORE_NUMBER = lazy_pattern(rb'(?:": ?|[\[,.])\Z')
 # Each value first becomes a numbered mark, so that no new value is taken for an old one.
 _MARK = b"\x01" + os.urandom(8).hex().encode() + b"%d\x01"
-_MARKED = re.compile(_MARK.replace(b"%d", rb"(\d+)"))
+_MARKED = lazy_pattern(_MARK.replace(b"%d", rb"(\d+)"))
 
 
 def rewritten(

@@ -15,13 +15,14 @@ from urllib.parse import unquote, urlsplit
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Chunk, Headers, Response, header, without
 from retape.replayer.net.routes import address
+from retape.startup import lazy_pattern
 
 NO_LABEL = "retape"
 """The proxy user name that names no run. Some clients send no password without a name."""
 
 _RETAPE_HEADERS = frozenset({"x-retape-run", "x-retape-token", "proxy-authorization"})
-_URL_IN_PATH = re.compile(r"/+(https?)(?::|%3A)(?:/|%2F)+([^/?]*)(.*)", re.IGNORECASE)
-_PLAIN_URL = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?([/?][!-~]*)?", re.I)
+_URL_IN_PATH = lazy_pattern(r"/+(https?)(?::|%3A)(?:/|%2F)+([^/?]*)(.*)", re.IGNORECASE)
+_PLAIN_URL = lazy_pattern(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?([/?][!-~]*)?", re.I)
 _NO_TOKEN = (
     "its token is missing or wrong. Give it as the proxy password, or in a base URL as the "
     "first part of the path or the header X-Retape-Token."

@@ -3,6 +3,7 @@
 import re
 
 from retape.replayer.net.routes import Address
+from retape.startup import lazy_pattern
 
 TLS_HANDSHAKE = b"\x16"
 BAD_REQUEST = "a request was cut off or is not HTTP/1.1, and got no answer."
@@ -12,7 +13,7 @@ _HTTP2 = "gRPC or HTTP/2 alone"
 SERVER_FIRST = "a protocol in which the server speaks first, such as SMTP"
 _OTHER = "a protocol other than HTTP"
 # Matches an HTTP/1 request line, or the start of one whose end has not arrived yet.
-_REQUEST_LINE = re.compile(
+_REQUEST_LINE = lazy_pattern(
     rb"[\r\n]*[\w-]*( [^\r\n]*)?|[\r\n]*[\w-]+ [^\r\n]+ HTTP/1\.\d\r?(\n.*)?", re.S
 )
 _ALPN_EXTENSION_TYPE = b"\x00\x10"

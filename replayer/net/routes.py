@@ -1,7 +1,6 @@
 """Chooses the route of a connection or a request, the same way when recording and replaying."""
 
 import ipaddress
-import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -13,12 +12,13 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Cassette, Headers
 from retape.cassettes.settings import Network, matches_glob
 from retape.replayer.net import telemetry
+from retape.startup import lazy_pattern
 
 type Route = Literal["cassette", "own", "passthrough", "ignore"]
 type PortOwner = Literal["agent", "other", "nobody"]
 """Who listens on a loopback port."""
 
-_ENTRY = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.*-]+)(?::([0-9*]+))?(/[^\s?#]*)?")
+_ENTRY = lazy_pattern(r"(\[[0-9a-fA-F:.]+\]|[\w.*-]+)(?::([0-9*]+))?(/[^\s?#]*)?")
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 
 

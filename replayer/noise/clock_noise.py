@@ -13,9 +13,10 @@ from retape.replayer.json_changes import Change
 from retape.replayer.noise import clocks
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Evidence
+from retape.startup import lazy_pattern
 
-_SUBSECOND_TIME = re.compile(r":\d\d[.,]\d{3}|^1\d{9}\.?\d{3}")
-_BOUND_NAME = re.compile(
+_SUBSECOND_TIME = lazy_pattern(r":\d\d[.,]\d{3}|^1\d{9}\.?\d{3}")
+_BOUND_NAME = lazy_pattern(
     r"(?i:(?<![a-z])(?:start|begin|from|since|after|min|oldest|gte?|end|stop|to|until|before|max"
     r"|latest|lte?))(?![a-z])|(?:Start|From|After|Min|End|To|Before|Max)(?![a-z])"
 )

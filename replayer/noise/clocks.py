@@ -4,6 +4,8 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
+from retape.startup import lazy_pattern
+
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
@@ -36,13 +38,13 @@ _SPELLINGS = {
         rf"|(?:[Ww]eek |{_YEAR}-W)[0-5]?\d"
     ),
 }
-READING = re.compile(
+READING = lazy_pattern(
     # A reading starts at a word boundary, or after an escape such as \n or %20.
     r"(?=[0-9A-Wa-fw])(?:(?<![0-9A-Za-z])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SPELLINGS.items())
     + r")(?:(?![0-9A-Za-z])|(?<=[日일]))"
 )
-_TIME_OF_DAY = re.compile(
+_TIME_OF_DAY = lazy_pattern(
     r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([AP]M|[ap]m)? ?(Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 _VARYING_PARTS = (

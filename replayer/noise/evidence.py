@@ -1,7 +1,6 @@
 """Evidence of where a run's values came from: when it ran, and what its responses contained."""
 
 import os
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,9 +15,10 @@ from retape.cassettes.model import Header, Response
 from retape.cassettes.traces.steps import Run
 from retape.replayer.noise.clocks import Span
 from retape.replayer.shim_log import ShimLog
+from retape.startup import lazy_pattern
 
 _SEARCHED_BODY_BYTES = 4 * 1024 * 1024
-_SHIMMED_PROGRAM = re.compile(r"python[\d.]*|node")
+_SHIMMED_PROGRAM = lazy_pattern(r"python[\d.]*|node")
 # Python's standard library runs these to describe the machine, and they print no time.
 _PLATFORM_PROBES = frozenset({"uname", "file", "ldconfig", "ip", "ifconfig"})
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from urllib.parse import quote, quote_plus
 
 from retape.replayer.noise.substitutions import Difference, Substitution, Token
+from retape.startup import lazy_pattern
 
 ROLES = ("cwd", "repository", "home", "temp")
 """Where one folder had two roles, the earlier role decides how an answer names it."""
@@ -16,18 +17,18 @@ LINK = "_link"
 CONTEXT_CHARS = 16
 """How much text on each side of a path `is_whole` needs."""
 
-_FOLDER = re.compile(r"(?=.{2,4096}\Z)(?:/(?!\.\.?(?:/|\Z))[^/\x00-\x1f\ud800-\udfff]+)+")
+_FOLDER = lazy_pattern(r"(?=.{2,4096}\Z)(?:/(?!\.\.?(?:/|\Z))[^/\x00-\x1f\ud800-\udfff]+)+")
 # Scripts that are written without spaces are left out: their prose follows a path directly.
 _LETTER = r"0-9A-Za-z_\u00c0-\u052f"
-_NAME_CONTINUES = re.compile(
+_NAME_CONTINUES = lazy_pattern(
     rf"[.-]*(?:[{_LETTER}]|\\+u0(?:0[c-fC-F]|[1-4])|%[CDcd][0-9A-Fa-f]%)",
 )
-_ENDS_IN_NAME = re.compile(rf"[{_LETTER}.~]\Z")
+_ENDS_IN_NAME = lazy_pattern(rf"[{_LETTER}.~]\Z")
 # An escape, a colour code, a compiler's flag or an ellipsis is not the end of another path.
-_ENDS_IN_SEPARATOR = re.compile(
+_ENDS_IN_SEPARATOR = lazy_pattern(
     r"(?:\\[nrt]|\\u00[0-3][0-9a-fA-F]|%[0-9A-F]{2}|\[[\d;]*[mK]|(?<!\S)-[A-Za-z]|\.\.\.)\Z"
 )
-_SEPARATOR = re.compile(r"/|%2[Ff]|-")
+_SEPARATOR = lazy_pattern(r"/|%2[Ff]|-")
 
 
 def valid(folders: Mapping[str, str]) -> dict[str, str]:

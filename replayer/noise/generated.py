@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from retape.replayer.noise.substitutions import Bindings, Difference, Substitution, Token
+from retape.startup import lazy_pattern
 
 SHORTEST_PART = 4
 LONGEST_PART = 64
-UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = lazy_pattern(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _MAX_CHANCE = 1 / 200
-_INTEGER = re.compile(r"[0-9]{33,39}")
+_INTEGER = lazy_pattern(r"[0-9]{33,39}")
 # A recorded part may have taken in a few neighbours that continued the value by chance.
 _TRIMS = sorted(((left, right) for left in range(3) for right in range(4)), key=sum)
 

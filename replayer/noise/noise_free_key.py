@@ -1,6 +1,5 @@
 """A call's identity with its generated values blanked, to recognise it in a run or across runs."""
 
-import re
 from collections.abc import Hashable, Sequence
 
 import msgspec
@@ -13,10 +12,11 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.noise import clocks, rules
 from retape.replayer.noise.evidence import Traced
 from retape.replayer.noise.text_tokens import ID_FIELD, ID_IN_TEXT
+from retape.startup import lazy_pattern
 
 _SORTED = msgspec.json.Encoder(order="sorted", enc_hook=exact_numbers.raw)
 # A quick test for arguments that could hold a clock reading or a request id.
-_MAY_BE_NOISY = re.compile(
+_MAY_BE_NOISY = lazy_pattern(
     rb"\d\d[:/-]\d|\d:\d\d|\d{8}|[ ./-]20\d\d|[Rr]eq|[Tt]race|[Ii]dempot|[Cc]orrel|[Ss]pan"
 )
 

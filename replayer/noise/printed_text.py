@@ -3,7 +3,9 @@
 import re
 from bisect import bisect_right
 
-_ENCODING = re.compile(
+from retape.startup import lazy_pattern
+
+_ENCODING = lazy_pattern(
     r"""(?=[\\\x1b\r"'])(?:
       (?P<dropped> (?:\x1b|(?<!\\)\\++(?:u001[bB]|x1b))\[[\d;]*m | \r(?=\n) | (?<!\\)\\++r(?=\\+n) )
     | (?P<edge> (?:(?<=["']:)|(?<=["']:\ ))\\*+["'] | (?<!\\)\\*+["'](?=\}|,\s*\\*["']|\n\s*\}) )

@@ -4,10 +4,12 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Sequence
 
+from retape.startup import lazy_pattern
+
 _WINDOW_CHARS = 1000
-_LINE_END = re.compile(r"\n|\\n")
-_TOKEN = re.compile(r"\w+|\s+|.")
-_MAY_VARY = re.compile(r"[\d/]")
+_LINE_END = lazy_pattern(r"\n|\\n")
+_TOKEN = lazy_pattern(r"\w+|\s+|.")
+_MAY_VARY = lazy_pattern(r"[\d/]")
 
 
 class Resynchroniser:

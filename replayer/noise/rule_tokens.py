@@ -1,6 +1,5 @@
 """Finds the tokens that the patterns of rules allow to differ."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -15,13 +14,14 @@ from retape.replayer.noise.substitutions import (
     Token,
     is_distinctive,
 )
+from retape.startup import lazy_pattern
 
 _UNIT = r"(?:[a-zµ%]{1,2}|[KMGT]i?B?|B|bytes|secs?|mins?)"
-_QUANTITY = re.compile(
+_QUANTITY = lazy_pattern(
     rf"\s*(?:\d{{1,9}}|\d{{1,3}}(?:,\d{{3}})+|\d*\.\d+)(?: ?{_UNIT}| [a-z]+)?\s*"
     r"|(?:\d{1,4}(?:\.\d+)? ?(?:h|m|min|s|ms) ?){2,4}"
 )
-_TIME = re.compile(
+_TIME = lazy_pattern(
     r"(?:[A-Z][a-z]{2} +){0,2}[\d,TZ/ +-]*[.:][\d.,:TZe/ +-]*[a-zµ ]{0,8}"
     r"|[A-Z][a-z]{2} +\d\d? +\d{4}"
 )

@@ -11,26 +11,27 @@ from retape.cassettes.identifiers import UUID, ends_with_id_label
 from retape.replayer.json_changes import Change
 from retape.replayer.noise import clocks
 from retape.replayer.text_changes import Block, blocks
+from retape.startup import lazy_pattern
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
 _UNIT = r" ?(?:[nuµm]?s(?:ecs?|econds?)?|milliseconds?)\b"
-TOKEN = re.compile(
+TOKEN = lazy_pattern(
     rf"{clocks.READING.pattern}|\\[nrt]|{_NUMBER}(?:{_UNIT}|(?![\w-]))|[\w-]+|\s+|(?s:.)"
 )
-_DURATION_NAME = re.compile(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
+_DURATION_NAME = lazy_pattern(r"(?i)(took|elapsed|duration|latency|time|seconds|_m?s)[^\d]{0,8}$")
 # Words that report how long something took. "timeout" and "duration" also name settings.
-_MEASURED = re.compile(
+_MEASURED = lazy_pattern(
     r"(?i)(?<![a-z_-])(?<!max )(?<!maximum )(?<!target )"
     r"(took|(time[ _]?)?elapsed([ _]?time)?|latency|time[ _]?taken|duration(?=_?ms)"
     r"|(wall|cpu|run|execution|response)[ _]?time"
     r"|(passed|failed|finished|completed|done|built|compiled|ran \d+ \w+) in)"
     r"(_?(m?s|secs?|seconds))?[\s:=\\\"'(]{0,6}$"
 )
-_PID_OR_PORT_NAME = re.compile(
+_PID_OR_PORT_NAME = lazy_pattern(
     r"(?i)((?<![a-z])(p[pg]?ids?|process([ _]?(id|group))?|port)|localhost:|127\.0\.0\.1:|\(node:)"
     r"( is| was)?\W{0,6}$"
 )
-_TEMP_FOLDER = re.compile(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
+_TEMP_FOLDER = lazy_pattern(r"(?i)(^|/)(tmp|temp|var/folders)(/[^\s\"']*|\.)$")
 LEARN_HINT = "If this value varies by itself, `retape learn` writes a rule for it."
 BEFORE_CHARS = 200
 _MAX_CHARS = 1_000_000

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.placeholders import ANONYMOUS
 from retape.replayer.noise.substitutions import Difference, Substitution, Token
+from retape.startup import lazy_pattern
 
-ID_FIELD = re.compile(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{REQUEST_ID_NAME})")
-ID_IN_TEXT = re.compile(
+ID_FIELD = lazy_pattern(rf"(?i)(?:\?|header:|x-|x_|client[-_]?|amzn-|ms-)*(?:{REQUEST_ID_NAME})")
+ID_IN_TEXT = lazy_pattern(
     # In prose, "pull request id a1b2c3" and "request id 100234" name things that exist already.
     r"(?i)(?<![a-z_])(?<!pull[ -])(?<!merge[ -])(?![a-z]+ id(?: is|:)? \d+(?![\w-]))"
     rf"(?:x[-_])?(?:{REQUEST_ID_NAME})\\*[\"']?(?: ?[:=] ?| is | )\\*[\"']?"
     r"((?=[\w-]{0,64}\d)[\w-]{6,})"
 )
-_CREDENTIAL = re.compile(r"[^\s\"'&]{1,4096}")
+_CREDENTIAL = lazy_pattern(r"[^\s\"'&]{1,4096}")
 _WINDOW_CHARS = 160
 
 

@@ -9,11 +9,12 @@ from retape.cassettes import jsons
 from retape.cassettes.http import fragments
 from retape.cassettes.model import Exchange, Outcome
 from retape.replayer.noise import folders, generated
+from retape.startup import lazy_pattern
 
-_ENCODED_DATA = re.compile(r"[\w+/=-]{1000,}", re.ASCII)
-_ESCAPE = re.compile(r"\\+(?:u[0-9a-f]{4}|[nrtbf])|%[0-9A-F]{2}")
-_WORD = re.compile(r"[\w-]{4,}", re.ASCII)
-_HEX_DIGITS = re.compile(r"[0-9a-fA-F-]{4}")
+_ENCODED_DATA = lazy_pattern(r"[\w+/=-]{1000,}", re.ASCII)
+_ESCAPE = lazy_pattern(r"\\+(?:u[0-9a-f]{4}|[nrtbf])|%[0-9A-F]{2}")
+_WORD = lazy_pattern(r"[\w-]{4,}", re.ASCII)
+_HEX_DIGITS = lazy_pattern(r"[0-9a-fA-F-]{4}")
 
 
 def noted(

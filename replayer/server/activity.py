@@ -1,11 +1,12 @@
 """Tells whether an agent has dealt with all that it was sent. Only Linux shows that."""
 
 import os
-import re
 from collections.abc import Container
 from contextlib import suppress
 
-_RUNNING = re.compile(rb"\nState:\s+[RD]")
+from retape.startup import lazy_pattern
+
+_RUNNING = lazy_pattern(rb"\nState:\s+[RD]")
 
 
 def is_visible(pid: int) -> bool:

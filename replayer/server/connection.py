@@ -18,15 +18,16 @@ from retape.cassettes.model import Chunk, Exchange, Headers, Response, without
 from retape.replayer.net.protocols import TLS_HANDSHAKE
 from retape.replayer.net.sockets import quick_ack
 from retape.replayer.server.timing import Timing
+from retape.startup import lazy_pattern
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 type RawHeaders = list[tuple[bytes, bytes]]
 
 _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_TOKEN = lazy_pattern(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = lazy_pattern(r"[\x00-\x08\x0a-\x1f\x7f]")
+_NOT_ASCII = lazy_pattern(rb"[\x80-\xff]+")
 _READ_BYTES = 64 * 1024
 _MAX_READ_AHEAD_BYTES = 4 * MIB
 _EXTRA_WAIT_S = 30

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 import attrs
 
 from retape.cassettes.model import Response, header
+from retape.startup import lazy_pattern
 
-_RESET = re.compile(r"rate-?limit.*-reset")
-_REMAINING = re.compile(r"rate-?limit.*-remaining")
-_NUMBER = re.compile(r"\d{1,16}(\.\d+)?", re.ASCII)
-_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", re.ASCII)
+_RESET = lazy_pattern(r"rate-?limit.*-reset")
+_REMAINING = lazy_pattern(r"rate-?limit.*-remaining")
+_NUMBER = lazy_pattern(r"\d{1,16}(\.\d+)?", re.ASCII)
+_DURATION_PART = lazy_pattern(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", re.ASCII)
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _HTTP_DATE = "%a, %d %b %Y %H:%M:%S GMT"
 _SMALLEST_EPOCH_S = 10**9

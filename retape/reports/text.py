@@ -1,9 +1,9 @@
 """Recorded text made safe and short for display."""
 
-import re
+from retape.startup import lazy_pattern
 
 # Control and text-direction characters, with which recorded text could redraw the terminal.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNSAFE = lazy_pattern(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def plain(text: str, width: int | None = None) -> str:

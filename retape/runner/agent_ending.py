@@ -10,11 +10,12 @@ from retape.cassettes.limits import MIB, OUTPUT_BYTES, OUTPUT_MARGIN_BYTES
 from retape.cassettes.model import Crash, Outcome, Output
 from retape.cassettes.screen_text import screen_text
 from retape.runner.setup import Endpoint
+from retape.startup import lazy_pattern
 
 OUTPUT_CUT = f"only the first {OUTPUT_BYTES // MIB} MiB of the output is kept and compared"
 
 _MESSAGE_CHARS = 2000
-_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,16}\b")
+_ADDRESS = lazy_pattern(r"(?<= at 0x)[0-9a-f]{6,16}\b")
 
 
 def noted(outcome: Outcome, endpoint: Endpoint, redact: Callable[[str], str]) -> Outcome:

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from retape import startup
-
 # The command, printing the loaded modules when it starts the agent and when it ends.
 WATCHED = """
     import atexit, json, sys
@@ -38,7 +36,8 @@ def test_a_replay_loads_the_engine_after_the_agent_starts_and_no_slow_library(pr
     before, after = stages(project, "replay", "run", "--", *agent)
     assert before & (ENGINE | SLOW | {"difflib", "traceback", "urllib.parse", "_ssl"}) == set()
     assert after & (ENGINE | SLOW) == ENGINE
-    assert [name for name in after if name.startswith("retape.proxy.outbound")] == []
+    unused = "retape.proxy.outbound", "retape.proxy.mcp.host", "retape.replayer.mcp"
+    assert [name for name in after if name.startswith(unused)] == []
 
 
 def test_the_price_list_loads_only_when_a_cost_is_asked_for(project, origin):
@@ -55,8 +54,3 @@ def test_the_price_list_loads_only_when_a_cost_is_asked_for(project, origin):
 def test_help_and_the_mcp_wrapper_load_no_engine(project, arguments):
     [loaded] = stages(project, *arguments)
     assert loaded & (ENGINE | SLOW) == set()
-
-
-@pytest.mark.parametrize("name", startup._DEFERRED)
-def test_each_deferred_module_exists(name):
-    assert getattr(startup, name).__name__ == startup._DEFERRED[name]
