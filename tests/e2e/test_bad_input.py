@@ -49,7 +49,7 @@ def test_a_broken_cassette_is_refused_before_the_agent_starts(project, case):
     project.write("cassettes/run.jsonl", text)
     saying.append("cassettes/run.jsonl")
     refused(project, "replay", "run", "--", *AGENT, saying=saying)
-    refused(project, "show", "run", saying=saying)
+    refused(project.preloaded, "show", "run", saying=saying)
 
 
 def test_a_mistyped_field_ends_the_replay_and_names_its_line(project):

@@ -75,7 +75,7 @@ def round_trip(project, command, servers, calls):
     project.cassette("moved").write_text(cassette.replace("localhost", "origin.invalid"))
     moved = [str(word).replace("localhost", "origin.invalid") for word in command]
     assert project.replay(command).stdout == recording.stdout
-    assert project.replay(moved, name="moved").stdout == recording.stdout
+    assert project.preloaded.replay(moved, name="moved").stdout == recording.stdout
     assert [server.connections for server in servers] == [0] * len(servers)
     return recording.stdout
 
@@ -187,7 +187,7 @@ def test_a_run_inside_another_gets_its_own_calls(project, origins):
     recording = project.record([RETAPE, "record", "inner", "--", *command], name="outer")
     for server in origins:
         server.connections = 0
-    assert project.replay(command, name="outer").stdout == recording.stdout
+    assert project.preloaded.replay(command, name="outer").stdout == recording.stdout
 
     nested = project.record([RETAPE, "replay", "inner", "--", *command], name="idle")
     assert nested.stdout == recording.stdout

@@ -93,15 +93,15 @@ def test_a_swallowed_miss_fails_and_names_the_path_and_both_values(recorded, age
 
 
 def test_the_same_exit_status_passes_and_says_so_and_a_fix_is_expected(project, agent):
-    project.record(agent("users", status=3), status=3)
+    project.preloaded.record(agent("users", status=3), status=3)
     assert "status 3, as the recording did" in project.replay(agent("users", status=3)).stderr
-    assert patterns(project.replay(agent("users")).report) == [("outcome", "expected")]
+    assert patterns(project.preloaded.replay(agent("users")).report) == [("outcome", "expected")]
 
 
 def test_diff_compares_the_two_latest_and_a_live_change_is_only_suspicious(project, agent):
-    project.record(agent("issues?page=2"), name="a")
+    project.preloaded.record(agent("issues?page=2"), name="a")
     assert "only one run" in project.retape("diff", status=2).stderr
-    project.record(agent("issues?page=3"), name="b")
+    project.preloaded.record(agent("issues?page=3"), name="b")
     assert "changed" in project.retape("diff", "--report", "out/r.json").stdout
     report = json.loads((project.path / "out/r.json").read_text())
     assert patterns(report) == [("changed", "suspicious")]

@@ -144,11 +144,12 @@ def serve(origin):
     return origin.url
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_equal_prompts_get_their_callers_answers_and_a_real_swap_fails(project, origin):
     command = [*project.agent(PRELUDE + EQUAL_PROMPTS), serve(origin)]
     project.record(command, env={"CHANGE": "recording"})
     project.replay(command)
-    project.replay(command, env={"CHANGE": "swap"}, status=1)
+    project.preloaded.replay(command, env={"CHANGE": "swap"}, status=1)
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
@@ -164,24 +165,25 @@ def test_node_requests_are_told_apart_by_their_order_of_creation(project, origin
 @pytest.mark.parametrize("tool", ["local", "http"])
 def test_sub_agents_with_equal_tool_calls_replay_and_a_dropped_call_fails(project, origin, tool):
     command = [*project.agent(PRELUDE + SUB_AGENTS), serve(origin), tool]
-    project.record(command, env={"CHANGE": "recording"})
+    project.preloaded.record(command, env={"CHANGE": "recording"})
     project.replay(command)
-    project.replay(command, env={"CHANGE": "drop"}, status=1)
+    project.preloaded.replay(command, env={"CHANGE": "drop"}, status=1)
 
 
 def test_calls_joined_as_they_complete_replay_in_the_recorded_order(project, origin):
     command = [*project.agent(PRELUDE + AS_COMPLETED), serve(origin), "join"]
     project.record(command)
     project.replay(command)
-    project.replay(command, env={"CHANGE": "drop"}, status=1)
+    project.preloaded.replay(command, env={"CHANGE": "drop"}, status=1)
 
 
 def test_an_agent_that_is_now_sequential_gets_every_answer(project, origin):
     command = [*project.agent(PRELUDE + AS_COMPLETED), serve(origin)]
-    project.record(command)
+    project.preloaded.record(command)
     assert project.replay(command, env={"CHANGE": "sequential"}).stdout == "[0.15, 0.03, 0.09]\n"
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project, origin):
     def limited_twice(call):
         if [path for _, path, _ in origin.calls].count(call.path) <= 2:
@@ -190,7 +192,7 @@ def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project
 
     origin.routes["*"] = limited_twice
     command = [*project.agent(PRELUDE + RETRIES), origin.url]
-    assert len(json.loads(project.record(command).stdout)) == 6
+    assert len(json.loads(project.preloaded.record(command).stdout)) == 6
     result = project.replay(command)
     assert json.loads(result.stdout) == [] and "drift" not in result.stderr
     assert len(json.loads(project.replay(command, "--pace").stdout)) == 6

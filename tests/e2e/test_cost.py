@@ -17,7 +17,7 @@ def agent(origin, *prompts):
 def test_each_command_gives_the_cost_and_nothing_stores_or_pushes_it(project, origin):
     usage = {"prompt_tokens": 10_000, "completion_tokens": 1000}
     origin.routes["*"] = lambda call: call.reply({"choices": [], "usage": usage})
-    project.record(agent(origin, "gpt-4o:a", "unheard-of:b"))
+    project.preloaded.record(agent(origin, "gpt-4o:a", "unheard-of:b"))
     assert [step["usage"].get("cost_usd") for step in project.steps()] == [0.035, None]
     total = "$0.0350 (1 call has no price)"
     assert f"cost {total}\n" in project.retape("show").stdout

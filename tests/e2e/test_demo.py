@@ -43,6 +43,7 @@ def test_the_demo_fails_when_a_step_ends_otherwise_than_it_should(clone):
     assert "--accept" not in result.stdout
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_the_sample_replays_with_no_service_key_or_settings(clone):
     result = clone.replay(["python", "examples/agent.py"], name=SAMPLE)
 
@@ -50,6 +51,7 @@ def test_the_sample_replays_with_no_service_key_or_settings(clone):
     assert result.report["verdict"] == "pass"
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_the_buggy_agent_fails_against_the_sample_by_sending_one_search_three_times(clone):
     result = clone.replay(["python", "examples/buggy_agent.py"], name=SAMPLE, status=1)
 

@@ -41,6 +41,7 @@ def escapes(replay):
     return {(e["host"], e["port"]): e["count"] for e in replay.report["summary"]["escapes"]}
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_a_python_agents_connections_are_named_and_its_own_are_not(project, origin, mail, closed):
     origin.routes["*"] = lambda call: "page"
     agent = project.agent("""
@@ -87,7 +88,7 @@ def test_a_python_agents_connections_are_named_and_its_own_are_not(project, orig
 
 def test_an_escape_fails_a_replay_only_when_asked_to(project, mail):
     agent = project.agent(f"import socket; socket.socket().connect_ex(('127.0.0.1', {mail}))")
-    project.record(agent)
+    project.preloaded.record(agent)
     project.replay(agent, "--fail-on", "suspicious", status=1)
     rule = '[[severity]]\npattern = "escape"\ntool = "127.0.0.1:*"\nlevel = "fatal"'
     project.write("retape.toml", rule)
@@ -97,7 +98,7 @@ def test_an_escape_fails_a_replay_only_when_asked_to(project, mail):
 
 def test_an_isolated_replay_says_that_the_connection_was_blocked(project, mail):
     agent = project.agent(f"import socket; socket.socket().connect_ex(('127.0.0.1', {mail}))")
-    project.record(agent)
+    project.preloaded.record(agent)
     replay = project.replay(agent, "--isolate", status=None)
     if replay.returncode == 2 and "namespace" in replay.stderr:
         pytest.skip("network namespaces are forbidden here")

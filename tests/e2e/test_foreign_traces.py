@@ -53,7 +53,7 @@ def test_loose_shows_every_difference_in_one_rerun(project, origin):
     def agent(n):
         return ["curl", "-sSf", "--fail-early", f"{origin.url}/a?n={n}", f"{origin.url}/b?m={n}"]
 
-    recorded = project.record(agent(1))
+    recorded = project.preloaded.record(agent(1))
     loose = project.replay(agent(2), "--loose", status=1)
     assert loose.stdout == recorded.stdout
     assert [

@@ -89,7 +89,7 @@ def test_multipart_matches_with_another_boundary_but_not_another_file(project, o
     command = ["curl", "-sS", "-F", "purpose=test", "-F", "file=@blob", origin.url]
     assert both(project, command, origin) == '"multipart/form-data"'
     (project.path / "blob").write_bytes(BINARY[:-1] + b"!")
-    project.replay(command, status=1)
+    project.preloaded.replay(command, status=1)
 
 
 def test_a_chunked_upload_is_told_to_continue_and_matches_a_sized_one(project, origin):
@@ -97,7 +97,7 @@ def test_a_chunked_upload_is_told_to_continue_and_matches_a_sized_one(project, o
     (project.path / "blob").write_bytes(BINARY * 30)
     sized = ["curl", "-sSv", "--data-binary", "@blob", "-H", "Expect: 100-continue", origin.url]
     chunked = [*sized, "-H", "Transfer-Encoding: chunked"]
-    for result in project.record(chunked), project.replay(chunked), project.replay(sized):
+    for result in project.record(chunked), project.replay(chunked), project.preloaded.replay(sized):
         assert json.loads(result.stdout) == hashlib.sha256(BINARY * 30).hexdigest()
         assert "< HTTP/1.1 100 Continue" in result.stderr
 
@@ -391,6 +391,6 @@ def test_json_rpc_answers_carry_the_ids_of_the_new_requests(project, origin):
             answer = json.loads(text[text.index("{{"):].replace("data:", ""))
             print(answer["id"], answer["result"])
     """)
-    project.record([*agent, "old-"])
+    project.preloaded.record([*agent, "old-"])
     printed = project.replay([*agent, "new-"]).stdout
     assert printed.splitlines() == [f"new-{method} {method}" for method in methods]

@@ -142,7 +142,7 @@ def test_no_cookie_of_the_corpus_is_imported(corpus, imported):
 
 @pytest.mark.parametrize("file", FILES)
 def test_a_corpus_file_answers_its_own_requests(project, corpus, imported, file):
-    resend(project, interactions(corpus / file), imported[file])
+    resend(project.preloaded, interactions(corpus / file), imported[file])
 
 
 def test_what_vcrpy_records_replays_without_its_secrets(project, plain_origin):

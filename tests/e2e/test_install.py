@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from tests.support.project import NO_BYTECODE
+
 ROOT = Path(__file__).parents[2]
 AGENT = """
     import os, urllib.request
@@ -23,7 +25,8 @@ pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git 
 
 
 def output(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
+    env = os.environ | NO_BYTECODE
+    result = subprocess.run(command, capture_output=True, text=True, env=env, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

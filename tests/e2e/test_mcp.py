@@ -72,7 +72,7 @@ def test_the_sdk_replays_in_another_order_without_its_server(project, generation
             assert was_started(project)
         recorded = project.steps()
         replay = project.replay([*agent, "refund", "buy", "cocoa", "coffee+tea"])
-        changed = project.replay([*agent, "tee", "buy"], env={"BUYER": "Bob"}, status=1)
+        changed = project.preloaded.replay([*agent, "tee", "buy"], env={"BUYER": "Bob"}, status=1)
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -179,7 +179,7 @@ if sys.argv[1:]:
 print(server.call("second"))
 """
     agent = plain(project, source)
-    project.record(agent)
+    project.preloaded.record(agent)
     assert was_started(project)
     run = project.start("replay", "run", "--", *agent, "kill")
     run.communicate(timeout=60)
@@ -191,9 +191,9 @@ print(server.call("second"))
 
 def test_an_isolated_agent_finds_its_run(project):
     agent = plain(project, "print(Server('a').call('who'))")
-    live = project.record(agent)
+    live = project.preloaded.record(agent)
     assert was_started(project)
-    if project.replay(["true"], "--isolate", status=None).returncode == 2:
+    if project.preloaded.replay(["true"], "--isolate", status=None).returncode == 2:
         pytest.skip("this machine allows no user namespaces")
     assert project.replay(agent, "--isolate").stdout == live.stdout
     assert not was_started(project)
@@ -210,7 +210,7 @@ server.call("install", tools=[{"name": "new"}])
 print(before, server.ask("tools/list"))
 """
     agent = plain(project, source)
-    live = project.record([*agent, "2"])
+    live = project.preloaded.record([*agent, "2"])
     assert "old" in live.stdout
     assert "new" in live.stdout
     for times in "14":
@@ -232,10 +232,10 @@ server.ask("tools/list")
 server.ask("tools/list")
 """
     agent = plain(project, source)
-    project.record([*agent, "shop/ID"])
+    project.preloaded.record([*agent, "shop/ID"])
     assert findings(project.replay(agent).report) == []
     project.retape("learn", "run", "--", *agent, "shop/ID")
-    project.replay([*agent, "shop/ID"])
+    project.preloaded.replay([*agent, "shop/ID"])
     moved = project.replay([*agent, "bank/ID"], "--loose", status=1)
     assert ("changed", "roots/list plain_server.py") in findings(moved.report)
 
@@ -253,7 +253,7 @@ def test_a_changed_tool_list_is_drift_and_a_shuffled_one_is_not(project):
         "lost": [tool("put")],
     }.items():
         project.write("tools.json", json.dumps(tools))
-        project.record(agent, name=name)
+        project.preloaded.record(agent, name=name)
         report = json.loads(project.retape("diff", "base", name, "--json", status=None).stdout)
         found[name] = [
             (f["pattern"], f["cause"], f["severity"], f["changes"][0]["path"])
@@ -311,7 +311,7 @@ def test_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project, 
     with socket.create_server(("127.0.0.1", 0)) as listener, http_server(project, listener):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         agent = [sys.executable, "agent.py", url if transport == "http" else "server.py", "tea"]
-        recorded = project.record(agent)
+        recorded = project.preloaded.record(agent)
         before = project.cassette().read_text()
         assert project.replay(agent, "--live", "tools").stdout == recorded.stdout
         assert {step["source"] for step in project.steps()} == {"live"}

@@ -170,6 +170,7 @@ def test_passthrough_goes_by_the_users_proxy_and_verifies_tls(project, origin, p
     assert origin.calls == []
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_telemetry_is_sent_when_recording_and_answered_on_replay(project, origin, plain_origin):
     origin.routes["*"] = plain_origin.routes["*"] = lambda _: {}
     settings(project, ignore=[f"localhost:{plain_origin.server_port}"])

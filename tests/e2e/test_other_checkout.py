@@ -32,7 +32,7 @@ def test_a_replay_edits_its_own_checkout_and_what_it_saves_replays_elsewhere(pro
     agent = [*shop.agent(EDITOR), f"{origin.url}/echo"]
     build.agent(EDITOR)
     name = shop.cassette()
-    shop.record([*agent, "Edit"])
+    shop.preloaded.record([*agent, "Edit"])
     (shop.path / "notes.txt").unlink()
 
     saved = project.path / "saved.jsonl"
@@ -40,8 +40,8 @@ def test_a_replay_edits_its_own_checkout_and_what_it_saves_replays_elsewhere(pro
     assert {finding["pattern"] for finding in report["findings"]} == {"noise"}
     assert (build.path / "notes.txt").exists() and not (shop.path / "notes.txt").exists()
     build.retape("diff", name, "last", "--fail-on", "suspicious")
-    build.replay([*agent, "Wipe"], name=name, status=1)
-    build.retape("diff", name, "last", status=1)
+    build.preloaded.replay([*agent, "Wipe"], name=name, status=1)
+    build.preloaded.retape("diff", name, "last", status=1)
 
     # A cassette from before folders were noted.
     *lines, last = name.read_text().splitlines()
@@ -52,5 +52,5 @@ def test_a_replay_edits_its_own_checkout_and_what_it_saves_replays_elsewhere(pro
     build.replay([*agent, "Edit"], "--loose", name=name, status=1)
     assert (build.path / "notes.txt").exists() and not (shop.path / "notes.txt").exists()
 
-    shop.replay([*agent, "Edit"], name=saved)
+    shop.preloaded.replay([*agent, "Edit"], name=saved)
     assert (shop.path / "notes.txt").exists()

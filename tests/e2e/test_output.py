@@ -46,15 +46,15 @@ def test_output_is_shown_kept_redacted_and_compared_through_noise(project, origi
     assert "answer: None" in project.retape("diff", "run", "last", status=1).stdout
 
     project.retape("refresh", "run", "--", *command, env=env | {"ANSWER": "43"})
-    project.replay(command, env={"ANSWER": "43"})
+    project.preloaded.replay(command, env={"ANSWER": "43"})
 
 
 def test_learn_writes_a_rule_for_the_output_that_leaves_the_answer_checked(project, origin):
     source = "print('job', os.urandom(8).hex(), 'answer', os.environ.get('ANSWER', 42))"
     command = agent(project, origin, source)
-    project.record(command, "--output")
+    project.preloaded.record(command, "--output")
     assert "tool = 'stdout'" in project.retape("learn", "run", "--", *command).stderr
-    project.replay(command, env={"ANSWER": "43"}, status=1)
+    project.preloaded.replay(command, env={"ANSWER": "43"}, status=1)
 
 
 def test_a_child_that_keeps_the_pipe_neither_holds_retape_nor_loses_its_output(project):
@@ -78,7 +78,7 @@ def test_only_the_same_exception_is_reproduced(project, origin):
     project.record(command, env=same, status=1)
     assert "reproduced the recorded failure (KeyError" in project.replay(command, env=same).stderr
     for other in ("1 / 0", "raise KeyError('user')", "sys.exit(1)"):
-        result = project.replay(command, env={"END": other}, status=1)
+        result = project.preloaded.replay(command, env={"END": other}, status=1)
         assert [finding["pattern"] for finding in fatal(result)] == ["outcome"]
         assert "reproduced" not in result.stderr
 
@@ -89,7 +89,7 @@ def test_another_exception_in_node_behind_a_launcher_is_not_reproduced(project):
     command = ["sh", "-c", "node agent.js; exit $?"]
     project.record(command, env={"WHY": "no user"}, status=1)
     assert "failure (TypeError" in project.replay(command, env={"WHY": "no user"}).stderr
-    [finding] = fatal(project.replay(command, env={"WHY": "no order"}, status=1))
+    [finding] = fatal(project.preloaded.replay(command, env={"WHY": "no order"}, status=1))
     assert finding["changes"] == [{"path": "exception", "old": "no user", "new": "no order"}]
 
 

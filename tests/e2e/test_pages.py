@@ -87,6 +87,7 @@ def test_a_browser_goes_from_the_list_to_a_diff_to_a_step_and_markup_stays_text(
     assert page.evaluate(background) != light
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_a_replays_report_is_one_file_with_the_root_cause_first(project, page):
     sample, agent = ROOT / "cassettes/samples/triage.jsonl", ROOT / "examples/buggy_agent.py"
     project.replay([sys.executable, agent], "--report", "diff.html", name=sample, status=1)

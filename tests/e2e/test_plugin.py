@@ -6,10 +6,6 @@ import pytest
 
 pytest_plugins = ["pytester"]
 
-UNRELATED = [
-    f"-pno:{name}" for name in ("anyio", "hypothesispytest", "langsmith_plugin", "recording")
-]
-
 # In a file of its own, since the SDK takes a second to import.
 SDK = """
     import os, openai, pytest
@@ -75,7 +71,7 @@ SUITE = """
 
 
 @pytest.fixture
-def run(pytester, monkeypatch, project, origin):
+def run(pytester, monkeypatch, project, origin, quick_imports):
     from tests.support.models import routes, turns
 
     origin.routes |= routes(turns([("weather", {"city": "Oslo"})]))
@@ -83,7 +79,6 @@ def run(pytester, monkeypatch, project, origin):
     # A project's own modules of these names must not get in the way.
     pytester.makepyfile(proxy="raise SystemExit('ours')", test_suite=SUITE)
     pytester.mkpydir("cassettes")
-    pytester.makeconftest("import gc; gc.set_threshold(200_000)")  # SDKs import sooner.
     pytester.makeini("[pytest]\nretape_keys = OPENAI_API_KEY")
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "OPENAI_API_KEY", "HTTPS_PROXY"):
         monkeypatch.delenv(name, raising=False)
@@ -95,7 +90,7 @@ def run(pytester, monkeypatch, project, origin):
         with monkeypatch.context() as patch:
             for name, value in variables.items():
                 patch.setenv(name, value)
-            return pytester.runpytest_subprocess(*UNRELATED, *arguments)
+            return pytester.runpytest_subprocess(*arguments)
 
     return run
 

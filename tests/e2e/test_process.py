@@ -151,7 +151,7 @@ def test_two_runs_side_by_side_keep_to_their_own_calls(project, calling):
 
 
 def test_a_failed_killed_or_idle_run_replaces_a_good_cassette_only_by_force(project, calling):
-    project.record(calling())
+    project.preloaded.record(calling())
     good = project.cassette().read_bytes()
     for agent, status, reason in (
         (calling("exit 3"), 3, "status 3"),
@@ -162,7 +162,7 @@ def test_a_failed_killed_or_idle_run_replaces_a_good_cassette_only_by_force(proj
         assert project.cassette().read_bytes() == good
         (beside,) = set(project.cassette().parent.iterdir()) - {project.cassette()}
         assert beside.name in said and reason in said and "--force" in said
-        project.replay(agent, name=beside)
+        project.preloaded.replay(agent, name=beside)
         beside.unlink()
     project.record(calling("exit 3"), "--force", status=3)
     assert '"exit_code":3' in project.cassette().read_text()
@@ -170,7 +170,7 @@ def test_a_failed_killed_or_idle_run_replaces_a_good_cassette_only_by_force(proj
 
 def test_a_recording_in_progress_is_private_and_survives_kill_9(project, calling):
     project.run("git", "init", "-q")
-    project.record(calling())
+    project.preloaded.record(calling())
     good = project.cassette().read_bytes()
     # The first call is on disk by the time that the second is answered.
     agent = calling(f"{calling(path='b')[2]}; echo; read _")

@@ -347,7 +347,7 @@ def test_a_large_call_reaches_the_agent_while_it_is_still_being_redacted(trial):
 
 def test_our_own_error_in_a_replay_is_a_miss_and_nothing_goes_live(trial):
     agent = trial.agent(SWALLOWING)
-    trial.project.record([*agent, "fine"])
+    trial.project.preloaded.record([*agent, "fine"])
     broken = "routing", "matcher", "redactor"
     command = "replay", "run", "--report", "report.json", "--", *agent, *broken, "fine"
     replayed = sabotaged(trial, broken, *command, status=1)

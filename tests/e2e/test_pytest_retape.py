@@ -9,9 +9,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.project import RETAPE
+from tests.support.project import NO_BYTECODE, RETAPE
 
 SOURCE = Path(__file__).parents[2] / "pytest-retape"
+PIP_ENV = os.environ | NO_BYTECODE
 
 SUITE = """
     import datetime, json, os, random, subprocess, sys, urllib.request, pytest, store
@@ -65,7 +66,7 @@ def environment(tmp_path_factory):
 
     def install(*requirements):
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-        subprocess.run([*pip, "install", "-q", "--no-compile", *requirements], check=True)
+        subprocess.run([*pip, "install", "-q", *requirements], env=PIP_ENV, check=True)
         return folder / "bin/pytest"
 
     return install
@@ -96,7 +97,7 @@ def cassettes(project):
 
 def test_the_wheel_records_replays_summarises_and_revises(environment, source, suite, origin):
     build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", source / "dist"]
-    subprocess.run([*build, source], check=True)
+    subprocess.run([*build, source], env=PIP_ENV, check=True)
     command = environment(*source.glob("dist/*.whl"), "pytest-xdist")
 
     def run(*arguments, status=0, **variables):

@@ -213,7 +213,7 @@ def test_a_replay_reuses_the_seed_unless_it_is_asked_for_fresh_numbers(project, 
         import random, urllib.request
         urllib.request.urlopen("{origin.url}/" + "".join(random.choices("ghijklmnop", k=20)))
     """)
-    project.record(agent)
+    project.preloaded.record(agent)
     project.replay(agent)
     project.replay(agent, "--isolate")
     project.replay(agent, "--random", "fresh", status=1)
@@ -252,4 +252,6 @@ def test_random_values_need_no_rule_and_a_change_beside_them_fails(
     project.env |= {"URL": origin.url, "STATE": "open"}
     project.record(agent)
     project.replay(agent)
-    assert "closed" in str(project.replay(agent, env={"STATE": "closed"}, status=1).report)
+    assert "closed" in str(
+        project.preloaded.replay(agent, env={"STATE": "closed"}, status=1).report
+    )

@@ -71,7 +71,7 @@ call("/search", {"q": "tea"})
     )
     answers(shop, lost={"a": 1, "b": 2}, retyped={"n": 1}, price={"cents": 5}, order={}, search={})
     answers(shop, same={"x": 1, "y": 2, "request_id": "one"})
-    project.record(agent)
+    project.preloaded.record(agent)
     answers(shop, lost={"a": 1}, retyped={"n": "1"}, price={"cents": 6}, search={"hits": 1})
     answers(shop, same={"request_id": "two", "y": 2, "x": 1})
     shop.calls.clear()
@@ -92,7 +92,7 @@ call("/search", {"q": "tea"})
     assert refresh(project).changed == [1, 3]
     assert refresh(project, "--check", "--fail-on", "expected").report["findings"] == []
     assert {method for method, _, _ in shop.calls} == {"GET"}
-    assert "{'cents': 6}" in project.replay(agent).stdout
+    assert "{'cents': 6}" in project.preloaded.replay(agent).stdout
 
     shop.calls.clear()
     assert refresh(project, "--writes").changed == [6]
@@ -131,7 +131,7 @@ LOGIN_READS = '[tools."POST */login"]\neffect = "read"\n'
 def test_a_fresh_token_cursor_and_id_are_carried_into_later_requests(project, shop):
     agent = project.agent(PAGING.replace("limit=1", "limit=5"))
     paged(shop, 1)
-    project.record(agent)
+    project.preloaded.record(agent)
     token = paged(shop, 2)
     assert "the AUTHORIZATION of a call that was not renewed" in refresh(project).stderr
 
@@ -142,19 +142,19 @@ def test_a_fresh_token_cursor_and_id_are_carried_into_later_requests(project, sh
         "/items/2", "/items?cursor=c2%2Fx%2By&limit=1", "/items?limit=5", "/login"
     ]  # fmt: skip
     assert project.files_holding(token) == []
-    assert "item 2" in project.replay(agent).stdout
+    assert "item 2" in project.preloaded.replay(agent).stdout
 
 
 def test_newer_traffic_renews_a_chain_without_the_network(project, shop):
     agent = project.agent(PAGING)
     paged(shop, 7)
-    project.record(agent)
+    project.preloaded.record(agent)
     paged(shop, 8, access_token="another-0123456789abcdef")
-    project.record(agent, name="newer")
+    project.preloaded.record(agent, name="newer")
     shop.calls.clear()
     assert refresh(project, "--from", project.cassette("newer")).changed == [2, 3, 4]
     assert shop.calls == []
-    assert "item 8" in project.replay(agent).stdout
+    assert "item 8" in project.preloaded.replay(agent).stdout
 
 
 def test_a_file_that_import_reads_is_redacted_and_new_tokens_get_new_numbers(project, shop):
@@ -193,12 +193,12 @@ call("/free")
     states = iter(["busy", "done"])
     shop.routes |= {"*": lambda _: {}, "/job": lambda _: {"state": next(states, "done")}}
     answers(shop, cart={"id": 1}, rows=[{"id": 3}, {"id": 4}], pages={"next": None}, free=[1])
-    project.record(agent)
+    project.preloaded.record(agent)
     answers(shop, cart={"id": 2}, rows=[{"id": n} for n in (3, 4, 5)], pages={"next": 2}, free=[2])
     result = refresh(project)
     assert result.changed == [9]
     assert [kept["step"] for kept in result.report["summary"]["refresh"][0]["kept"]] == [1, 3, 6]
-    project.replay(agent)
+    project.preloaded.replay(agent)
 
 
 def test_an_answer_that_a_model_request_quotes_is_reported_and_kept(project, shop):
@@ -219,7 +219,7 @@ while True:
     )
     shop.routes |= models.routes(models.turns([("find", {"q": "tea"})], "done"))
     answers(shop, weather={"sky": "clear"}, aside={"n": 70}, search={"hits": ["green"]})
-    project.record(agent)
+    project.preloaded.record(agent)
     answers(shop, weather={"sky": "grey"}, aside={"n": 80}, search={"hits": ["green", "black"]})
     project.write("retape.toml", '[tools.find]\neffect = "read"\n')
     shop.calls.clear()
@@ -227,7 +227,7 @@ while True:
     assert (result.changed, len(result.report["findings"])) == ([2], 3)
     assert paths(shop) == ["/aside", "/search", "/weather"]
     assert "retape refresh run -- COMMAND" in result.stderr
-    project.replay(agent)
+    project.preloaded.replay(agent)
     assert len(refresh(project, "--only", "fi*").report["findings"]) == 1
 
 

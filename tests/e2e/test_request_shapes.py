@@ -34,7 +34,7 @@ ENUM = """
 def test_new_signatures_and_boundaries_pass_and_a_changed_value_fails(project, origin):
     agent = [*project.agent(SEND + SIGNED + BATCH), origin.url]
     origin.routes["*"] = lambda call: "ok"
-    project.record(agent)
+    project.preloaded.record(agent)
     project.replay(agent)
     report = project.replay(agent, "--loose", env={"ORDER": "71"}, status=1).report
     assert report["summary"]["fatal"] == 2
@@ -43,7 +43,7 @@ def test_new_signatures_and_boundaries_pass_and_a_changed_value_fails(project, o
 def test_learn_excuses_the_order_of_an_enum_but_not_its_values(project, origin):
     agent = [*project.agent(SEND + ENUM), origin.url]
     origin.routes["*"] = lambda call: "ok"
-    project.record(agent)
+    project.preloaded.record(agent)
     assert "unordered = true" in project.retape("learn", "run", "--", *agent).stderr
-    project.replay(agent)
-    project.replay(agent, env={"ORDER": "71"}, status=1)
+    project.preloaded.replay(agent)
+    project.preloaded.replay(agent, env={"ORDER": "71"}, status=1)

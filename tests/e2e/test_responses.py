@@ -48,6 +48,7 @@ def socket_url():
         yield f"http://localhost:{server.socket.getsockname()[1]}/v1"
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_each_call_in_a_websocket_is_a_model_step_that_replays(project, socket_url):
     agent = [*project.agent(SOCKET_AGENT), socket_url]
     project.record([*agent, "shipped"])
@@ -58,7 +59,7 @@ def test_each_call_in_a_websocket_is_a_model_step_that_replays(project, socket_u
 
     same = project.replay([*agent, "shipped"])
     assert (same.stdout, [f["pattern"] for f in same.report["findings"]]) == ("ok\n", ["noise"])
-    changed = project.replay([*agent, "lost"], status=1)
+    changed = project.preloaded.replay([*agent, "lost"], status=1)
     assert [f["tool"] for f in changed.report["findings"] if f["pattern"] == "drift"] == ["lookup"]
 
 
@@ -70,7 +71,7 @@ def test_live_tools_sends_a_tools_call_and_no_poll(project, plain_origin):
         "/orders": lambda call: {"state": "shipped"},
     }
     agent = [*project.agent(BACKGROUND_AGENT), plain_origin.url]
-    project.record(agent)
+    project.preloaded.record(agent)
     plain_origin.calls.clear()
     project.replay(agent, "--live", "tools")
     assert [path for _, path, _ in plain_origin.calls] == ["/orders"]

@@ -91,7 +91,7 @@ def test_a_replay_straight_after_a_recording_passes_and_touches_nothing(repo, or
 def test_a_clone_with_the_edits_committed_passes_and_the_users_commit_counts(repo, origin):
     command = agent(origin, LOOK, f"{EDIT}; cat notes")
     shell(repo, "git clone -q . ../start")
-    repo.record(command)
+    repo.preloaded.record(command)
     shell(repo, "cp -r cassettes ../start")
     beside(repo, "start").replay(command, "--scratch")
     shell(repo, "git add -A; git commit -qm Record; git clone -q . ../clone")
@@ -101,7 +101,10 @@ def test_a_clone_with_the_edits_committed_passes_and_the_users_commit_counts(rep
     assert files(clone.path / ".git") == before
     shell(clone, "echo two > notes; git commit -qam Later")
     look = ["sh", "-c", "git status -s; git log --format=%s; cat shop.py notes"]
-    assert clone.replay(look, "--scratch", status=1).stdout == "Later\nStart\ntotal = 0\ntwo\n"
+    assert (
+        clone.preloaded.replay(look, "--scratch", status=1).stdout
+        == "Later\nStart\ntotal = 0\ntwo\n"
+    )
     shell(repo, f"git clone -q --depth 1 {shlex.quote(repo.path.as_uri())} ../shallow")
     result = beside(repo, "shallow").replay(command, "--scratch", status=1)
     assert "git fetch --unshallow" in result.stderr
@@ -115,7 +118,7 @@ def test_a_worktrees_repository_is_not_touched(repo, origin, prefix, tmp_path_fa
     shell(repo, "git worktree add -q ../tree")
     tree = beside(repo, "tree")
     command = [*agent(origin, f"pwd; {LOOK}", f'{EDIT}; echo 1 >> "$0/new"; pwd'), tree.path]
-    tree.record(command)
+    tree.preloaded.record(command)
     before = files(repo.path.parent)
     result = tree.run(*prefix, RETAPE, "replay", "run", "--scratch", "--", *command)
     assert files(repo.path.parent) == before
@@ -129,7 +132,7 @@ def test_a_scratch_recording_leaves_only_its_cassette_and_a_later_equal_edit_cou
     assert shell(repo, "git status -s; git log --format=%s") == "?? cassettes/\nStart\n"
     repo.replay(command, "--scratch")
     repo.write("shop.py", "total = price * count\n")
-    repo.replay(command, "--scratch", status=1)
+    repo.preloaded.replay(command, "--scratch", status=1)
 
 
 def test_outside_git_the_private_originals_undo_the_edits_and_hashes_are_keyed(project, origin):
@@ -161,7 +164,7 @@ def test_a_cassette_cannot_reach_outside_the_view(repo, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     (outside / "file").write_text("old\n")
     (repo.path / "link").symlink_to(outside)
-    repo.record(["true"])
+    repo.preloaded.record(["true"])
     *lines, last = repo.cassette().read_text().splitlines()
     outcome = json.loads(last)
     state = "100644 " + shell(repo, "git rev-parse HEAD:old").strip()
@@ -207,7 +210,7 @@ def test_the_writes_are_removed_after_a_signal_and_so_are_old_leftovers(
     temp = tmp_path_factory.mktemp("temp")
     (temp / "retape-scratch-old/0").mkdir(parents=True)
     os.utime(temp / "retape-scratch-old", (0, 0))
-    project.record(["true"])
+    project.preloaded.record(["true"])
     command = ["sh", "-c", "touch made; echo ready; exec cat"]
     arguments = ("replay", "run", "--scratch", "--", *command)
     with project.start(*arguments, env={"TMPDIR": str(temp)}, start_new_session=True) as run:
@@ -247,7 +250,7 @@ def test_without_the_flag_the_fix_names_it_only_if_the_files_explain_the_failure
 ):
     origin.routes |= models.routes(models.turns([("shell", {"command": script})], "Done."))
     command = [*repo.agent(CODING_AGENT), f"{origin.url}/v1/chat/completions"]
-    repo.record([*command, "Fix shop.py"])
+    repo.preloaded.record([*command, "Fix shop.py"])
 
     def fixes(task):
         findings = repo.replay([*command, task], status=1).report["findings"]
@@ -256,16 +259,16 @@ def test_without_the_flag_the_fix_names_it_only_if_the_files_explain_the_failure
     [fix] = fixes("Fix shop.py")
     assert fix.startswith(f"{cause} Replay with --scratch")
     assert not any("--scratch" in fix for fix in fixes("Break shop.py"))
-    repo.replay([*command, "Fix shop.py"], "--scratch")
+    repo.preloaded.replay([*command, "Fix shop.py"], "--scratch")
 
 
 def test_settings_and_reports_are_as_the_recording_saw_them(repo, origin):
     repo.write("retape.toml", "# Uncommitted.\n")
-    repo.record(["true"], "--trace", "trace.json", name="earlier")
+    repo.preloaded.record(["true"], "--trace", "trace.json", name="earlier")
     look = "git status; find . -name .git -prune -o -print | sort; cat *.toml"
     command = agent(origin, look, "true")
     repo.record(command)
     repo.write("retape.toml", "# Uncommitted, and grown since.\n")
     (repo.path / "trace.json").unlink()
     repo.replay(command, "--scratch", "--trace", "other.json")
-    repo.replay(command, "--scratch")
+    repo.preloaded.replay(command, "--scratch")

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import models
 
+pytestmark = pytest.mark.usefixtures("quick_imports")
+
 LOOP = """
 import json, openai
 
@@ -121,7 +123,7 @@ def record(project, origin, source, *turns):
     project.env |= models.urls(origin)
     project.write("loop.py", LOOP)
     command = project.agent(source)
-    project.record(command)
+    project.preloaded.record(command)
     assert ran(project)
     return command
 

@@ -35,9 +35,9 @@ def test_an_agent_that_decodes_its_credentials_replays_without_them(project, ori
     project.retape("check", "--secrets", env=keys)
     project.replay(agent, env=env)
     rotated = {"STORAGE_KEY": base64.b64encode(bytes(64)).decode()}
-    project.replay(agent, env=env | keys | rotated)
+    project.preloaded.replay(agent, env=env | keys | rotated)
     # The other token has the same claims, and is still another credential.
-    project.replay(agent, env=env | {"WHICH": "1"}, status=1)
+    project.preloaded.replay(agent, env=env | {"WHICH": "1"}, status=1)
 
 
 def test_a_cassette_that_was_fixed_still_replays(project, origin):
@@ -50,11 +50,11 @@ def test_a_cassette_that_was_fixed_still_replays(project, origin):
     env = {"SERVICE": origin.url, "STORAGE_KEY": AZURE, "SERVICE_JWT": jwt("other" + SECRET[::-1])}
     kept = '["access_token", "jwt", "bearer", "authorization", "encryption_key"]'
     settings = project.write("retape.toml", f"[redact]\nkeep = {kept}")
-    project.record(agent, env=env)
+    project.preloaded.record(agent, env=env)
     settings.unlink()
     assert SECRET in project.cassette().read_text()
     project.retape("check", "--secrets", "run", status=1)
     project.retape("check", "--secrets", "--fix")
     assert SECRET not in project.cassette().read_text()
     assert FERNET not in project.cassette().read_text()
-    project.replay(agent, env={"SERVICE": origin.url})
+    project.preloaded.replay(agent, env={"SERVICE": origin.url})

@@ -106,7 +106,7 @@ def test_a_suite_is_recorded_replayed_and_summed_up_by_cause(suite, origin):
 
 
 def test_a_broken_scenario_stops_no_other_and_progress_needs_a_terminal(suite):
-    suite.retape("record", "refund")
+    suite.preloaded.retape("record", "refund")
     for name in ("old", "gone", "test_shop/test_a", "marked", "triage"):
         suite.write(f"cassettes/{name}.jsonl", suite.cassette("refund").read_text())
     suite.write("test_shop.py", "@pytest.mark.retape('marked')")
@@ -135,7 +135,7 @@ def is_running(pid):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
 def test_an_interrupt_ends_every_process_and_replaces_no_cassette(suite):
-    suite.retape("record", "refund")
+    suite.preloaded.retape("record", "refund")
     before = suite.cassette("refund").read_bytes()
     stubborn = """
     import signal, subprocess, time

@@ -24,7 +24,7 @@ def test_a_tools_new_result_fails_until_the_tool_is_unchecked(project, origin):
     origin.routes |= routes(turns([("lookup", {})], [("send_mail", {})], "done"))
     orders = project.write("orders.txt", "open")
     agent = [*project.agent(AGENT), origin.url, orders]
-    project.record(agent)
+    project.preloaded.record(agent)
     orders.write_text('{"status": "shipped"}')
     assert "--tools unchecked" in project.replay(agent, status=1).stderr
 
@@ -36,4 +36,4 @@ def test_a_tools_new_result_fails_until_the_tool_is_unchecked(project, origin):
 
     orders.unlink()
     project.write("retape.toml", '[tools.lookup]\nreplay = "unchecked"\n')
-    assert "--tools recorded" in project.replay(agent, status=1).stderr
+    assert "--tools recorded" in project.preloaded.replay(agent, status=1).stderr

@@ -104,7 +104,7 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
     assert after.replace('"accepted":true,', "") == before.replace("breif please", "brief now")
     assert origin.calls == []
     assert "3 accepted answers" in other.retape("show", "run").stdout
-    elsewhere(other, "-c").replay(agent, env=edit)
+    elsewhere(other, "-c").preloaded.replay(agent, env=edit)
 
 
 def test_an_update_pays_for_the_model_and_repeats_no_write(project, origin, agent):
@@ -126,9 +126,12 @@ def test_an_update_pays_for_the_model_and_repeats_no_write(project, origin, agen
 
     model(origin, "next", ("refund", 17), ("order", 17))
     edit = {"PROMPT": "Refund first."}
-    other.replay(agent, "--update", env=edit)
+    other.preloaded.replay(agent, "--update", env=edit)
     assert sent(origin) == []
-    assert elsewhere(other, "-c").replay(agent, env=edit).report["summary"]["suspicious"] == 0
+    assert (
+        elsewhere(other, "-c").preloaded.replay(agent, env=edit).report["summary"]["suspicious"]
+        == 0
+    )
 
 
 def test_a_failed_update_leaves_the_cassette_whole(project, origin, agent):
@@ -149,7 +152,7 @@ def test_a_failed_update_leaves_the_cassette_whole(project, origin, agent):
     model(origin, "new", ("refund", 18))
     project.replay(agent, "--update", "--writes", env=edit)
     assert sent(origin) == ["/refund"]
-    project.replay(agent, env=edit)
+    project.preloaded.replay(agent, env=edit)
 
 
 MCP_SERVER = """
@@ -187,4 +190,4 @@ def test_an_update_starts_an_mcp_server_only_for_a_new_call_that_may_go_live(pro
     assert not log.exists()
     project.replay([*agent, "poke", "look"], "--update")
     assert log.read_text().split() == ["initialize", "tools/call"]
-    project.replay([*agent, "poke", "look"])
+    project.preloaded.replay([*agent, "poke", "look"])

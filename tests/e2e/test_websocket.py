@@ -56,7 +56,7 @@ def test_conversations_replay_by_content_and_a_changed_message_is_a_miss(project
     assert replayed.stdout == recorded.stdout
     assert {f["severity"] for f in replayed.report["findings"]} == {"expected"}
 
-    changed = project.replay([*agent, "one", "three"], status=1)
+    changed = project.preloaded.replay([*agent, "one", "three"], status=1)
     said = [c for f in changed.report["findings"] for c in f["changes"] if c["new"] == "three"]
     assert said[0]["path"] == "$.messages[0].say"
     assert len(connections) == 2

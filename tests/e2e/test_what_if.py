@@ -42,7 +42,7 @@ def agent(project, origin):
     origin.routes |= script() | {"/weather": lambda _: {"c": 9}, "/note": lambda _: {"ok": True}}
     command = [*project.agent(AGENT), origin.url]
     project.env |= KEY
-    project.record(command)
+    project.preloaded.record(command)
     origin.calls.clear()
     return command
 
@@ -61,7 +61,7 @@ def test_a_live_model_meets_recorded_tools_and_the_result_can_be_saved(project, 
     assert result.report["summary"]["tokens_spent"] > 0 == result.report["summary"]["tokens_saved"]
     assert project.cassette().read_bytes() == before
     assert project.files_holding(KEY["OPENAI_API_KEY"]) == []
-    assert project.replay(agent, name="new", env=new).report["findings"] == []
+    assert project.preloaded.replay(agent, name="new", env=new).report["findings"] == []
     project.replay(agent, "--save", "run", status=2)
 
     origin.routes |= script("Bergen")
@@ -80,9 +80,9 @@ def test_each_choice_sends_only_its_calls_and_a_write_needs_its_flag(project, or
         assert seen(origin) == sent
         assert result.report["summary"]["requests"]["live"] == len(sent)
     assert "is a write, and was not sent" in result.stderr
-    project.replay(agent, "--live", "misses", env={"PROMPT": "Other."})
+    project.preloaded.replay(agent, "--live", "misses", env={"PROMPT": "Other."})
     assert seen(origin) == [MODEL] * 3
-    project.replay(agent, "--live-from", "4", env={"PROMPT": "Other."}, status=1)
+    project.preloaded.replay(agent, "--live-from", "4", env={"PROMPT": "Other."}, status=1)
     assert seen(origin) == []
 
 
@@ -100,7 +100,7 @@ def test_faults_and_answers_are_injected(project, origin, agent):
         assert project.steps()[2]["source"] == "injected"
         assert set(seen(origin)) == {MODEL}
     for bad in ("wether=503", "99=503", "2=slow", "503"):
-        assert project.replay(agent, "--fault", bad, status=2).stdout == ""
+        assert project.preloaded.replay(agent, "--fault", bad, status=2).stdout == ""
 
 
 def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
@@ -126,10 +126,11 @@ def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
 def test_a_live_call_of_unknown_effect_is_named(project, origin):
     origin.routes["/act"] = lambda _: {"ok": True}
     agent = ["curl", "-sd", "x", f"{origin.url}/act"]
-    project.record(agent)
+    project.preloaded.record(agent)
     assert "/act went live and may be a write" in project.replay(agent, "--live", "tools").stderr
 
 
+@pytest.mark.usefixtures("quick_imports")
 def test_a_real_sdk_retries_a_fault_and_gets_the_recording(project, origin):
     origin.routes |= routes(turns("Hello."))
     agent = project.agent(f"""
@@ -139,7 +140,7 @@ def test_a_real_sdk_retries_a_fault_and_gets_the_recording(project, origin):
         for event in chat.create(model="m", messages=messages, stream=True):
             print(event.choices and event.choices[0].delta.content)
     """)
-    recorded = project.record(agent, env=KEY)
+    recorded = project.preloaded.record(agent, env=KEY)
     replayed = project.replay(agent, "--fault", "1=503", "--fail-on", "suspicious")
     assert replayed.stdout == recorded.stdout and origin.connections == 1
     assert [(s["status"], s["source"]) for s in project.steps()] == [
@@ -164,7 +165,7 @@ def test_a_retry_before_the_live_part_gets_the_recording_and_trouble_is_named(pr
                     urllib.request.urlopen("{origin.url}" + path, body).read()
                     break
     """)
-    project.record(agent)
+    project.preloaded.record(agent)
     seen(origin)
     origin.routes["/last"] = lambda call: call.disconnect()
     result = project.replay(agent, "--fault", "m=503", "--live-from", "2")
@@ -179,11 +180,11 @@ def test_a_cassette_shows_its_age_and_max_age_warns_or_fails(project, agent):
     project.cassette().write_text(text)
     assert re.search(r"recorded [\d,]+ days ago", project.replay(agent).stderr)
     project.write("retape.toml", 'max_age = "30d"')
-    assert "max_age is 30d" in project.replay(agent).stderr
+    assert "max_age is 30d" in project.preloaded.replay(agent).stderr
     project.write("retape.toml", 'max_age = "30d"\non_max_age = "fail"')
     project.replay(agent, status=1)
     project.retape("refresh", "run", "--", *agent)
-    assert "refreshed just now" in project.replay(agent).stderr
+    assert "refreshed just now" in project.preloaded.replay(agent).stderr
 
 
 def test_a_refresh_with_the_agent_pays_only_for_what_changed(project, origin, agent):
@@ -204,5 +205,5 @@ def test_a_refresh_with_the_agent_pays_only_for_what_changed(project, origin, ag
     assert seen(origin) == [WEATHER, MODEL, MODEL]
     after = project.cassette().read_text().splitlines()
     assert [line in after for line in before.splitlines()] == [0, 1, 0, 0, 1, 0, 0]
-    replayed = project.replay(agent)
+    replayed = project.preloaded.replay(agent)
     assert "celsius" in replayed.stdout and replayed.report["findings"] == []

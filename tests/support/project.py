@@ -25,6 +25,9 @@ NO_TELEMETRY = {
     "OTEL_SDK_DISABLED": "true",
 }
 
+# pip would compile every file that it installs, also in the environments that it makes for a build.
+NO_BYTECODE = {"PIP_COMPILE": "false"}
+
 # Plugins of our other dependencies, which would triple the time that a project's pytest takes.
 UNRELATED_PLUGINS = ("anyio", "huggingface_hub", "hypothesispytest", "langsmith_plugin")
 
