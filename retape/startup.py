@@ -80,6 +80,7 @@ _DEFERRED = {
     # A replay never loads mitmproxy, and the collector's packages are an optional extra.
     "live_proxy": "retape.proxy.mitm.live_proxy",
     "collector": "retape.collector.server",
+    "collector_pruning": "retape.collector.pruning",
 }
 if TYPE_CHECKING:
     import _ssl as openssl
@@ -106,6 +107,7 @@ if TYPE_CHECKING:
     from retape.cassettes.traces import trace as trace
     from retape.cli import commands as commands
     from retape.cli import output as output
+    from retape.collector import pruning as collector_pruning
     from retape.collector import server as collector
     from retape.collector import shipping as shipping
     from retape.history import store as store
@@ -146,6 +148,7 @@ if TYPE_CHECKING:
 
     __all__ = [
         "collector",
+        "collector_pruning",
         "dialect_types",
         "mcp_host",
         "openssl",

@@ -17,6 +17,8 @@ from retape.cassettes.limits import NESTING
 from retape.cassettes.model import Json
 from retape.cassettes.traces.steps import Run, Step
 
+VALUES_APART = b'{"values_apart":true,'
+"""How a line of a stored run starts if its large values are in files of their own."""
 _DECODER = msgspec.json.Decoder(Step, float_hook=jsons.number)
 
 
@@ -26,6 +28,8 @@ def encode(steps: Iterable[Step]) -> bytes:
 
 def decode(line: bytes) -> Step:
     """Raises ValueError for a line that is not a step."""
+    if line.startswith(VALUES_APART):
+        raise ValueError("its large values are stored apart (`retape show RUN --json` has them)")
     try:
         try:
             step = _DECODER.decode(line)
@@ -71,16 +75,21 @@ def _normalised(data: Json) -> Json:
     return data
 
 
-def read(path: Path, warn: Callable[[str], object] | None = None) -> list[Run]:
+def read(
+    path: Path,
+    warn: Callable[[str], object] | None = None,
+    restore: Callable[[bytes], bytes] = bytes,
+) -> list[Run]:
     """The runs in a trace file, in the order of their first lines.
 
     A step whose `ts` is no time is kept, and `warn` is told where the first such step is.
+    `restore` puts back into a line the values that are stored apart.
     """
     untimed: list[int] = []
     runs: dict[str, dict[int, Step]] = {}
     for number, line in lines.numbered(path):
         try:
-            step = decode(line)
+            step = decode(restore(line))
             steps = runs.get(step.run_id) or runs.setdefault(step.run_id, {})
             if steps.setdefault(step.step, step) != step:
                 raise ValueError(f"run {step.run_id} already has another step {step.step}")

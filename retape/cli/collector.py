@@ -2,7 +2,6 @@
 
 import sys
 from functools import cache
-from importlib.util import find_spec
 
 import click
 
@@ -15,6 +14,7 @@ from retape.cli.collector_options import (
     checked_token,
     checked_url,
     collector_options,
+    require_collector_extra,
 )
 from retape.collector import shipping
 from retape.collector.client import UnavailableError
@@ -22,8 +22,6 @@ from retape.history import store
 from retape.proxy.agent import process
 from retape.replayer.net.access import is_loopback
 from retape.reports.text import count, plain
-
-_COLLECTOR_PACKAGES = ("alembic", "fastapi", "jinja2", "sqlalchemy", "uvicorn")
 
 
 @click.command()
@@ -65,11 +63,7 @@ def collector(port: int, host: str, db: str | None, token: str, read_token: str)
             f"--host {host!r} is beyond loopback, where anyone could read and delete runs. "
             f"Set {TOKEN_VARIABLE} or --token."
         )
-    if not all(map(find_spec, _COLLECTOR_PACKAGES)):
-        raise RetapeError(
-            "the collector needs more packages. "
-            "In retape's clone, run: pipx install -f '.[collector]'"
-        )
+    require_collector_extra()
     with process.listen(port, host) as listener:
         startup.collector.serve(
             listener, db, token, lambda text: output.say(plain(text)), read_token

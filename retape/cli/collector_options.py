@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import click
 
@@ -11,6 +12,15 @@ from retape.cassettes.errors import RetapeError
 from retape.cli import output
 
 TOKEN_VARIABLE = "RETAPE_COLLECTOR_TOKEN"
+_COLLECTOR_PACKAGES = ("alembic", "fastapi", "jinja2", "sqlalchemy", "uvicorn")
+
+
+def require_collector_extra() -> None:
+    if not all(map(find_spec, _COLLECTOR_PACKAGES)):
+        raise RetapeError(
+            "the collector needs more packages. "
+            "In retape's clone, run: pipx install -f '.[collector]'"
+        )
 
 
 def checked_url(url: str | None) -> str | None:

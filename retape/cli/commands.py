@@ -22,6 +22,7 @@ COMMANDS = {
     "diff": ("browse", "Compare two runs; by default, the two latest."),
     "check": ("check", "Look for bad patterns and broken invariants."),
     "ui": ("ui", "Browse and compare this folder's runs in a web page."),
+    "prune": ("prune", "Remove old runs from this folder or from a collector."),
     "import": ("convert", "Make a cassette from a vcrpy cassette or a HAR file."),
     "export": ("convert", "Write a run for vcrpy, as HAR, or as OpenTelemetry spans."),
     "collector": ("collector", "Store a team's traces, and serve pages for them."),

@@ -1,5 +1,6 @@
 """Opens the database, and brings its schema up to date."""
 
+import os
 import sqlite3
 import time
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 
 from retape.cassettes.errors import RetapeError, file_errors
+from retape.collector.schema import VERSION_TABLE
 
 _LOCK_TIMEOUT_S = 30
 _MIGRATION_LOCK = int.from_bytes(b"retape")
@@ -21,17 +25,54 @@ def open_engine(where: str) -> sa.Engine:
     """Opens a database URL or a SQLite file's path. Several processes may call this at once."""
     url = _url(where)
     try:
-        engine = _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
+        engine = _sqlite(url, set_up=True) if url.drivername == "sqlite" else _postgres(url)
         with writing(engine).begin() as connection:
             _migrate(connection)
     except sa.exc.DBAPIError as error:
-        reason = str(error.orig).strip().partition("\n")[0]
-        raise RetapeError(f"cannot use {describe(url)}: {reason}. Check --db.") from None
+        raise _unusable(url, error) from None
     except CommandError:
-        raise RetapeError(
-            f"{describe(url)} was set up by a newer retape. Upgrade this one."
-        ) from None
+        raise _too_new(url) from None
     return engine
+
+
+def open_existing(where: str) -> sa.Engine:
+    """Opens a database that a collector of this release has set up. Creates and migrates nothing,
+    since the name may be mistyped, or an older collector may be running."""
+    url = _url(where)
+    if url.drivername == "sqlite" and not os.path.isfile(str(url.database)):
+        raise RetapeError(f"there is no database at {describe(url)}. {_URL_HINT}")
+    engine = _sqlite(url, set_up=False) if url.drivername == "sqlite" else _postgres(url)
+    try:
+        with engine.connect() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            revision = context.get_current_revision()
+    except sa.exc.DBAPIError as error:
+        raise _unusable(url, error) from None
+    finally:
+        engine.dispose()
+    known = [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+    if revision is None:
+        raise RetapeError(f"{describe(url)} is not a collector's database. Check --db.")
+    if revision not in known:
+        raise _too_new(url)
+    if revision != known[0]:
+        raise RetapeError(
+            f"{describe(url)} was set up by an older retape. "
+            "Start this release's `retape collector` on it once, which upgrades it."
+        )
+    return engine
+
+
+def reason(error: sa.exc.DBAPIError) -> str:
+    return str(error.orig).strip().partition("\n")[0]
+
+
+def _unusable(url: sa.URL, error: sa.exc.DBAPIError) -> RetapeError:
+    return RetapeError(f"cannot use {describe(url)}: {reason(error)}. Check --db.")
+
+
+def _too_new(url: sa.URL) -> RetapeError:
+    return RetapeError(f"{describe(url)} was set up by a newer retape. Upgrade this one.")
 
 
 def writing(engine: sa.Engine) -> sa.Engine:
@@ -59,7 +100,7 @@ def _url(where: str) -> sa.URL:
     return sa.URL.create("sqlite", database=url.database)
 
 
-def _sqlite(url: sa.URL) -> sa.Engine:
+def _sqlite(url: sa.URL, set_up: bool) -> sa.Engine:
     with file_errors("write", url.database):
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
     engine = sa.create_engine(url, connect_args={"timeout": _LOCK_TIMEOUT_S}, hide_parameters=True)
@@ -69,7 +110,8 @@ def _sqlite(url: sa.URL) -> sa.Engine:
         # `begin` below starts each transaction. The driver would start one too late, and never for
         # DDL.
         connection.isolation_level = None
-        _use_wal(connection)
+        if set_up:
+            _use_wal(connection)
         for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON"):
             connection.execute(f"PRAGMA {pragma}")
 
@@ -112,6 +154,10 @@ def _postgres(url: sa.URL) -> sa.Engine:
 def _migrate(connection: sa.Connection) -> None:
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    command.upgrade(_config(connection), "head")
+
+
+def _config(connection: sa.Connection | None = None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "retape.collector:migrations")
-    command.upgrade(config, "head")
+    return config

@@ -109,8 +109,8 @@ class Database:
             locked = runs.select().where(runs.c.run_id == _bytes(run_id)).with_for_update()
             if not (row := connection.execute(locked).first()):
                 return False
-            if values := _column_values(_entry(row), fields):
-                connection.execute(runs.update().where(runs.c.id == row.id), values)
+            values = _column_values(_entry(row), fields) | {"written_us": time.time_ns() // 1000}
+            connection.execute(runs.update().where(runs.c.id == row.id), values)
             if "findings" in fields:
                 connection.execute(findings.delete().where(findings.c.run == row.id))
                 encoded = jsons.encode(fields["findings"])
@@ -210,11 +210,12 @@ class Database:
                 "steps": 0,
                 "tokens": 0,
                 "search_names": search.text([name]),
+                "written_us": now,
             }
             for name, at in sorted(starts.items())
         ]
         upsert = self._insert(runs).on_conflict_do_update(
-            index_elements=[runs.c.run_id], set_={"steps": runs.c.steps}
+            index_elements=[runs.c.run_id], set_={"written_us": now}
         )
         return connection.execute(upsert.returning(runs), rows).all()
 

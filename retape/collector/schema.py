@@ -5,6 +5,7 @@ Text from a trace is kept as UTF-8 bytes, since PostgreSQL's text cannot hold NU
 
 import sqlalchemy as sa
 
+VERSION_TABLE = "retape_version"
 metadata = sa.MetaData()
 
 
@@ -31,6 +32,8 @@ runs = sa.Table(
     # The run's id and label, and its tools, in the form that retape.collector.search gives them.
     sa.Column("search_names", sa.LargeBinary),
     sa.Column("search_tools", sa.LargeBinary),
+    # When the run was last sent or changed. Null for a run that an earlier release stored.
+    sa.Column("written_us", sa.BigInteger),
     sa.Index("retape_runs_by_time", "started_us", "id"),
     sa.Index("retape_runs_by_verdict", "verdict", "started_us", "id"),
     sa.Index("retape_runs_by_scenario", "scenario", "started_us", "id", "verdict"),

@@ -22,8 +22,8 @@ from retape.collector.client import Collector, NoVerdictsError
 from retape.collector.contract import RefusedError
 from retape.collector.redaction import StepRedactor
 from retape.history import lookup, store, verdicts
+from retape.history.folder import UNSENT
 
-UNSENT = store.FOLDER.parent / "unsent"
 DEADLINE_S = 1.0
 """How long a command that has done its work waits for the collector."""
 

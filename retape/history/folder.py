@@ -1,14 +1,18 @@
 """Creates the folder of stored runs. It has few imports, as a replay's agent waits for them."""
 
+import fcntl
 import os
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from retape.cassettes.errors import file_errors
 
 FOLDER = Path(".retape", "runs")
+UNSENT = FOLDER.parent / "unsent"
+"""Holds a note for each run that a collector has yet to receive."""
+_LOCK = FOLDER / ".lock"
 _OUTPUTS = FOLDER / ".outputs"
 _MOST_OUTPUTS = 100
 
@@ -27,6 +31,34 @@ def prepare(project: Path = Path()) -> None:
         if not ignore.exists() or not os.access(runs, os.W_OK):
             ignore.write_text("*\n")
             (runs / ".gitignore").write_text("*\n")
+
+
+@contextmanager
+def locked_for_storing(project: Path) -> Iterator[None]:
+    """Keeps `retape prune` waiting. Any number of runs can be stored at once."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # Where a lock cannot be had, pruning refuses to start.
+            stack.enter_context(_locked(project / _LOCK, os.O_RDONLY, fcntl.LOCK_SH))
+        yield
+
+
+@contextmanager
+def locked_for_pruning() -> Iterator[None]:
+    """Waits for the runs that are being stored, and keeps others waiting."""
+    with ExitStack() as stack:
+        with file_errors("write", _LOCK):
+            stack.enter_context(_locked(_LOCK, os.O_RDWR, fcntl.LOCK_EX))
+        yield
+
+
+@contextmanager
+def _locked(path: Path, access: int, kind: int) -> Iterator[None]:
+    descriptor = os.open(path, access | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, kind)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def outputs(project: Path) -> list[Path]:

@@ -13,7 +13,6 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.files import lines, outline, reader
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.settings import Settings
-from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.tools import Tools
 from retape.cassettes.traces.trace import trace
@@ -75,7 +74,7 @@ def _in_file(path: Path, settings: Settings) -> list[Run]:
     path = lines.rereadable(path)
     if outline.is_cassette(path):
         return [trace(reader.read(path), Canonicalizer(settings.match), settings)]
-    found = trace_file.read(path, lambda text: print(f"warning: {text}", file=sys.stderr))
+    found = store.read_trace(path, lambda text: print(f"warning: {text}", file=sys.stderr))
     if not found:
         raise RetapeError(f"{path} is empty: line 1 should be a step or a header. Record it again.")
     return [with_stated_effects(run, settings) for run in found]

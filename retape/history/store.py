@@ -1,13 +1,15 @@
 """The runs stored in .retape/runs. Each has a trace, ID.jsonl, and metadata, ID.json.
 
 A replay's findings are in findings/ID.json. The traces of cassettes that replays were judged
-against are in baselines/, where they are runs that no listing shows.
+against are in baselines/, where they are runs that no listing shows. The large values of
+traces and metadata are in values/, where all runs share them.
 """
 
 import json
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -20,14 +22,16 @@ from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.model import Crash, Outcome, Output
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Billing, Excused, Run
+from retape.history import large_values
 from retape.history import verdicts as verdicts
 from retape.history.folder import FOLDER as FOLDER
+from retape.history.folder import locked_for_storing, prepare
 from retape.history.folder import new_id as new_id
-from retape.history.folder import prepare
 
-_BASELINES = FOLDER / "baselines"
-_FINDINGS = FOLDER / "findings"
-_CONTENT_ID = re.compile(r"baseline-[0-9a-f]{16}")
+BASELINES = FOLDER / "baselines"
+FINDINGS = FOLDER / "findings"
+VALUES = FOLDER / large_values.FOLDER_NAME
+CONTENT_ID = re.compile(r"baseline-[0-9a-f]{16}")
 _FILE_NAME = re.compile(r"[^/\\\0]+")
 
 
@@ -70,6 +74,17 @@ def save(
 ) -> None:
     """Stores the run under `project`, and also writes its trace to `copy`."""
     prepare(project)
+    with locked_for_storing(project):
+        trace = _store(run, mode, cassette, project, verdict)
+    if copy:
+        with file_errors("write", copy):
+            copy.write_bytes(trace)
+
+
+def _store(
+    run: Run, mode: str, cassette: Path, project: Path, verdict: verdicts.Verdict | None = None
+) -> bytes:
+    """Returns the whole trace. The metadata is written last, since it makes the run visible."""
     trace, metadata = trace_file.encode(run.steps), _metadata(run, mode, cassette)
     if verdict:
         findings = verdict.findings
@@ -80,12 +95,22 @@ def save(
                 findings, verdict.baseline.id, metadata["baseline"]
             )
         if findings:
-            _write(project / _FINDINGS / f"{run.id}.json", jsons.encode(findings))
-    _write(project / _file(run.id, "jsonl"), trace)
-    _write(project / _file(run.id, "json"), json.dumps(metadata).encode())
-    if copy:
-        with file_errors("write", copy):
-            copy.write_bytes(trace)
+            _write(project / FINDINGS / f"{run.id}.json", jsons.encode(findings))
+    for suffix, content in (("jsonl", trace), ("json", json.dumps(metadata).encode())):
+        _write(project / _file(run.id, suffix), _store_values(content, project))
+    return trace
+
+
+def _store_values(lines: bytes, project: Path) -> bytes:
+    """Stores the large values that are missing or damaged. Returns the lines that refer to them."""
+    lines, values = large_values.split(lines)
+    for name, value in values.items():
+        path = project / VALUES / name
+        with suppress(OSError):
+            if path.read_bytes() == value:
+                continue
+        _write(path, value)
+    return lines
 
 
 def under_content_id(run: Run) -> Run:
@@ -105,17 +130,20 @@ def _save_baseline(run: Run, cassette: Path, project: Path) -> str:
         return run.id
     run = under_content_id(run)
     if not _is_stored(run, project):
-        save(run, "record", cassette, project=project)
+        _store(run, "record", cassette, project)
     return run.id
 
 
 def _is_stored(run: Run, project: Path) -> bool:
+    """Whether a run with this id and content is stored. Stores again any value that it has lost."""
     with suppress(OSError, ValueError):
         if _FILE_NAME.fullmatch(run.id):  # The id comes from a cassette.
             metadata = _read_metadata(project / _file(run.id, "json")) or {}
             trace = (project / _file(run.id, "jsonl")).read_bytes()
             is_same_ending = json.loads(json.dumps(_ending(run))).items() <= metadata.items()
-            return is_same_ending and trace == trace_file.encode(run.steps)
+            whole = trace_file.encode(run.steps)
+            # An earlier release stored the whole trace.
+            return is_same_ending and (trace == whole or trace == _store_values(whole, project))
     return False
 
 
@@ -162,7 +190,12 @@ def _write(path: Path, data: bytes) -> None:
 
 
 def _file(run_id: str, suffix: str) -> Path:
-    return (_BASELINES if _CONTENT_ID.fullmatch(run_id) else FOLDER) / f"{run_id}.{suffix}"
+    return (BASELINES if CONTENT_ID.fullmatch(run_id) else FOLDER) / f"{run_id}.{suffix}"
+
+
+def files(run_id: str) -> list[Path]:
+    """The files that only this run may have, with its metadata first."""
+    return [_file(run_id, "json"), _file(run_id, "jsonl"), FINDINGS / f"{run_id}.json"]
 
 
 def listing() -> list[dict[str, Any]]:
@@ -171,8 +204,19 @@ def listing() -> list[dict[str, Any]]:
     return sorted(found, key=lambda metadata: -metadata["saved_at"])
 
 
+def read_trace(path: Path, warn: Callable[[str], object] | None = None) -> list[Run]:
+    """The runs in any trace file. It may be a stored run's, of this project or of another."""
+    values = _values_beside(path)
+    return trace_file.read(path, warn, lambda line: large_values.restored(line, values))
+
+
+def _values_beside(path: Path) -> Path:
+    runs = path.parent.parent if path.parent.name == BASELINES.name else path.parent
+    return runs / VALUES.name
+
+
 def load(run_id: str) -> Run:
-    runs = trace_file.read(_file(run_id, "jsonl")) or [Run(run_id, [])]
+    runs = read_trace(_file(run_id, "jsonl")) or [Run(run_id, [])]
     metadata = about(run_id)
     if not metadata:
         return runs[0]
@@ -202,7 +246,7 @@ def findings(run_id: str) -> list[Any]:
     """The findings that a replay reported. A missing or damaged file gives none."""
     with suppress(OSError, ValueError, RecursionError):
         if has(run_id):
-            found: Any = jsons.loads((_FINDINGS / f"{run_id}.json").read_bytes())
+            found: Any = jsons.loads((FINDINGS / f"{run_id}.json").read_bytes())
             msgspec.convert(found, list[_Finding])
             return list(found)
     return []
@@ -224,7 +268,7 @@ def scenario(cassette: str) -> str:
 
 def find(prefix: str) -> str | None:
     """The id of the one run whose id starts or ends with `prefix`."""
-    folders = (FOLDER, _BASELINES) if prefix.startswith("baseline-") else (FOLDER,)
+    folders = (FOLDER, BASELINES) if prefix.startswith("baseline-") else (FOLDER,)
     ids = [path.stem for folder in folders for path in folder.glob("*.jsonl")]
     matches = [i for i in ids if i.startswith(prefix) or i.endswith(f"-{prefix}")]
     if len(matches) > 1 and prefix not in matches:
@@ -236,11 +280,13 @@ def _read_metadata(path: Path) -> dict[str, Any] | None:
     """A run's metadata, or None if a crash or a full disk left the file incomplete."""
     kinds = {"run_id": str, "mode": str, "cassette": str, "saved_at": float, "steps": int}
     try:
-        metadata: dict[str, Any] = json.loads(path.read_bytes())
+        metadata: dict[str, Any] = json.loads(
+            large_values.restored(path.read_bytes(), _values_beside(path))
+        )
         complete = all(isinstance(metadata[key], kind) for key, kind in kinds.items())
         if not (complete and {"tokens", "exit_code"} <= metadata.keys()):
             return None
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, RetapeError):
         return None
     try:
         later = msgspec.convert(metadata, _LaterFields)

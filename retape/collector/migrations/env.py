@@ -2,9 +2,11 @@
 
 from alembic import context
 
+from retape.collector.schema import VERSION_TABLE
+
 context.configure(
     connection=context.config.attributes["connection"],
-    version_table="retape_version",
+    version_table=VERSION_TABLE,
     transactional_ddl=True,
 )
 context.run_migrations()
