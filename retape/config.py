@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tomllib
+import unicodedata
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -17,6 +18,8 @@ from retape.cassettes.settings import Settings
 
 _SCENARIO_NAME = r"\w[\w .+-]*(/\w[\w .+-]*)*"
 _QUOTED = r"""(?s)\\.|'[^']*'|"(\\.|[^"\\])*\""""
+# Word processors and web pages put these in place of a plain space or quotation mark.
+_LOOKALIKE = r"[^\S\x00-\x7f]|[\u200b\ufeff\u2018\u201c\u201e]"
 
 
 def load(folder: Path | None = None) -> Settings:
@@ -29,6 +32,9 @@ def load(folder: Path | None = None) -> Settings:
         data = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         reason = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        at = re.search(r"line (\d+), column (\d+)", reason)
+        if at and (name := _lookalike(text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1])):
+            reason += f", which is {name}"
         raise RetapeError(f"{path} is not valid TOML: {reason}. Correct it there.") from None
     root: tuple[str, ...] = ()
     tools = data.get("tool")
@@ -80,7 +86,10 @@ def _split(command: str) -> list[str]:
         words = shlex.split(command)
     except ValueError:
         raise ValueError("its command has an open quote or ends in a backslash") from None
-    if operator := re.search(r"[|&;<>`]+", re.sub(_QUOTED, "", command)):
+    unquoted = re.sub(_QUOTED, "", command)
+    if name := _lookalike(unquoted):
+        raise ValueError(f"its command has {name}. Type the plain character, or quote it")
+    if operator := re.search(r"[|&;<>`]+", unquoted):
         raise ValueError(
             f"its command runs with no shell, so {operator[0]} would be an argument. "
             "Quote it, or write sh -c '...'"
@@ -88,6 +97,12 @@ def _split(command: str) -> list[str]:
     if words and (variable := re.match(r"(\w+)=", words[0])):
         raise ValueError(f'its command runs with no shell. Write env = {{ {variable[1]} = "..." }}')
     return words
+
+
+def _lookalike(text: str) -> str:
+    """The name of the first character that only looks like a space or a quotation mark, or ""."""
+    found = re.search(_LOOKALIKE, text)
+    return f"a {unicodedata.name(found[0], 'control character').lower()}" if found else ""
 
 
 def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:

@@ -34,6 +34,8 @@ def test_a_command_is_split_as_a_shell_would_in_a_file_as_people_save_it():
         ('b = "python \'x"', "open quote"),
         ('b = "python a.py > out"', "no shell, so > would be"),
         ('b = "A=1 python a.py"', 'env = { A = "..." }'),
+        ('b = "python\u00a0a.py"', "has a no-break space"),
+        ('b = "python a.py \u201ctwo words\u201d"', "has a left double quotation mark"),
         ('b = " "', "should name a program"),
         ("b = 3", "needs a command"),
         ('b = { cwd = "x" }', "needs a command"),
