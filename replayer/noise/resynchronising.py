@@ -1,14 +1,16 @@
 """Finds where two texts agree again after a real difference, so that later noise is still found."""
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Sequence
+from itertools import accumulate
 
 from retape.startup import lazy_pattern
 
 _WINDOW_CHARS = 1000
 _LINE_END = lazy_pattern(r"\n|\\n")
-_TOKEN = lazy_pattern(r"\w+|\s+|.")
+# A word's key includes the next character. Spaces are everywhere, so only those before possible
+# noise have a key.
+_KEY_AND_TOKEN = lazy_pattern(r"(?s)(?=([^\W_]\w*.?|\w+|\s++(?=[\d/])|\S|))(\w+|\s+|.)")
 _MAY_VARY = lazy_pattern(r"[\d/]")
 
 
@@ -52,15 +54,10 @@ def _lines(text: str) -> tuple[list[int], list[Hashable]]:
 
 
 def _phrases(text: str) -> tuple[list[int], list[Hashable]]:
-    """Where each token starts, and its key. A word counts together with what follows it."""
-
-    def key(token: re.Match[str]) -> Hashable:
-        if token[0].isspace():  # Spaces are everywhere, so only those before possible noise count.
-            return token[0] if _MAY_VARY.match(text, token.end()) else ""
-        return text[token.start() : token.end() + token[0][0].isalnum()]
-
-    tokens = list(_TOKEN.finditer(text))
-    return [token.start() for token in tokens], list(map(key, tokens))
+    """Where each token starts, and its key."""
+    found = _KEY_AND_TOKEN.findall(text)
+    starts = accumulate((len(token) for _, token in found), initial=0)
+    return list(starts), [key for key, _ in found]
 
 
 def _positions(keys: Sequence[Hashable]) -> dict[Hashable, list[int]]:

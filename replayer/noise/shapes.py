@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
+from os.path import commonprefix
 from typing import Literal, NamedTuple
 
 from retape.cassettes.exact_numbers import ExactNumber
@@ -160,10 +161,8 @@ def _duration(values: Sequence[str], label: str) -> Shape | None:
 
 def _shared_prefix(values: Sequence[str]) -> str:
     """The constant words at the start of an id. Letters shared by chance are not kept."""
-    words = re.match(r"(?:[A-Za-z]+[-_])*", values[0])
+    words = re.match(r"(?:[A-Za-z]+[-_])*", commonprefix(values))
     prefix = words[0] if words else ""
-    while not all(value.startswith(prefix) for value in values):
-        prefix = re.sub(r"[A-Za-z]+[-_]$", "", prefix)
     return "tmp" if all(value.startswith("tmp") for value in values) else prefix
 
 
