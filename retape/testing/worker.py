@@ -9,6 +9,7 @@ import os
 import time
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import attrs
@@ -35,7 +36,7 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     send(protocol=protocol.VERSION, version=__version__, shim=_retape_shim.__file__)
     try:
         while (line := requests.readline()).endswith(b"}\n"):
-            request = json.loads(line)
+            request = _request(line)
             try:
                 value = getattr(worker, request["method"])(**request["arguments"])
                 send(id=request["id"], value=value)
@@ -44,6 +45,13 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
                 send(id=request["id"], error="\n".join([plain(describe(error)), *frames]))
     finally:
         worker.abandon()
+
+
+def _request(line: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        if isinstance(request := json.loads(line), dict) and "id" in request:
+            return request
+    raise RetapeError("the pytest worker got a line that is not a request of pytest-retape.")
 
 
 def _fields(value: Any) -> object:

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from retape.cassettes.http import sse
+from retape.cassettes.model import FEATURES
 from tests.support import models
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "v1"
@@ -20,7 +21,25 @@ def _lines(path):
 
 @cache
 def cassette():
-    return _lines(CASSETTE)
+    """The frozen sample, with the fields that later releases have added."""
+    header, *exchanges, last = _lines(CASSETTE)
+    header |= {"time_zone": "Europe/Oslo", "random_seed": "17", "features": list(FEATURES)}
+    for number, line in enumerate(exchanges):
+        line |= {"caller": f"main/{number % 2}", "accepted": number == 2}
+    exchanges[1]["response"]["trailers"] = [["X-Checksum", "ab12"]]
+    asked = {"method": "CALL", "url": "function:search", "json": {"query": "tea"}}
+    called = {"request": asked, "response": {"status": 200, "json": [1]}, "caller": "main"}
+    edit = {"before": f"100644 {'a' * 40}", "after": "folder", "modified_ns": 1}
+    outcome = last["outcome"] | {
+        "exit_code": 1,
+        "folders": {"cwd": "/old/shop", "home": "/old"},
+        "generated": ["5640bed16a1a1f4bd908198f"],
+        "shapes": {"SHOP_API_KEY": "base64"},
+        "workspace": {"in_git": True, "branch": "main", "files": {"a.py": edit}},
+        "output": {"text": "done in 0.1s", "cut": True},
+        "crash": {"type": "KeyError", "message": "'b'", "in_child": False},
+    }
+    return [header, {"id": "f", "order": 0.5, **called}, *exchanges, {"outcome": outcome}]
 
 
 @cache

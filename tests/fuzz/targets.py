@@ -8,82 +8,26 @@ import socket
 import threading
 from contextlib import suppress
 from functools import cache
-from types import SimpleNamespace
 
 import yaml
 
 from retape.cassettes.errors import RetapeError
-from retape.cassettes.files import reader
+from retape.cassettes.files import reader, scan
 from retape.cassettes.formats import har_export, readers, vcr_export
 from retape.cassettes.formats.losses import Losses
 from retape.cassettes.http import sse
-from retape.cassettes.http.canonical import Canonicalizer
-from retape.cassettes.model import Header, Outcome
-from retape.cassettes.settings import Network, Settings
+from retape.cassettes.redaction.redactor import Redactor
+from retape.cassettes.settings import Network
 from retape.cassettes.traces import trace_file
-from retape.cassettes.traces.trace import trace
 from retape.history import lookup
-from retape.replayer.findings.checks import check
-from retape.replayer.findings.comparison import diff
-from retape.replayer.findings.judgement import judge
 from retape.replayer.net.access import AccessControl, AccessRules
 from retape.replayer.net.authority import Authority
-from retape.replayer.net.routes import Routes
-from retape.replayer.report import report as make_report
-from retape.replayer.server.connection import ClientConnection
 from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Passthrough
-from retape.reports import files, terminal, tree
-from tests.fuzz import mutate, seeds
+from retape.reports import tree
+from tests.fuzz import agent_messages, bodies, mutate, project_files, seeds, uses
+from tests.fuzz.uses import SETTINGS
 from tests.support import builders
-
-SETTINGS = Settings()
-
-
-def _jsonl(values):
-    return "".join(json.dumps(value) + "\n" for value in values).encode()
-
-
-def _present(run, baseline, folder, formats=()):
-    "\n".join(tree.lines(run)).encode()
-    trace_file.encode(run.steps)
-    found = [*diff(baseline, run, SETTINGS), *diff(run, baseline, SETTINGS)]
-    for some in (found, check([baseline, run], SETTINGS)):
-        report = make_report(some, [baseline, run], "fatal", ())
-        "\n".join(terminal.lines(report)).encode()
-        for suffix in formats:
-            files.write(report, folder / f"report.{suffix}")
-
-
-@cache
-def _sample():
-    cassette = reader.read(seeds.CASSETTE)
-    return cassette, trace(cassette, Canonicalizer(SETTINGS.match), SETTINGS)
-
-
-def _play(cassette, requests):
-    player = builders.playing(Routes(Network()).playable(cassette))
-    for request in requests:
-        body = request.body
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        answer = player.answer(request.method, request.url, request.headers, body)
-        said = answer.response.body if answer.response else b""
-        assert b"internal error" not in said, said[:300]
-        _send(answer, request.method)
-    _judge(player)
-
-
-def _judge(player):
-    judge(player, Header("replay", builders.NOON), Outcome(0, builders.NOON))
-
-
-def _send(answer, method):
-    if answer.error or answer.response.status == 101:
-        return  # These wait for the client.
-    asked = b"%s / HTTP/1.1\r\nHost: a\r\n\r\n" % method.encode()
-    wire = ClientConnection(SimpleNamespace(sendall=len, setsockopt=lambda *_: None), asked)
-    wire.body(wire.head())
-    wire.play(answer, method, pace=False)
 
 
 def make_cassette(random):
@@ -92,24 +36,27 @@ def make_cassette(random):
     some = exchanges[start : start + 3]
     needed = {line["request"].get("base") for line in some}
     bases = [line for line in exchanges[:start] if line["id"] in needed]
-    return mutate.encoded(random, [header, *bases, *some, outcome], _jsonl)
+    return mutate.encoded(random, [header, *bases, *some, outcome], uses.jsonl)
 
 
 def use_cassette(data, folder):
     (path := folder / "input.jsonl").write_bytes(data)
-    original, baseline = _sample()
-    _present(lookup.runs(str(path), SETTINGS)[0], baseline, folder)
+    original, baseline = uses.sample()
+    uses.present(lookup.runs(str(path), SETTINGS)[0], baseline, folder)
     cassette = reader.read(path)
-    _play(cassette, [e.request for e in original.exchanges if e.request.url.startswith("http")])
+    requests = [e.request for e in original.exchanges if e.request.url.startswith("http")]
+    uses.play(cassette, requests, clock_is_set=True, folders={"cwd": "/new/shop"})
     har_export.encode(cassette, "1", Losses())
     vcr_export.encode(cassette, False, Losses())
+    Redactor(SETTINGS.redact, {}).learn_shapes(cassette.outcome.shapes)
+    scan.Scan(path, Redactor(SETTINGS.redact, {"SHOP_API_KEY": "Python-urllib"})).fix()
 
 
 def use_trace(data, folder):
     (path := folder / "input.jsonl").write_bytes(data)
     runs = lookup.runs(str(path), SETTINGS)
-    baseline = runs[0] if len(runs) > 1 else _sample()[1]
-    _present(runs[-1], baseline, folder, ("json", "md", "xml", "html"))
+    baseline = runs[0] if len(runs) > 1 else uses.sample()[1]
+    uses.present(runs[-1], baseline, folder, ("json", "md", "xml", "html"))
 
 
 def make_stream(random):
@@ -130,7 +77,7 @@ def use_stream(data, folder):
     half = len(body) // 2
     answers = builders.stream(body[:half], body[half:]), builders.response(body[6:])
     cassette = builders.cassette([(request, answer) for answer in answers])
-    run = trace(cassette, Canonicalizer(SETTINGS.match), SETTINGS)
+    run = uses.traced(cassette)
     "\n".join(tree.lines(run)).encode()
     for line in trace_file.encode(run.steps).splitlines():
         trace_file.decode(line)
@@ -138,7 +85,7 @@ def use_stream(data, folder):
 
 @cache
 def _exports():
-    cassette = _sample()[0]
+    cassette = uses.sample()[0]
     har = json.loads(har_export.encode(cassette, "1", Losses()))
     return har, yaml.safe_load(vcr_export.encode(cassette, False, Losses()))
 
@@ -155,12 +102,8 @@ def make_import(random):
 def use_import(data, folder):
     (path := folder / "input").write_bytes(data)
     exchanges, _ = readers.read_foreign(path)
-    try:
-        cassette = builders.written(folder / "imported.jsonl", exchanges)
-    except RetapeError as error:
-        assert "is damaged" not in str(error), f"import wrote what it cannot read: {error}"
-        raise
-    trace_file.encode(trace(cassette, Canonicalizer(SETTINGS.match), SETTINGS).steps)
+    cassette = uses.written(folder, exchanges)
+    trace_file.encode(uses.traced(cassette).steps)
 
 
 class _Paired(socket.socket):
@@ -212,20 +155,30 @@ def use_connect(data, folder, gated=None):
     server.handle(_Paired(fileno=served.detach()))
     thread.join()
     passthrough.count_deferred_misses()
-    _judge(player)
-    assert not player.diagnostics.first_error, heard
+    uses.judged(player)
     return b"".join(heard)
 
 
 TARGETS = {
     "cassette": (make_cassette, use_cassette),
     "trace": (
-        lambda random: mutate.encoded(random, random.choice(seeds.traces()), _jsonl),
+        lambda random: mutate.encoded(random, random.choice(seeds.traces()), uses.jsonl),
         use_trace,
     ),
     "sse": (make_stream, use_stream),
     "import": (make_import, use_import),
     "connect": (make_connect, use_connect),
+    "dialect": (bodies.make_conversation, bodies.use_conversation),
+    "framing": (bodies.make_framed, bodies.use_framed),
+    "text": (bodies.make_text, bodies.use_text),
+    "screen": (agent_messages.make_screen, agent_messages.use_screen),
+    "shim-log": (agent_messages.make_log, agent_messages.use_log),
+    "shim-socket": (agent_messages.make_call, agent_messages.use_call),
+    "value": (agent_messages.make_value, agent_messages.use_value),
+    "worker": (agent_messages.make_requests, agent_messages.use_requests),
+    "settings": (project_files.make_settings, project_files.use_settings),
+    "workspace": (project_files.make_workspace, project_files.use_workspace),
+    "git": (project_files.make_names, project_files.use_names),
 }
 
 

@@ -8,7 +8,8 @@ from retape import config
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
 from retape.history import lookup
-from tests.fuzz import seeds, targets
+from retape.replayer.noise import shapes
+from tests.fuzz import agent_messages, seeds, targets
 
 STEP = '{"run_id": "a", "step": 1, "tool": "t", "args": {}, "output_sha": "ab"}'
 
@@ -83,3 +84,30 @@ def test_a_quoted_number_in_the_settings_is_named_plainly(tmp_path, monkeypatch)
     (tmp_path / "retape.toml").write_text('[thresholds]\nexploring = "3"\n')
     with pytest.raises(RetapeError, match=r"line 2: exploring: expected a whole number\. "):
         config.load()
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [('max_age =\u00a0"3d"', "no-break space"), ("max_age = \u201c3d\u201d", "left double")],
+)
+def test_a_pasted_character_that_is_not_toml_is_named(tmp_path, line, name):
+    (tmp_path / "retape.toml").write_bytes(f"# Settings\r\n{line}\r\n".encode())
+    with pytest.raises(RetapeError, match=rf"line 2, column \d+\), which is a {name}"):
+        config.load(tmp_path)
+
+
+def test_a_quoted_no_break_space_stays_in_its_argument(tmp_path):
+    (tmp_path / "retape.toml").write_bytes("scenarios.a = \"ask '17\u00a0kg'\"".encode())
+    assert config.load(tmp_path).scenarios["a"].command == ("ask", "17\u00a0kg")
+
+
+@pytest.mark.parametrize("line", [b"{}", b'{"id": 1,}', b'{"id": "\xff"}', b"[}"])
+def test_the_pytest_worker_ends_with_a_message_at_a_line_that_is_no_request(tmp_path, line):
+    with pytest.raises(RetapeError, match="not a request"):
+        agent_messages.use_requests(line + b"\n", tmp_path)
+
+
+def test_ids_that_share_many_words_are_read_without_trying_each_start():
+    words = "word_" * 100_000
+    assert shapes.shape([f"run_{words}1", "run_2"], "") is None
+    assert shapes.shape([f"{words}ab12cd", f"{words}ab34ef"], "").pattern == words + "[0-9a-f]{6}"
