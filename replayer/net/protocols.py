@@ -2,6 +2,7 @@
 
 import re
 
+from retape.replayer.net import client_hello
 from retape.replayer.net.routes import Address
 from retape.startup import lazy_pattern
 
@@ -16,13 +17,12 @@ _OTHER = "a protocol other than HTTP"
 _REQUEST_LINE = lazy_pattern(
     rb"[\r\n]*[\w-]*( [^\r\n]*)?|[\r\n]*[\w-]+ [^\r\n]+ HTTP/1\.\d\r?(\n.*)?", re.S
 )
-_ALPN_EXTENSION_TYPE = b"\x00\x10"
 
 
 def unsupported(first_bytes: bytes) -> str | None:
     """The unsupported protocol's name; None if the bytes may be HTTP/1, with or without TLS."""
     if first_bytes.startswith(TLS_HANDSHAKE):
-        offered = _alpn_protocols(first_bytes)
+        offered = client_hello.alpn_protocols(first_bytes)
         if not offered or any(name.startswith(b"http/1") for name in offered):
             return None
         return _HTTP2 if b"h2" in offered else _OTHER
@@ -56,28 +56,3 @@ def warning(target: Address, protocol: str, replaying: bool) -> str:
         f'{outcome}. Use the client\'s HTTP transport, or add "{target}" to passthrough '
         "under [network]."
     )
-
-
-def _alpn_protocols(hello: bytes) -> list[bytes]:
-    """The protocols that a ClientHello lists (RFC 8446, 4.1.2; RFC 7301, 3.1)."""
-    rest = hello[43:]  # Skips the record and message headers, the version and the random.
-    for width in (1, 2, 1):  # The session id, the cipher suites, the compression methods.
-        _, rest = _split_length_prefixed(rest, width)
-    extensions, _ = _split_length_prefixed(rest, 2)
-    while extensions:
-        kind = extensions[:2]
-        body, extensions = _split_length_prefixed(extensions[2:], 2)
-        if kind == _ALPN_EXTENSION_TYPE:
-            listed, _ = _split_length_prefixed(body, 2)
-            names = []
-            while listed:
-                name, listed = _split_length_prefixed(listed, 1)
-                names.append(name)
-            return names
-    return []
-
-
-def _split_length_prefixed(data: bytes, width: int) -> tuple[bytes, bytes]:
-    """A length-prefixed value and the bytes after it. Both are empty if the value is truncated."""
-    end = width + int.from_bytes(data[:width])
-    return (data[width:end], data[end:]) if end <= len(data) else (b"", b"")

@@ -18,7 +18,7 @@ import h11
 from retape import startup
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.model import Exchange, Headers, Request, header
-from retape.replayer.net import protocols
+from retape.replayer.net import client_hello, protocols
 from retape.replayer.net.access import AccessControl, RefusedError
 from retape.replayer.net.authority import Authority, distrust_warning
 from retape.replayer.net.callers import Callers
@@ -186,7 +186,7 @@ class ReplayServer:
             )
             return
         host = destination.host
-        context = self._tls_context(host)
+        context = self._tls_context(host, client_hello.faster_curve(opening))
         try:
             secure = context.wrap_socket(connection, server_side=True)
         except (ssl.SSLError, ConnectionError) as error:
@@ -212,10 +212,10 @@ class ReplayServer:
         recorded = (address(exchange.request.url) for exchange in self._player.cassette.exchanges)
         return destination not in recorded
 
-    def _tls_context(self, host: str) -> ssl.SSLContext:
+    def _tls_context(self, host: str, curve: str | None) -> ssl.SSLContext:
         for renew in (False, True):
             with suppress(ssl.SSLError):
-                return _load_tls_context(self._authority.leaf(host, renew))
+                return _load_tls_context(self._authority.leaf(host, renew), curve)
         raise RetapeError(
             f"the certificate for {host} cannot be loaded. Remove {self._authority.folder}."
         )
@@ -243,9 +243,11 @@ class ReplayServer:
 
 
 @lru_cache(256)
-def _load_tls_context(leaf: Path) -> ssl.SSLContext:
+def _load_tls_context(leaf: Path, curve: str | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(leaf)
     context.set_alpn_protocols(["http/1.1"])
     context.num_tickets = 0
+    if curve:
+        context.set_ecdh_curve(curve)
     return context
