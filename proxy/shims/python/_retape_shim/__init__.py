@@ -7,7 +7,17 @@ is loaded both as `_retape_shim` and, for a run in retape's own process, as a pa
 
 from __future__ import annotations
 
-from . import callers, clock, ending, escapes, http_clients, randomness, retries, stdout
+from . import (
+    callers,
+    clock,
+    ending,
+    escapes,
+    http_clients,
+    httpx_contexts,
+    randomness,
+    retries,
+    stdout,
+)
 from .settings import setting
 
 TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
@@ -18,6 +28,7 @@ if TYPE_CHECKING:
 def install() -> None:
     """Patches the modules that are imported already, and the others on import. Idempotent."""
     http_clients.install()
+    httpx_contexts.install()
     escapes.install()
     callers.install()
     clock.install()

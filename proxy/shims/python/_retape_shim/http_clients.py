@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import sys
 from _weakrefset import WeakSet  # Already loaded, unlike `weakref`.
+from io import FileIO
 
 from .imports import on_import
 from .settings import setting
@@ -54,6 +55,16 @@ def _trust(context: Any) -> None:
     if file and context is not None and proxy_address() and getattr(context, _MARK, None) != file:
         context.load_verify_locations(cafile=file)
         setattr(context, _MARK, file)
+
+
+def _holds_our_ca(bundle: Any) -> bool:
+    """Whether a CA file starts with retape's. Comparing is much quicker than loading the CA."""
+    try:  # Not `open`, which a test may have replaced with a mock.
+        with FileIO(setting("RETAPE_SHIM_CA")) as ours, FileIO(bundle) as theirs:
+            certificate = ours.readall()
+            return theirs.read(len(certificate)) == certificate
+    except (OSError, TypeError, ValueError):
+        return False
 
 
 def _connect_request(host: str, port: int) -> bytes:
@@ -164,7 +175,8 @@ def _urllib3(module: Any) -> None:
         return sock
 
     def ssl_wrap_socket(*args: Any, **options: Any) -> Any:
-        _trust(options.get("ssl_context"))
+        if not _holds_our_ca(options.get("ca_certs")):  # urllib3 loads that file itself.
+            _trust(options.get("ssl_context"))
         return wrap(*args, **options)
 
     module.HTTPConnection._new_conn = new_conn
