@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from functools import cache
 
 from retape import startup
 from retape.cassettes import placeholders
@@ -46,11 +47,12 @@ def overrides(
     changes |= dict.fromkeys(_PROXY_VARS, url)
     # Each bundle keeps its certificates, for TLS that bypasses the proxy, such as a database's.
     default = _default_bundle(environ)
+    bundle = cache(authority.bundle)  # Most of the variables name the same file.
     for name in _CA_VARS:
         own = environ.get(name) or default
         # Loading the public roots costs a client more than a whole replayed call.
         needless = offline and name != "SSL_CERT_FILE" and _is_public_roots(own)
-        changes[name] = str(authority.certificate if needless else authority.bundle([own]))
+        changes[name] = str(authority.certificate if needless else bundle((own,)))
     changes[_NODE_CA_VAR] = str(authority.bundle([environ.get(_NODE_CA_VAR, "")]))
     changes["NODE_USE_ENV_PROXY"] = "1"
     changes |= other_clients.wget(environ, authority)

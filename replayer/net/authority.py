@@ -58,7 +58,8 @@ class Authority:
         """One file with the certificates of those `files` that exist."""
         sources = [Path(file) for file in dict.fromkeys(files) if os.path.isfile(file)]
         sources = [self.certificate] * with_ours + sources
-        stamps = [(str(s), s.stat().st_size, s.stat().st_mtime_ns) for s in sources]
+        statuses = ((str(source), source.stat()) for source in sources)
+        stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
         path = self.folder / f"bundle-{_checksum(repr(stamps).encode())}.pem"
         if not path.exists() or path.stat().st_size != sum(size + 1 for _, size, _ in stamps):
             with file_errors("write", path):

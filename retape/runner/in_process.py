@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from retape import startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.errors import RetapeError
 from retape.proxy.agent import environment
@@ -20,7 +21,6 @@ from retape.proxy.shims.python._retape_shim import own_process
 from retape.replayer.shim_log import ShimLog
 from retape.reports.text import notice_lines
 from retape.runner import in_process_proxy
-from retape.runner.recording import Recording
 from retape.runner.replaying import Replay
 from retape.runner.setup import Endpoint, Options, Setup
 
@@ -48,10 +48,12 @@ def replay_options(
 
 
 @contextmanager
-def recording(setup: Setup, remote: RemoteAgent | None = None) -> Iterator[Recording]:
+def recording(
+    setup: Setup, remote: RemoteAgent | None = None
+) -> "Iterator[startup.recording.Recording]":
     """After the block, the caller finishes the recording or discards it."""
     with _attached(setup, remote) as endpoint:
-        session = Recording.start(setup, endpoint)
+        session = startup.recording.Recording.start(setup, endpoint)
         try:
             yield session
         finally:

@@ -11,14 +11,14 @@ from typing import Any
 import attrs
 import click
 
-from retape import config
+from retape import config, startup
 from retape.cassettes.diagnostics import Notice
 from retape.cassettes.errors import RetapeError
 from retape.replayer.report import RANK, Report
 from retape.reports import terminal
 from retape.reports.text import notice_lines, plain
 from retape.results import Trace
-from retape.runner import in_process, revising
+from retape.runner import in_process
 from retape.runner.in_process import RemoteAgent
 from retape.runner.setup import Options, Setup
 from retape.suite import result, summary
@@ -26,7 +26,7 @@ from retape.suite.result import Result
 from retape.testing.shared.protocol import Ending, Failure, Request, Run
 
 _OPTIONS = ("name", "loose", "strict", "fail_on", "clock", "random", "tools")
-_REVISING: dict[str, revising.Mode] = {"update": "update", "accept": "accept"}
+_REVISING: "dict[str, startup.revising.Mode]" = {"update": "update", "accept": "accept"}
 _FLAG = re.compile(r"(?<= )--(accept|update|writes)\b")
 _WORDING = summary.PYTEST._replace(record="pytest --retape=new")
 
@@ -138,7 +138,7 @@ class _Replay:
         self._path = path if (path := Path(request["cassette"])).exists() else None
         self._revising = _REVISING.get(request["mode"]) if self._path else None
         if self._revising:
-            options = revising.options(self._revising, options, request["writes"])
+            options = startup.revising.options(self._revising, options, request["writes"])
         self._stack = ExitStack()
         setup = _setup(request, self._path, options)
         self._session = self._stack.enter_context(in_process.replaying(setup, remote))
@@ -172,7 +172,7 @@ class _Replay:
         session.store_trace(attrs.evolve(report, objection=objection) if fails_by_itself else None)
         revision = None
         if self._revising:
-            revision = revising.revise(session, report, self._revising, failed).to_json()
+            revision = startup.revising.revise(session, report, self._revising, failed).to_json()
             revision["refusal"] = _with_pytest_flags(revision["refusal"])
         entry = result.of_replay(self._request["name"], session.name, report, revision=revision)
         failure = None
