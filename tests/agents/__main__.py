@@ -7,7 +7,6 @@ from itertools import zip_longest
 from pathlib import Path
 
 from tests.agents import checks, installing
-from tests.agents.agents import AGENTS
 from tests.agents.network import leave_the_network
 
 
@@ -19,15 +18,8 @@ def row(name, cells):
 
 
 def main(names):
-    known = {agent.name: agent for agent in AGENTS}
-    if unknown := set(names) - known.keys():
-        sys.exit(f"No agent is named {min(unknown)}. Choose from {', '.join(known)}.")
-    agents = [known[name] for name in names or known]
     installing.libfaketime()
-    installing.install("pytest", installing.PYTEST)
-    for agent in agents:
-        installing.install(agent.name, agent.package, agent.pythons)
-        installing.programs(agent)  # Gets Node while there is a network.
+    agents = installing.agents(names)
     leave_the_network()
     folder = Path(tempfile.mkdtemp(prefix="agents-"))
     failures = []

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from tests.agents.agents import WRONG
@@ -29,9 +30,10 @@ def write(folder, files):
         (folder / name).write_text(text)
 
 
-def git(folder, home, *arguments):
+def git(folder, home, *arguments, stdin=b""):
     env = {"PATH": os.environ["PATH"], "HOME": str(home)}
-    subprocess.run(["git", *arguments], cwd=folder, env=env, check=True, capture_output=True)
+    command = ["git", *arguments]
+    subprocess.run(command, cwd=folder, env=env, input=stdin, check=True, capture_output=True)
 
 
 def make_repository(folder):
@@ -59,8 +61,11 @@ class Checkout:
         paths = (p for p in self.folder.rglob("*") if ".retape" not in p.parts)
         return {path: path.is_file() and path.read_bytes() for path in paths}
 
-    def retape(self, log, verb, *options, task=TASK, env=None):
-        """Runs the agent under retape with nothing inherited, and returns the exit status."""
+    def retape(self, log, verb, *options, prefix=(), **how):
+        return self.run(log, [*prefix, _RETAPE, verb, "fix", *options, "--"], **how)
+
+    def run(self, log, prefix=(), task=TASK, env=None):
+        """Runs the agent after `prefix` with nothing inherited, and returns the exit status."""
         env = {
             "HOME": str(self.home),
             "PATH": os.pathsep.join([*programs(self.agent), os.defpath]),
@@ -68,7 +73,7 @@ class Checkout:
             **self.agent.env,
             **(env or {}),
         }
-        command = [_RETAPE, verb, "fix", *options, "--", *self.agent.command, task]
+        command = [*prefix, *self.agent.command, task]
         with (
             log.open("w") as output,
             subprocess.Popen(
@@ -81,9 +86,13 @@ class Checkout:
                 start_new_session=True,
             ) as process,
         ):
+            # A wait with a timeout polls, which would add up to 50 ms to a benchmark's figure.
+            timer = threading.Timer(_TIMEOUT_S, os.killpg, (process.pid, signal.SIGKILL))
+            timer.start()
             try:
-                return process.wait(_TIMEOUT_S)
+                return process.wait()
             finally:
+                timer.cancel()
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
 

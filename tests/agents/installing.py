@@ -5,11 +5,27 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
+
+from tests.agents.agents import AGENTS
 
 INSTALLED = Path(__file__).with_name(".installed").resolve()
 PYTEST = "pytest==9.2.0"
 _FAKETIME = ("/usr/lib/*/faketime", "/usr/lib*/faketime", "/usr/local/lib/faketime")
+
+
+def agents(names):
+    """The agents with these names, or else all, installed."""
+    known = {agent.name: agent for agent in AGENTS}
+    if unknown := set(names) - known.keys():
+        sys.exit(f"No agent is named {min(unknown)}. Choose from {', '.join(known)}.")
+    chosen = [known[name] for name in names or known]
+    install("pytest", PYTEST)
+    for agent in chosen:
+        install(agent.name, agent.package, agent.pythons)
+        programs(agent)  # Gets Node while there is a network.
+    return chosen
 
 
 def programs(agent):
@@ -43,6 +59,7 @@ def install(name, package, pythons=()):
     stamp.write_text(package)
 
 
+@cache
 def _node():
     """The folder of a Node that is 24 or later."""
     if (node := shutil.which("node")) and _succeeds(node, "-e", _IS_NODE_24):

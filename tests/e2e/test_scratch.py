@@ -11,15 +11,8 @@ import time
 import pytest
 
 from tests.support import models
+from tests.support.namespaces import AS_A_USER, REFUSED
 from tests.support.project import RETAPE, Project
-
-AS_A_USER = ("unshare", "--user", "--map-user=1234", "--map-group=1234")
-# A user with no privileges, in a namespace that allows no further user namespace.
-REFUSED = (
-    *("unshare", "--user", "--map-root-user", "sh", "-c"),
-    'echo 1 > /proc/sys/user/max_user_namespaces && exec "$@"',
-    *("sh", *AS_A_USER),
-)
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("unshare")
@@ -209,7 +202,7 @@ def test_the_writes_are_removed_after_a_signal_and_so_are_old_leftovers(
 ):
     temp = tmp_path_factory.mktemp("temp")
     (temp / "retape-scratch-old/0").mkdir(parents=True)
-    os.utime(temp / "retape-scratch-old", (0, 0))
+    (temp / "retape-scratch-old/made-by-retape").touch()
     project.preloaded.record(["true"])
     command = ["sh", "-c", "touch made; echo ready; exec cat"]
     arguments = ("replay", "run", "--scratch", "--", *command)

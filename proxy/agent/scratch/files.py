@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -49,9 +49,15 @@ def is_inside(path: str) -> bool:
 
 
 class Files:
-    def __init__(self, top: Path, key: bytes = b"", algorithm: str = "sha1") -> None:
-        """`key` is for the hashes of files that may be secret, and `algorithm` for the others."""
-        self.top, self._key, self._algorithm = top, key, algorithm
+    def __init__(
+        self, top: Path, key: bytes = b"", commit: str | None = None, left_out: Container[str] = ()
+    ) -> None:
+        """`key` is for the hashes of files that may be secret. Others are hashed like `commit`.
+
+        Nothing is read or changed in the entries of `top` that `left_out` names.
+        """
+        self.top, self._key, self._left_out = top, key, left_out
+        self._algorithm = "sha256" if len(commit or "") == 64 else "sha1"
 
     def list(self, limit: int, skip: Callable[[str], bool]) -> Listing:
         """Lists folders breadth first, each one whole or not at all, up to `limit` entries."""
@@ -91,7 +97,7 @@ class Files:
 
     def locate(self, path: str) -> Path:
         """Raises OSError if `path` leaves the top folder, or leads through a link."""
-        if not is_inside(path):
+        if not is_inside(path) or path.partition("/")[0] in self._left_out:
             raise OSError("the path leaves the folder")
         place = self.top
         for name in path.split("/")[:-1]:

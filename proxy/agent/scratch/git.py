@@ -3,10 +3,12 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+from retape.cassettes.workspace import Edit
 
 _SETTINGS = {
     "core.fsmonitor": "",
@@ -14,8 +16,16 @@ _SETTINGS = {
     "core.logAllRefUpdates": "false",
     "log.showSignature": "false",
 }
-_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+}
+_WRITTEN = ("HEAD", "index", "config", "packed-refs", "refs", "reftable", "logs")
 _TIMEOUT_S = 10
+_MOST_PATHSPECS = 100
+"""Git compares every entry with every path that it is given. Beyond this, listing all is faster."""
 
 
 class GitError(Exception):
@@ -42,8 +52,21 @@ def folders(root: Path) -> tuple[Path | None, Path | None]:
     return own.resolve(), common.resolve()
 
 
+def written_places(root: Path) -> Iterator[Path]:
+    """The places where git keeps the checkout's refs, index and settings. Some may be links."""
+    for folder in set(filter(None, folders(root))):
+        yield from (folder / name for name in _WRITTEN)
+        for name in ("refs", "logs"):
+            for parent, inner, _ in os.walk(folder / name):
+                yield from (Path(parent, entry) for entry in inner)
+
+
 def is_id(text: str | None) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text or ""))
+
+
+def _state(mode: str, object_id: str) -> str | None:
+    return f"{mode} {object_id}" if int(mode) else None
 
 
 class Git:
@@ -71,32 +94,53 @@ class Git:
         lines = self.run("for-each-ref", "--format=%(refname) %(objectname)").splitlines()
         return dict(os.fsdecode(line).split(" ") for line in lines)
 
-    def index(self) -> dict[str, str]:
-        """The state of each path in the index."""
-        rows = (row.partition("\t") for row in self._rows("ls-files", "--stage", "-z"))
-        return {path: entry[:-2] for entry, _, path in rows}
+    def index(self, paths: Collection[str] = (".",)) -> dict[str, str]:
+        """The states in the index, of at least the files at or below `paths`."""
+        rows = self._entries(paths, "ls-files", "--stage", "-z")
+        return {path: entry[:-2] for entry, _, path in (row.partition("\t") for row in rows)}
 
-    def tree(self, commit: str | None) -> dict[str, str]:
-        """The state of each path in a commit."""
-        rows = self._rows("ls-tree", "-r", "-z", commit) if commit else []
+    def tree(self, commit: str | None, paths: Collection[str]) -> dict[str, str]:
+        """The states in a commit, of at least the files at or below `paths`."""
+        rows = self._entries(paths, "ls-tree", "-r", "-z", commit) if commit else []
         return {
             path: f"{entry[:6]} {entry.rpartition(' ')[2]}"
             for entry, _, path in (row.partition("\t") for row in rows)
         }
+
+    def changes(self, old: str | None, new: str | None) -> dict[str, Edit]:
+        """The files that differ between two commits. None is a commit without files."""
+        if old == new:
+            return {}
+        trees = old or self._empty_tree, new or self._empty_tree
+        options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+        rows = self._rows("diff-tree", *options, *trees, "--")
+        changes = {}
+        for entry, path in zip(rows[::2], rows[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, _ = entry.removeprefix(":").split()
+            changes[path] = Edit(_state(old_mode, old_id), _state(new_mode, new_id))
+        return changes
 
     def status(self) -> dict[str, str]:
         """The two status letters of each path that is uncommitted and not ignored."""
         options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all")
         return {row[3:]: row[:2] for row in self._rows("status", *options)}
 
-    def stage(self, states: Mapping[str, str | None], id_length: int, **variables: str) -> None:
-        absent = f"0 {'0' * id_length}"
-        rows = "".join(f"{state or absent}\t{path}\0" for path, state in states.items())
-        if rows:
+    def stage(self, states: Mapping[str, str | None], **variables: str) -> None:
+        if states:
+            absent = f"0 {self._empty_tree}"  # A removal needs an id of the right length.
+            rows = "".join(f"{state or absent}\t{path}\0" for path, state in states.items())
             self.run("update-index", "-z", "--index-info", stdin=os.fsencode(rows), **variables)
+
+    def _entries(self, paths: Collection[str], *command: str) -> list[str]:
+        pathspecs = sorted(paths) if len(paths) <= _MOST_PATHSPECS else []
+        return self._rows(*command, "--", *pathspecs) if paths else []
 
     def _rows(self, *arguments: str) -> list[str]:
         return os.fsdecode(self.run(*arguments)).split("\0")[:-1]
+
+    @cached_property
+    def _empty_tree(self) -> str:
+        return self.run("hash-object", "-t", "tree", "--stdin").decode().strip()
 
     @cached_property
     def _no_filters(self) -> dict[str, str]:

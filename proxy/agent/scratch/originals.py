@@ -10,6 +10,7 @@ from pathlib import Path
 FOLDER = Path(".retape", "originals")
 _MOST_RECORDINGS = 100
 _MOST_BYTES = 256 << 20
+_NAME_LENGTH = 32
 
 
 class Originals:
@@ -31,17 +32,21 @@ class Originals:
         return {}
 
     def save(self, key: bytes, contents: Mapping[str, bytes], home: Mapping[str, int]) -> None:
-        self._folder.parent.mkdir(0o700, exist_ok=True)
+        self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._drop_oldest()
         self._folder.mkdir(0o700, exist_ok=True)
         files = {_file_name(state): content for state, content in contents.items()}
-        for name, content in {**files, "key": key, "home.json": json.dumps(home).encode()}.items():
+        # The agent may have removed the .gitignore in .retape, as `git clean -x` does.
+        notes = {".gitignore": b"*\n", "key": key, "home.json": json.dumps(home).encode()}
+        for name, content in (notes | files).items():
             (self._folder / name).touch(0o600)
             (self._folder / name).write_bytes(content)
 
     def _drop_oldest(self) -> None:
         with suppress(FileNotFoundError):  # Another recording is doing the same.
-            folders = sorted(self._folder.parent.iterdir(), key=lambda f: -f.stat().st_mtime)
+            # The parent may be a link to a folder that holds other things too.
+            keys = self._folder.parent.glob(f"{'[0-9a-f]' * _NAME_LENGTH}/key")
+            folders = sorted((key.parent for key in keys), key=lambda f: -f.stat().st_mtime)
             size = 0
             for number, folder in enumerate(folders, 1):
                 size += sum(file.stat().st_size for file in folder.glob("*"))
@@ -56,4 +61,4 @@ class Originals:
 
 def _file_name(text: str) -> str:
     """A safe name for `text`, which comes from a cassette."""
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_NAME_LENGTH]

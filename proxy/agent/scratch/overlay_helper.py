@@ -1,8 +1,8 @@
 """The helper that creates the mount namespace for `--scratch`.
 
-The argument is a JSON object: `temp` is an empty folder, `folders` get overlays, and `shared` are
-paths below them that stay the real ones. Standard input is a Unix socket, on which the helper
-sends descriptors of the new root and of the namespaces, or an error text.
+The argument is a JSON object: `temp` is an empty folder, `folders` get overlays, and `shared` and
+`kernel` are the files and the mounts below them that stay the real ones. Standard input is a Unix
+socket, on which the helper sends descriptors of the new root and of the namespaces, or an error.
 """
 
 import ctypes
@@ -18,7 +18,6 @@ from contextlib import suppress
 
 _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _PRIVATE = 1, 32, 4096, 8192, 16384, 1 << 18
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat.
-_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 _LARGEST_COPY = 16 << 20
 
 
@@ -68,7 +67,8 @@ def _copy_attributes(source: str, target: str) -> None:
 class _Builder:
     """Assembles the view of a folder at another path, while the real folder is still visible."""
 
-    def __init__(self, temp: str) -> None:
+    def __init__(self, temp: str, kernel: list[str]) -> None:
+        self._kernel = kernel
         self._names = (f"{temp}/{number}" for number in itertools.count())
         self._mount_points = _mount_points()
         with open("/proc/self/uid_map", encoding="ascii") as file:
@@ -100,8 +100,13 @@ class _Builder:
         layers = {"lowerdir": source, "upperdir": upper, "workdir": self.new_folder()}
         fds = {name: os.open(path, os.O_PATH) for name, path in layers.items()}
         options = [f"{name}=/proc/self/fd/{fd}" for name, fd in fds.items()]
+        text = ",".join([*options, self._options])
         try:
-            _mount("overlay", target, 0, "overlay", ",".join([*options, self._options]))
+            try:
+                # Without `volatile`, unmounting waits until the whole disk has been synced.
+                _mount("overlay", target, 0, "overlay", f"{text},volatile")
+            except OSError:  # Linux before 5.10 lacks the option.
+                _mount("overlay", target, 0, "overlay", text)
         finally:
             for fd in fds.values():
                 os.close(fd)
@@ -128,7 +133,7 @@ class _Builder:
 
     def _cover_part(self, source: str, target: str) -> None:
         """Covers a file or folder inside a view. What cannot be covered becomes read-only."""
-        if source in _KERNEL_FOLDERS:
+        if source in self._kernel:
             _mount(source, target, _BIND | _RECURSIVE)
             return
         with suppress(OSError):
@@ -153,8 +158,10 @@ def _copied(source: str, target: str) -> bool:
     return True
 
 
-def _assemble(temp: str, folders: list[str], shared: list[str]) -> dict[str, str]:
-    builder, views = _Builder(temp), {}
+def _assemble(
+    temp: str, folders: list[str], shared: list[str], kernel: list[str]
+) -> dict[str, str]:
+    builder, views = _Builder(temp, kernel), {}
     for folder in folders:
         views[folder] = view = builder.new_folder()
         builder.cover(folder, view)
@@ -164,17 +171,17 @@ def _assemble(temp: str, folders: list[str], shared: list[str]) -> dict[str, str
     return views
 
 
-def _create(temp: str, folders: list[str], shared: list[str]) -> list[int]:
+def _create(temp: str, folders: list[str], shared: list[str], kernel: list[str]) -> list[int]:
     assert sys.platform == "linux"
     namespaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in _unshare()]
     _mount("", "/", _RECURSIVE | _PRIVATE)
     try:
-        views = _assemble(temp, folders, shared)
+        views = _assemble(temp, folders, shared, kernel)
     except OSError:
         # A temporary folder that is itself on an overlay, as in a container, cannot hold the
         # writes. Memory can.
         _mount("tmpfs", temp, 0, "tmpfs", "mode=700")
-        views = _assemble(temp, folders, shared)
+        views = _assemble(temp, folders, shared, kernel)
     os.chdir(temp)  # A view may come to hide the temporary folder.
     for folder, view in views.items():
         _mount(os.path.basename(view), folder, _MOVE)

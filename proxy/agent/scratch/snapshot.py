@@ -53,8 +53,7 @@ class Snapshot:
         self._key = os.urandom(32)
         self._repository = start = _repository(self._git)
         self._upstream = self._git.commit("@{upstream}") if start else None
-        algorithm = "sha256" if start and len(start.commit or "") == 64 else "sha1"
-        self._files = Files(view.reach(view.root), self._key, algorithm)
+        self._files = Files(view.reach(view.root), self._key, start.commit if start else None)
         self._index, self._status = (start.staged, start.status) if start else ({}, {})
         self._limit = MOST_ENTRIES + 2 * len(self._index)
         self._skipped = {*own.tops, os.path.relpath(data, view.root), *[".git"] * bool(start)}

@@ -4,7 +4,6 @@ import fcntl
 import os
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,8 @@ from pathlib import Path
 from retape.cassettes.errors import RetapeError
 
 _PREFIX = "retape-scratch-"
-_LOCKED_WITHIN_S = 60
+_MARK = "made-by-retape"
+"""A file that tells the folder from a user's folder with a similar name."""
 # Waits for the end of its input, which comes when retape closes the pipe or is killed.
 _REMOVE = 'read line; rm -rf "$1" || { chmod -R u+rwx "$1"; rm -rf "$1"; }'
 
@@ -28,6 +28,7 @@ def temp_folder(outside: Sequence[Path]) -> Iterator[Path]:
     _remove_leftovers(place)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
     with _remover(folder), _locked(folder):
+        (folder / _MARK).touch()
         yield folder
 
 
@@ -56,7 +57,6 @@ def _remove_leftovers(place: Path) -> None:
     """Removes this user's folders that no run holds, as after a power cut."""
     for folder in place.glob(f"{_PREFIX}*"):
         with suppress(OSError):
-            status = folder.lstat()
-            if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _LOCKED_WITHIN_S:
+            if folder.lstat().st_uid == os.geteuid() and (folder / _MARK).exists():
                 with _locked(folder):
                     _remover(folder).communicate()

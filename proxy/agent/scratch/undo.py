@@ -8,7 +8,7 @@ from pathlib import Path
 from retape.cassettes.workspace import FOLDER, Edit, Workspace
 from retape.proxy.agent.scratch import undo_git
 from retape.proxy.agent.scratch.files import KEYED, PLAIN, Files
-from retape.proxy.agent.scratch.git import GitError, is_id
+from retape.proxy.agent.scratch.git import GitError, is_id, written_places
 from retape.proxy.agent.scratch.originals import Originals
 from retape.proxy.agent.scratch.own_files import OwnFiles
 from retape.proxy.agent.scratch.view import View
@@ -23,8 +23,8 @@ def top(view: View, workspace: Workspace) -> Path:
 
 
 def files_of(view: View, workspace: Workspace, originals: Originals) -> Files:
-    algorithm = "sha256" if len(workspace.commit or "") == 64 else "sha1"
-    return Files(view.reach(top(view, workspace)), originals.key(), algorithm)
+    folder = top(view, workspace)
+    return Files(view.reach(folder), originals.key(), workspace.commit, view.left_out(folder))
 
 
 def still_edited(files: Files, workspace: Workspace) -> dict[str, Edit]:
@@ -53,13 +53,14 @@ class Undo:
         workspace, git = self._workspace, self._git
         if workspace.in_git and os.path.lexists(self._files.top / ".git"):
             try:
+                self._check_repository_is_in_view()
                 commit = workspace.commit
                 if commit and not (is_id(commit) and git.commit(commit) == commit):
                     raise GitError(
                         "the commit that it began at is not here. In a shallow clone, run "
                         "`git fetch --unshallow`"
                     )
-                self._start = git.tree(commit)
+                self._start = git.tree(commit, undo_git.paths(workspace, own))
                 undo_git.undo(git, workspace, self._start, own)
             except GitError as error:
                 warn(f"--scratch cannot put git back as the recording found it: {error}.")
@@ -69,6 +70,11 @@ class Undo:
         self._match_own_files(own)
         if home and self._view.covers_home:
             self._remove_new_files(Files(self._view.reach(home)))
+
+    def _check_repository_is_in_view(self) -> None:
+        for place in written_places(Path(self._git.root)):
+            if not self._view.holds(real := Path(os.path.realpath(place))):
+                raise GitError(f"it keeps {place.name} in {real}, outside the view")
 
     def _undo_edits(self) -> list[str]:
         """Returns the paths that stay as the recording left them."""

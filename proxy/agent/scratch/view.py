@@ -8,7 +8,7 @@ import socket
 import stat
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from retape.proxy.agent.scratch import git
 from retape.proxy.agent.scratch.temp_folder import temp_folder
 
 _HELPER = os.path.join(os.path.dirname(__file__), "overlay_helper.py")
+_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+"""They stay the real ones in an overlay of the root folder."""
 
 
 class View:
@@ -41,6 +43,14 @@ class View:
         """The path by which retape reaches the agent's version of the real `path`."""
         return Path(self.translate(str(path)))
 
+    def holds(self, path: Path) -> bool:
+        """Whether a write to the agent's `path`, which leads through no link, is thrown away."""
+        return False
+
+    def left_out(self, folder: Path) -> Container[str]:
+        """The names in a folder of the view that are not part of the view."""
+        return ()
+
     def git(self) -> git.Git:
         return git.Git(self.translate(str(self.root)), self.enter)
 
@@ -64,9 +74,16 @@ class Overlay(View):
         if os.geteuid() and not is_ours and os.access(self.root, os.W_OK):
             # A user namespace knows one user and one group, and cannot write others' files.
             raise OSError("the folder belongs to another user or group")
-        outermost = {str(f) for f in folders if not any(other in f.parents for other in folders)}
+        self._folders = {f for f in folders if not any(other in f.parents for other in folders)}
+        if left_out := [folder for folder in folders if not self.holds(folder)]:
+            raise OSError(f"an overlay of / leaves out {left_out[0]}")
         real_paths = list(map(os.path.realpath, shared))
-        plan = {"temp": str(temp), "folders": sorted(outermost), "shared": real_paths}
+        plan = {
+            "temp": str(temp),
+            "folders": sorted(map(str, self._folders)),
+            "shared": real_paths,
+            "kernel": _KERNEL_FOLDERS,
+        }
         channel, child = socket.socketpair()
         with channel:
             with child:
@@ -93,6 +110,14 @@ class Overlay(View):
     def reach(self, path: Path) -> Path:
         return Path(f"/proc/self/fd/{self._root_fd}{path}")
 
+    def holds(self, path: Path) -> bool:
+        if Path("/") in self._folders:
+            return not any(map(path.is_relative_to, _KERNEL_FOLDERS))
+        return any(map(path.is_relative_to, self._folders))
+
+    def left_out(self, folder: Path) -> Container[str]:
+        return {path.name for path in map(Path, _KERNEL_FOLDERS) if path.parent == folder}
+
 
 class Copy(View):
     is_throwaway = True
@@ -100,7 +125,7 @@ class Copy(View):
     def fill(self, temp: Path) -> None:
         if temp.is_relative_to(self.root):
             raise RetapeError(f"--scratch cannot copy {self.root}. Run it in a project's folder.")
-        self._copy = temp / "copy" / self.root.name
+        self._temp, self._copy = temp, temp / "copy" / self.root.name
         spellings = {str(self.root)}
         # The shell's name for the folder may lead through a symbolic link.
         logical = Path(os.environ.get("PWD", self.folder))
@@ -115,6 +140,9 @@ class Copy(View):
 
     def translate(self, text: str) -> str:
         return self._root_pattern.sub(lambda _: str(self._copy), text)
+
+    def holds(self, path: Path) -> bool:
+        return path.is_relative_to(self._temp)
 
     def _copy_tree(self, source: Path, target: Path) -> None:
         target.mkdir(parents=True)
@@ -150,7 +178,9 @@ class Copy(View):
             (own / "commondir").write_text(f"{target}\n")
             (own / "gitdir").write_text(f"{pointer}\n")
         for file in (target / "config", own / "config.worktree"):
-            git.Git(str(target.parent)).ask("config", "-f", str(file), "--unset", "core.worktree")
+            if self.holds(file.resolve()):
+                unset = ("config", "-f", str(file), "--unset", "core.worktree")
+                git.Git(str(self._temp)).ask(*unset)
 
 
 @contextmanager
