@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import cattrs
+import msgspec
 
-from retape.cassettes.convert import converter
+from retape import startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.files.outline import RESTORE
 from retape.cassettes.workspace import FOLDER, Workspace
@@ -17,8 +17,6 @@ from retape.proxy.agent.scratch.originals import Originals
 from retape.proxy.agent.scratch.own_files import OwnFiles
 from retape.proxy.agent.scratch.snapshot import Snapshot
 from retape.proxy.agent.scratch.view import View, throwaway
-from retape.replayer.findings import leftovers
-from retape.replayer.report import Report
 from retape.runner.setup import Setup
 
 _MOST_QUOTED_FILES, _MOST_QUOTED_CHARS = 50, 200_000
@@ -49,7 +47,7 @@ def undo_recording(setup: Setup, view: View) -> None:
         undo.Undo(view, workspace, originals(setup)).run(own, _home(setup), setup.diagnostics.warn)
 
 
-def explain_failure(setup: Setup, report: Report) -> None:
+def explain_failure(setup: Setup, report: "startup.report.Report") -> None:
     """Tells the user of a failed replay what the recording's files have to do with it."""
     if (workspace := recorded(setup)) is None:
         return
@@ -74,7 +72,7 @@ def explain_failure(setup: Setup, report: Report) -> None:
     # A folder that held only ignored files at the recording is new to `git status`.
     new = [path for path in sorted(own.tops) if path not in workspace.own_files]
     present = [path for path in (*sorted(own.parents), *new) if files.state(path)]
-    leftovers.explain(report, edited, "\n".join(quotable), present, undo.some)
+    startup.leftovers.explain(report, edited, "\n".join(quotable), present, undo.some)
 
 
 def _start_of(files: Files, path: str) -> str:
@@ -89,8 +87,9 @@ def recorded(setup: Setup) -> Workspace | None:
     """The workspace in a replay's cassette, if it has one."""
     data = setup.outline and setup.outline.outcome.get("workspace")
     try:
-        return None if data is None else converter.structure(data, Workspace)
-    except (cattrs.BaseValidationError, ValueError, TypeError, AttributeError):
+        # The agent waits for this, and cattrs takes five times as long as msgspec to load.
+        return None if data is None else msgspec.convert(data, Workspace)
+    except (msgspec.ValidationError, UnicodeError):
         raise RetapeError(f"{setup.cassette}: the workspace is damaged. {RESTORE}") from None
 
 

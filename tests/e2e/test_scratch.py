@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +51,15 @@ def beside(project, name):
     other = Project(project.path.with_name(name), "", "")
     other.env = project.env
     return other
+
+
+def is_named_by_a_process(folder):
+    """Whether a command line holds the folder, as that of the overlay's helper does."""
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if bytes(folder) in file.read_bytes():
+                return True
+    return False
 
 
 @pytest.fixture
@@ -211,9 +222,10 @@ def test_the_writes_are_removed_after_a_signal_and_so_are_old_leftovers(
         assert len(os.listdir(temp)) == 1
         os.killpg(run.pid, number)
     deadline = time.monotonic() + 30
-    while os.listdir(temp) and time.monotonic() < deadline:
+    while (os.listdir(temp) or is_named_by_a_process(temp)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert os.listdir(temp) == []
+    assert not is_named_by_a_process(temp)
     assert not (project.path / "made").exists()
 
 

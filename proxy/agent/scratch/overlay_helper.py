@@ -3,6 +3,9 @@
 The argument is a JSON object: `temp` is an empty folder, `folders` get overlays, and `shared` and
 `kernel` are the files and the mounts below them that stay the real ones. Standard input is a Unix
 socket, on which the helper sends descriptors of the new root and of the namespaces, or an error.
+
+The helper then stays in the namespace until the socket closes. The last process to leave waits
+while the kernel frees every file that was looked up in an overlay, and that should not be retape.
 """
 
 import ctypes
@@ -195,6 +198,9 @@ def main() -> None:
         socket.send_fds(channel, [b"."], _create(**json.loads(sys.argv[1])))
     except OSError as error:
         channel.sendall(str(error.strerror).encode())
+        return
+    os.close(2)  # Whoever reads retape's output would wait for this process too.
+    channel.recv(1)
 
 
 if __name__ == "__main__":

@@ -54,14 +54,18 @@ class Undo:
         if workspace.in_git and os.path.lexists(self._files.top / ".git"):
             try:
                 self._check_repository_is_in_view()
-                commit = workspace.commit
-                if commit and not (is_id(commit) and git.commit(commit) == commit):
+                commit, head = workspace.commit, git.commit()
+                if (
+                    commit
+                    and commit != head
+                    and not (is_id(commit) and git.commit(commit) == commit)
+                ):
                     raise GitError(
                         "the commit that it began at is not here. In a shallow clone, run "
                         "`git fetch --unshallow`"
                     )
                 self._start = git.tree(commit, undo_git.paths(workspace, own))
-                undo_git.undo(git, workspace, self._start, own)
+                undo_git.undo(git, workspace, head, self._start, own)
             except GitError as error:
                 warn(f"--scratch cannot put git back as the recording found it: {error}.")
         if lost := self._undo_edits():

@@ -29,9 +29,11 @@ def paths(workspace: Workspace, own: OwnFiles) -> set[str]:
     return own.tops | set(filter(is_inside, {*workspace.files, *workspace.staged, *own_files}))
 
 
-def undo(git: Git, workspace: Workspace, start: Mapping[str, str], own: OwnFiles) -> None:
+def undo(
+    git: Git, workspace: Workspace, head: str | None, start: Mapping[str, str], own: OwnFiles
+) -> None:
     """`start` has the states of `paths` in the workspace's commit, which the caller has checked."""
-    head, index = git.commit(), git.index(paths(workspace, own))
+    index = git.index(paths(workspace, own))
 
     def is_recordings(path: str, state: str | None) -> bool:
         edits = (workspace.files.get(path), workspace.staged.get(path))
@@ -100,8 +102,11 @@ def _move_head(git: Git, workspace: Workspace, target: str | None) -> None:
     if not is_current:
         git.run("symbolic-ref", "HEAD", ref)
     # `git status` compares the branch with its upstream, and a clone has one.
-    upstream = git.ask("rev-parse", "--symbolic-full-name", "@{upstream}")
+    both = git.ask("rev-parse", "@{upstream}", "--symbolic-full-name", "@{upstream}") or ""
+    commit, _, upstream = both.partition("\n")
+    if commit == workspace.upstream:
+        return
     if upstream and workspace.upstream is None:
         git.ask("branch", "--unset-upstream")
-    elif upstream and upstream.startswith("refs/remotes/") and is_id(workspace.upstream):
+    elif upstream.startswith("refs/remotes/") and is_id(workspace.upstream):
         git.ask("update-ref", upstream, str(workspace.upstream))

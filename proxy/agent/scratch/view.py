@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -85,11 +86,17 @@ class Overlay(View):
             "kernel": _KERNEL_FOLDERS,
         }
         channel, child = socket.socketpair()
-        with channel:
-            with child:
-                command = [sys.executable, "-I", "-S", _HELPER, json.dumps(plan)]
-                subprocess.run(command, stdin=child.fileno(), preexec_fn=enter_network, check=False)
-            reason, fds, *_ = socket.recv_fds(channel, 1024, 3)
+        stack.enter_context(channel)  # It closes after the descriptors, and so ends the helper.
+        with child:
+            helper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _HELPER, json.dumps(plan)],
+                stdin=child.fileno(),
+                stdout=subprocess.DEVNULL,
+                preexec_fn=enter_network,
+                start_new_session=True,  # Ctrl-C is for the agent.
+            )
+        reason, fds, *_ = socket.recv_fds(channel, 1024, 3)
+        stack.callback(threading.Thread(target=helper.wait, daemon=True).start)
         if not fds:
             raise OSError(reason.decode())
         for fd in fds:
