@@ -15,6 +15,8 @@ from retape.cassettes.model import Json
 
 type Path = tuple[str | int, ...]
 
+_TOO_DEEP = f"nested more than {NESTING} levels deep"
+
 
 def number(text: str) -> float:
     value = exact_numbers.parse(text)
@@ -23,14 +25,21 @@ def number(text: str) -> float:
 
 
 def _rounded(text: str) -> float:
-    # JSON has one number type: Python writes 1.0 where Node writes 1.
     value = float(text)
     if math.isinf(value):
         raise ValueError("number out of range")
+    return _int_if_whole(value)
+
+
+def _int_if_whole(value: float) -> float:
+    # JSON has one number type: Python writes 1.0 where Node writes 1.
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 _DECODER = msgspec.json.Decoder(float_hook=_rounded)
+_PLAIN_DECODER = msgspec.json.Decoder()
+_BULK_BYTES = 16 * 1024
+"""Longer JSON may hold vectors, for which a call of a float hook for each number is too slow."""
 _EXACT_DECODER = msgspec.json.Decoder(float_hook=number)
 encode = msgspec.json.Encoder(enc_hook=exact_numbers.raw).encode
 """Writes JSON quickly, with keys in their own order and with every digit of an ExactNumber."""
@@ -47,12 +56,39 @@ def loads(data: bytes | str, exact: bool = False) -> Json:
     With `exact`, a number that a float would round becomes an ExactNumber.
     """
     try:
+        if len(data) > _BULK_BYTES and not exact:
+            return _with_whole_numbers([_PLAIN_DECODER.decode(data)], NESTING)[0]
         value = (_EXACT_DECODER if exact else _DECODER).decode(data)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    if len(data) > 2 * NESTING and too_deep(value):
-        raise ValueError(f"nested more than {NESTING} levels deep")
+    if len(data) > 2 * NESTING and _may_be_too_deep(data) and too_deep(value):
+        raise ValueError(_TOO_DEEP)
     return value
+
+
+def _with_whole_numbers(node: Json, levels: int) -> Json:
+    """Turns the whole floats in a newly parsed object or array into ints, in place.
+
+    Raises ValueError if more than `levels` levels lie below `node`.
+    """
+    if levels < 0:
+        raise ValueError(_TOO_DEEP)
+    if type(node) is list and node and type(node[0]) is float:
+        with suppress(TypeError):
+            if not any(map(float.is_integer, node)):
+                return node
+    for key, child in node.items() if type(node) is dict else enumerate(node):
+        if type(child) is float:
+            node[key] = _int_if_whole(child)
+        elif type(child) is dict or type(child) is list:
+            _with_whole_numbers(child, levels - 1)
+    return node
+
+
+def _may_be_too_deep(data: bytes | str) -> bool:
+    if isinstance(data, str):
+        return data.count("[") + data.count("{") > NESTING
+    return data.count(b"[") + data.count(b"{") > NESTING
 
 
 def parsed(text: str, exact: bool = False) -> Json:

@@ -1,8 +1,10 @@
 """The embeddings APIs. An answer is the number, length and hash of its vectors."""
 
+import hashlib
 from collections.abc import Iterator
 
-from retape.cassettes import jsons
+import msgspec
+
 from retape.cassettes.dialects import cohere_chat, no_tools, reading
 from retape.cassettes.dialects.base import Answer, Usage
 from retape.cassettes.dialects.reading import Object, objects, text
@@ -40,11 +42,16 @@ def answer(content: Json) -> Answer:
     if not any(isinstance(content.get(field), list | dict) for field in _VECTOR_FIELDS):
         raise ValueError("no embeddings")
     vectors = list(_vectors(content))
-    summary = {"count": len(vectors), "sha256": jsons.sha(vectors)}
+    summary = {"count": len(vectors), "sha256": _sha(vectors)}
     # The length of an encoded vector does not tell its dimensions, as the number type varies.
     if vectors and isinstance(vectors[0], list):
         summary["dimensions"] = len(vectors[0])
     return Answer(usage=usage(content), other=({"vectors": summary},))
+
+
+def _sha(vectors: list[Json]) -> str:
+    # MessagePack holds a float as its eight bytes. Spelling floats as JSON is 30 times slower.
+    return hashlib.sha256(msgspec.msgpack.encode(vectors)).hexdigest()
 
 
 def _vectors(value: Json) -> Iterator[Json]:

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, and the hosts that copy it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 import attrs
@@ -86,14 +87,14 @@ def answer(content: Json) -> Answer:
     chunks = reading.events(content) if streamed else [content]
     if chunks and not any("choices" in chunk or chunk.get("error") for chunk in chunks):
         raise ValueError("not a chat completion")
-    choices: dict[int, _Choice] = {}
+    choices: defaultdict[int, _Choice] = defaultdict(_Choice)
     answer_id, usage, error = "", None, None
     for chunk in chunks:
         answer_id = answer_id or text(chunk.get("id"))
         usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
         error = chunk.get("error") or error
         for position, part in enumerate(objects(chunk.get("choices"))):
-            choice = choices.setdefault(count(part.get("index", position)), _Choice())
+            choice = choices[count(part.get("index", position))]
             choice.add(part.get("delta") or part.get("message") or {}, streamed)
             choice.finish = text(part.get("finish_reason")) or choice.finish
             usage, error = part.get("usage") or usage, part.get("error") or error
@@ -133,6 +134,9 @@ class _Choice:
 
     def add(self, message: Object, streamed: bool) -> None:
         content = message.get("content")
+        if len(message) == 1 and type(content) is str:
+            self._add("text", content)  # Nearly every event of a long stream is of this kind.
+            return
         if isinstance(content, list):
             for block in objects(content):
                 self._add("text", block.get("text"))

@@ -17,6 +17,8 @@ _LAYOUTS = {
     "indented": json.JSONEncoder(indent=2, ensure_ascii=False),
 }
 _NEWLINE = "+newline"
+_MAX_JSON_BYTES = 256 * 1024
+"""A longer body is stored as text, which a replay can send without parsing and spelling it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -45,7 +47,8 @@ def content(data: bytes, try_json: bool = True) -> dict[str, Json]:
         text = data.decode()
     except UnicodeDecodeError:
         return {"base64": base64.b64encode(data).decode()}
-    if try_json and text[:1] in ("{", "[") and not isinstance(jsons.parsed(text), str):
+    may_be_json = try_json and len(data) <= _MAX_JSON_BYTES and text[:1] in ("{", "[")
+    if may_be_json and not isinstance(jsons.parsed(text), str):
         value, without_newline = json.loads(text), text.removesuffix("\n")
         for name, layout in _LAYOUTS.items():
             if layout.encode(value) == without_newline:

@@ -1,5 +1,6 @@
 """Server-sent events."""
 
+import string
 from collections.abc import Iterator
 
 from retape.cassettes import jsons
@@ -9,11 +10,13 @@ from retape.startup import lazy_pattern
 MEDIA_TYPE = "text/event-stream"
 
 _BLANK_LINE = lazy_pattern(rb"(?>\r\n|\n|\r){2}")
+_TWO_LF = lazy_pattern(rb"\n\n")
+"""A blank line in a body without CR, which this pattern finds many times faster."""
 
 
 def ends(body: bytes) -> list[int]:
     """The offset at which each event ends. An unfinished last event ends with the body."""
-    offsets = [match.end() for match in _BLANK_LINE.finditer(body)]
+    offsets = [match.end() for match in (_BLANK_LINE if b"\r" in body else _TWO_LF).finditer(body)]
     if len(body) > (offsets[-1] if offsets else 0):
         offsets.append(len(body))
     return offsets
@@ -50,13 +53,15 @@ def adds_only_names(plain: Json, named: Json) -> bool:
 
 
 def _events(body: bytes) -> Iterator[tuple[str, Json]]:
-    for event in _BLANK_LINE.split(body.removeprefix(b"\xef\xbb\xbf")):
-        name, lines = b"", []
-        for line in event.splitlines():
-            if line[:5] == b"data:":
-                lines.append(line[5:].removeprefix(b" "))
-            elif line[:6] == b"event:":
-                name = line[6:].strip()
+    text = body.decode("utf-8-sig", errors="replace")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    for event in text.split("\n\n"):
+        name, lines = "", []
+        for line in event.split("\n"):
+            if line.startswith("data:"):
+                lines.append(line[6:] if line.startswith("data: ") else line[5:])
+            elif line.startswith("event:"):
+                name = line[6:].strip(string.whitespace)
         if lines:
-            text = b"\n".join(lines).decode(errors="replace")
-            yield name.decode(errors="replace"), jsons.parsed(text)
+            yield name, jsons.parsed("\n".join(lines))

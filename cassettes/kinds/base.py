@@ -68,9 +68,12 @@ class ExchangeKind:
 
     # Tracing.
 
-    def step(self, exchange: Exchange, call: Call, missed: bool) -> StepFields:
-        """`call` is the canonical request. `missed` means that a replay had no recording of it."""
-        return StepFields(call.tool, call.args, self.output(exchange), exchange.status)
+    def step(self, exchange: Exchange, call: Call, output: Json, missed: bool) -> StepFields:
+        """`call` is the canonical request, and `output` is the result of `self.output`.
+
+        `missed` means that a replay had no recording of the request.
+        """
+        return StepFields(call.tool, call.args, output, exchange.status)
 
     def output(self, exchange: Exchange) -> Json:
         """What the server sent, parsed."""

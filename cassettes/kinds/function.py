@@ -28,8 +28,8 @@ class Function(ExchangeKind):
     def recognises(self, exchange: Exchange) -> bool:
         return name_of(exchange.request) is not None
 
-    def step(self, exchange: Exchange, call: Call, missed: bool) -> StepFields:
-        step = super().step(exchange, call, missed)
+    def step(self, exchange: Exchange, call: Call, output: Json, missed: bool) -> StepFields:
+        step = super().step(exchange, call, output, missed)
         step.tool, step.is_tool = name_of(exchange.request) or "", True
         step.api, step.effect = API, "unknown"
         if isinstance(step.status, int):

@@ -27,8 +27,8 @@ class Mcp(ExchangeKind):
     def is_session_upkeep(self, request: Request) -> bool:
         return mcp.is_session_upkeep(request)
 
-    def step(self, exchange: Exchange, call: Call, missed: bool) -> StepFields:
-        step = super().step(exchange, call, missed)
+    def step(self, exchange: Exchange, call: Call, output: Json, missed: bool) -> StepFields:
+        step = super().step(exchange, call, output, missed)
         step.api, step.effect = API, "read"
         step.server = call.tool.partition(" ")[2].removesuffix("/")
         if jsonrpc.is_reply(exchange.request.body):

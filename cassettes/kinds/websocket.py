@@ -35,8 +35,8 @@ class WebSocket(ExchangeKind):
         sent = (message for message in exchange.messages if message.is_client_data)
         return [handshake, *(as_request(handshake, message, parser) for message in sent)]
 
-    def step(self, exchange: Exchange, call: Call, missed: bool) -> StepFields:
-        step = super().step(exchange, call, missed)
+    def step(self, exchange: Exchange, call: Call, output: Json, missed: bool) -> StepFields:
+        step = super().step(exchange, call, output, missed)
         if sent := _contents(exchange, "client"):
             step.args, step.effect = call.args | {"messages": sent}, "unknown"
         return step

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from urllib.parse import unquote
 
 import attrs
@@ -13,6 +14,7 @@ from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.model import Json
 from retape.cassettes.traces.envelopes import Envelopes
 from retape.cassettes.traces.nodes import Node
+from retape.cassettes.traces.readings import Readings
 
 _LOOK_BACK = 200
 """How many items from the end of a conversation the previous turn's last item may lie."""
@@ -26,7 +28,8 @@ class _Turn:
 
 
 class Conversations:
-    def __init__(self) -> None:
+    def __init__(self, readings: Readings | None = None) -> None:
+        self._readings = readings or Readings()
         self._envelopes = Envelopes()
         self._by_last_item: dict[int, list[_Turn]] = {}
         self._by_response: dict[str, _Turn] = {}
@@ -45,7 +48,10 @@ class Conversations:
                     model = str(dialect.model(path, node.args) or dialect.NAME)
                     succeeded = isinstance(node.status, int) and node.status < 300
                     has_answer = succeeded and node.output != []
-                    answer = dialect.answer(node.output) if has_answer else None
+                    read = partial(dialect.answer, node.output)
+                    answer = (
+                        self._readings.once(node.output, dialect.NAME, read) if has_answer else None
+                    )
                     args = self._envelopes.opened(dialect, node.args)
                     history = args.get(dialect.HISTORY)
                     history = history if is_history(history) else []
@@ -76,7 +82,8 @@ class Conversations:
             node.parents += _assign_results(previous.tools + waiting, results, node)
         turn = _Turn(node, history, [])
         if answer:
-            node.output, node.usage = _output(answer), answer.usage
+            node.output = self._readings.once(answer, "output", partial(_output, answer))
+            node.usage = answer.usage
             node.status = "error" if answer.error else node.status
             turn.tools = [_tool_node(call, node) for call in calls]
             self._by_response[answer.id] = turn

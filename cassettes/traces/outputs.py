@@ -35,11 +35,15 @@ def abridged(args: Json) -> Json:
     return map_strings(args, abridge) if len(jsons.encode(args)) > LARGE else args
 
 
-def schema(value: Json, response: Response | None = None) -> str:
-    """A hash of the shape of `value`, then `@` and the API's version if the response names one."""
+def schema(value: Json) -> str:
+    """A hash of the shape of `value`."""
+    return jsons.sha(shape(value))[:12]
+
+
+def api_version(response: Response | None) -> str:
+    """The version of the API that the response names, or ""."""
     headers = response.headers if response else ()
-    version = next((v for k, v in headers if k.lower() in _VERSION_HEADERS), "")
-    return jsons.sha(shape(value))[:12] + (f"@{version}" if version else "")
+    return next((v for k, v in headers if k.lower() in _VERSION_HEADERS), "")
 
 
 def json_type(value: Json) -> str:

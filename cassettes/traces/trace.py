@@ -1,13 +1,11 @@
 """Derives a run's trace from its exchanges, as a pure function."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import MAXYEAR, datetime, timedelta
 
 from retape.cassettes import jsons
 from retape.cassettes.convert import timestamp
 from retape.cassettes.dialects.base import Usage
-from retape.cassettes.http import sse
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.kinds import function, kind_of
@@ -19,6 +17,7 @@ from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.function_steps import FunctionSteps
 from retape.cassettes.traces.mcp_steps import is_housekeeping
 from retape.cassettes.traces.nodes import Node
+from retape.cassettes.traces.readings import Readings
 from retape.cassettes.traces.steps import Billing, Kind, Run, Source, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 
@@ -31,14 +30,19 @@ def trace(
     canonicalizer: Canonicalizer,
     settings: Settings,
     sources: Sequence[Source] | None = None,
+    readings: Readings | None = None,
 ) -> Run:
-    """`sources` says where each exchange's answer came from, when the run was a replay."""
-    tools, conversations = Tools(settings.tools), Conversations()
+    """`sources` says where each exchange's answer came from, when the run was a replay.
+
+    Give the same `readings` to traces that share responses.
+    """
+    readings = readings or Readings()
+    tools, conversations = Tools(settings.tools), Conversations(readings)
     calls: list[Node] = []
     tools_asked: dict[Node, list[Node]] = {}
     latest_by_tool: dict[str, Node] = {}
     functions = FunctionSteps(cassette.exchanges)
-    exchange_nodes = _exchange_nodes(cassette.exchanges, canonicalizer, sources)
+    exchange_nodes = _exchange_nodes(cassette.exchanges, canonicalizer, sources, readings)
     fetched_by = background.join(node for node, _ in exchange_nodes)
     in_sockets: set[Node] = set()
     for node, call in exchange_nodes:
@@ -60,7 +64,7 @@ def trace(
                     in_sockets.add(inner)
                     tools_asked[inner] = asked
         if node.kind != "model":
-            node.output = sse.with_names(node.output, node.exchange.response)
+            node.output = readings.with_event_names(node.output, node.exchange.response)
         if node.kind == "http" and node.tool in latest_by_tool:
             node.args = _without_history(node.args, latest_by_tool[node.tool].whole_args)
         latest_by_tool[node.tool] = node
@@ -81,7 +85,7 @@ def trace(
     numbers = {node: number for number, node in enumerate(nodes, 1)}
     return Run(
         cassette.header.run_id,
-        [_step(node, numbers, cassette) for node in nodes],
+        [_step(node, numbers, cassette, readings) for node in nodes],
         cassette.outcome,
         replayed=sources is not None,
         whole_args={numbers[node]: node.whole_args for node in nodes},
@@ -96,7 +100,10 @@ def trace(
 
 
 def _exchange_nodes(
-    exchanges: Sequence[Exchange], canonicalizer: Canonicalizer, sources: Sequence[Source] | None
+    exchanges: Sequence[Exchange],
+    canonicalizer: Canonicalizer,
+    sources: Sequence[Source] | None,
+    readings: Readings,
 ) -> list[tuple[Node, Call]]:
     """A node for each exchange that is a step, as its kind reads it, with its canonical request."""
     nodes: list[tuple[Node, Call]] = []
@@ -108,7 +115,7 @@ def _exchange_nodes(
         if kind.is_session_upkeep(exchange.request):
             continue
         call = canonicalizer.cached_call(exchange.request)
-        fields = kind.step(exchange, call, missed=source == "miss")
+        fields = kind.step(exchange, call, readings.output(kind, exchange), missed=source == "miss")
         node = _node(fields, call, exchange, index, source)
         effects |= {(fields.server, name): e for name, e in fields.declared_effects.items()}
         if fields.is_tool:
@@ -164,8 +171,9 @@ def _effect_of_children(node: Node) -> Effect | None:
     return next((effect for effect in order if effect in effects), None)
 
 
-def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
-    encoded = jsons.dumps(node.output)
+def _step(node: Node, numbers: dict[Node, int], cassette: Cassette, readings: Readings) -> Step:
+    output = readings.stored(node.output)
+    version = outputs.api_version(node.exchange.response) if node.call_id is None else ""
     start, latency_ms = _timing(node, cassette.header.recorded_at)
     usage = node.usage and {name: getattr(node.usage, name) for name in _STORED_USAGE}
     number = numbers[node]
@@ -174,15 +182,13 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette) -> Step:
         step=number,
         tool=node.tool,
         args=outputs.abridged(node.args),
-        output_sha=hashlib.sha256(encoded).hexdigest(),
+        output_sha=output.sha,
         tokens=node.usage.total if node.usage else 0,
         ts=timestamp(start),
         kind=node.kind,
         args_sha=node.args_sha,
-        output=outputs.summarised(node.output, encoded),
-        schema=outputs.schema(
-            node.output, node.exchange.response if node.call_id is None else None
-        ),
+        output=output.value,
+        schema=f"{output.shape_sha}@{version}" if version else output.shape_sha,
         effect=node.effect,
         parents=tuple(numbers[parent] for parent in node.parents if numbers[parent] < number),
         latency_ms=latency_ms,

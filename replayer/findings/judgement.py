@@ -5,7 +5,6 @@ import msgspec
 
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
 from retape.cassettes.traces.steps import Run
-from retape.cassettes.traces.trace import trace
 from retape.replayer.diff import excused
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.findings import header_findings
@@ -44,9 +43,7 @@ def so_far(player: Player, header: Header, outcome: Outcome) -> tuple[Cassette, 
             player.redactor.settle(entry.exchange for entry in player.played)
         actual = tuple(_redacted_again(player, entry) for entry in player.played)
         cassette = Cassette(header, actual, outcome)
-        return cassette, _with_tool_sources(
-            trace(cassette, player.canon, player.settings, sources), player
-        )
+        return cassette, _with_tool_sources(player.trace(cassette, sources), player)
 
 
 def judge(
@@ -68,7 +65,7 @@ def judge(
                 for index, exchange in enumerate(recorded.exchanges)
                 if index not in skipped and not (cleanup and exchange.order >= cleanup)
             )
-            baseline = trace(attrs.evolve(recorded, exchanges=due), player.canon, player.settings)
+            baseline = player.trace(attrs.evolve(recorded, exchanges=due))
 
         # The matcher saw whole requests, so it identifies noise better than a diff of traces can.
         # Values that it found to be noise are reset to their recorded form before the diff.
@@ -77,7 +74,7 @@ def judge(
         ]
         if any(a is not b for a, b in zip(without_noise, actual, strict=True)):
             restored = Cassette(header, tuple(without_noise), outcome)
-            compared = trace(restored, player.canon, player.settings, sources)
+            compared = player.trace(restored, sources)
         noise = NoiseFindings()
         for number, index in run.exchanges.items():
             if (hit := played[index].hit) and hit.noise and sources[index] == "cassette":

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from http import HTTPStatus
+from itertools import batched, takewhile
 from urllib.parse import quote
 
 import h11
@@ -29,6 +30,7 @@ _TOKEN = lazy_pattern(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = lazy_pattern(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NOT_ASCII = lazy_pattern(rb"[\x80-\xff]+")
 _READ_BYTES = 64 * 1024
+_CHUNKS_PER_WRITE = 4096
 _MAX_READ_AHEAD_BYTES = 4 * MIB
 _EXTRA_WAIT_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
@@ -121,9 +123,12 @@ class ClientConnection:
         response, error = exchange.response, exchange.error
         if response and response.streamed:
             self.send(_head(response, method, error is None))
-            for chunk in (
-                (chunks or response.chunks) if intake.has_body(method, response.status) else ()
-            ):
+            later = (chunks or response.chunks) if intake.has_body(method, response.status) else ()
+            if later and not (pace or chunks):
+                due = list(takewhile(lambda c: not hold or c.at_ms < hold.from_ms, later))
+                self._send_together(due)
+                later = response.chunks[len(due) :]
+            for chunk in later:
                 wait(chunk.at_ms)
                 await_turn(chunk.at_ms)
                 self.send(h11.Data(chunk.data))
@@ -147,6 +152,16 @@ class ClientConnection:
         has_body = response and intake.has_body(method, response.status)
         self.end(sendable(without(response.trailers, _FRAMING)) if response and has_body else [])
         return self.next_cycle()
+
+    def _send_together(self, chunks: list[Chunk]) -> None:
+        """Sends many chunks in each write. Each stays an HTTP chunk of its own.
+
+        h11 keeps no count of a body without a stated length, so the chunks can bypass it.
+        """
+        is_chunked = (self.http.their_http_version or b"") >= b"1.1"
+        for batch in batched((chunk.data for chunk in chunks if chunk.data), _CHUNKS_PER_WRITE):
+            framed = (b"%x\r\n%s\r\n" % (len(data), data) for data in batch)
+            self.socket.sendall(b"".join(framed if is_chunked else batch))
 
     def end(self, trailers: RawHeaders) -> None:
         """Ends a response. An HTTP/1.0 client cannot be sent trailers."""

@@ -1,7 +1,7 @@
 """One replay: answers each request, and keeps the run that results."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ from retape.cassettes.model import (
 )
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces.readings import Readings
 from retape.cassettes.traces.steps import Run, Source, Step
 from retape.replayer.matching import answers
 from retape.replayer.matching.matcher import Hit, Matcher, Miss
@@ -66,6 +67,7 @@ class Player:
         self.tools: ToolPlayer | None = None
         """None unless the replay serves tools that run inside the agent."""
         self._baseline: Run | None = None
+        self._readings = Readings()
         self._baseline_lock = threading.Lock()
         self.canon = Canonicalizer(settings.match, "exact-numbers" in cassette.header.features)
         self.parser = Parser()
@@ -106,8 +108,12 @@ class Player:
         """The trace of the cassette. It is built once, by the first thread that asks."""
         with self._baseline_lock:
             if self._baseline is None:
-                self._baseline = startup.trace.trace(self.cassette, self.canon, self.settings)
+                self._baseline = self.trace(self.cassette)
             return self._baseline
+
+    def trace(self, cassette: Cassette, sources: Sequence[Source] | None = None) -> Run:
+        """The trace of `cassette`, whose responses are read only if no earlier trace read them."""
+        return startup.trace.trace(cassette, self.canon, self.settings, sources, self._readings)
 
     @cached_property
     def _step_numbers(self) -> dict[int, int]:

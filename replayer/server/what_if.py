@@ -228,7 +228,8 @@ class WhatIfPolicy:
         for exchange in self._run.cassette.exchanges if self._run.cassette else ():
             if (kind := kind_of(exchange)).is_listing(exchange.request):
                 call = Canonicalizer(Match()).call(exchange.request)
-                declared = kind.step(exchange, call, missed=False).declared_effects
+                output = kind.output(exchange)
+                declared = kind.step(exchange, call, output, missed=False).declared_effects
                 found |= {(call.tool, name): effect for name, effect in declared.items()}
         return found
 

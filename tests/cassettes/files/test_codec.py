@@ -107,6 +107,7 @@ def test_a_200_turn_chat_stores_at_most_700_kb(tmp_path, shape):
         (b'{"a":NaN}', "text"),
         (b'{"a":"\\ud800"}', "text"),
         (b"[" * 5000 + b"]" * 5000, "text"),
+        pytest.param(b"[%s0.5]" % (b"0.5," * 70_000), "text", id="large"),
         (b"\xff\x00", "base64"),
     ],
 )

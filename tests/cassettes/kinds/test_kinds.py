@@ -114,7 +114,7 @@ class Job(ExchangeKind):
     def recognises(self, exchange):
         return exchange.request.url.startswith("job://")
 
-    def step(self, exchange, call, missed):
+    def step(self, exchange, call, output, missed):
         answer = self.output(exchange)
         status = "error" if "exception" in answer else "ok"
         return StepFields("resize", call.args, answer, status, api="job", is_tool=True)
