@@ -5,8 +5,10 @@ that field is a list of objects, one of its items. The parser gives equal pieces
 every later stage can remember its result by identity, and processes only what a turn adds.
 """
 
+from collections import deque
 from collections.abc import Callable
 from operator import is_
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,6 +17,8 @@ from retape.cassettes.model import Body, Json
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_KNOWN = b'["the items that are known"'
+"""Replaces the start of a history, so that the rest of the text is still checked as JSON."""
 
 
 def is_history(value: Json) -> bool:
@@ -27,21 +31,36 @@ def extends(items: list[Json], prefix: list[Json]) -> bool:
     return len(prefix) <= len(items) and all(map(is_, prefix, items))
 
 
+class _History(NamedTuple):
+    opening: memoryview
+    """The list as it was sent, without its closing bracket."""
+    items: list[Json]
+
+    def is_at(self, data: bytes, start: int) -> bool:
+        """Whether the list that begins at `start` in `data` begins with these items."""
+        end = start + len(self.opening)
+        return data.startswith(self.opening, start) and data[end : end + 1] in (b",", b"]")
+
+
 class Parser:
     """Parses the request bodies of one run."""
 
     _RECENT = 8
+    _LONG_BYTES = 16 * 1024
 
     def __init__(self) -> None:
         self._pieces: dict[bytes, Json] = {}
-        self._recent: dict[str, list[tuple[memoryview, list[Json]]]] = {}
+        self._recent: dict[str, list[_History]] = {}
+        self._long_fields: deque[str] = deque(maxlen=self._RECENT)
 
     def parse(self, data: bytes) -> Body:
         """A JSON object or array parsed, and any other body as it is."""
         start = data[:64].lstrip()[:1]
         try:
             if start == b"{":
-                return {key: self._field(key, raw) for key, raw in _FIELDS.decode(data).items()}
+                return self._resumed(data) or {
+                    key: self._field(key, raw) for key, raw in _FIELDS.decode(data).items()
+                }
             if start == b"[":
                 items: list[Json] = self._field("", data.strip())
                 return items
@@ -49,24 +68,50 @@ class Parser:
             pass
         return data
 
+    def _resumed(self, data: bytes) -> dict[str, Json] | None:
+        """The object in `data`, if it continues the longest of the latest histories. Only the
+        text around that history is scanned."""
+        if not self._long_fields:
+            return None
+        key = max(self._long_fields, key=lambda key: len(self._recent[key][0].opening))
+        known = self._recent[key][0]
+        start = data.find(known.opening[:64])
+        if start < 0 or not known.is_at(data, start):
+            return None
+        shortened = data[:start] + _KNOWN + data[start + len(known.opening) :]
+        try:
+            fields = _FIELDS.decode(shortened)
+        except msgspec.DecodeError:
+            return None
+        rest = bytes(fields.get(key, b""))
+        if shortened.count(_KNOWN) > 1 or not rest.startswith(_KNOWN):
+            return None  # The history's text was found in some other place than its field.
+        end = start + len(known.opening) + len(rest) - len(_KNOWN)
+        items = known.items + self._items(rest, skip=1)
+        self._recent[key][0] = _History(memoryview(data)[start : end - 1], items)
+        return {k: items if k == key else self._field(k, raw) for k, raw in fields.items()}
+
     def _field(self, key: str, raw: msgspec.Raw | bytes) -> Json:
         data = bytes(raw)
         if not (data[:1] == b"[" and data[1:64].lstrip()[:1] == b"{"):
             return self._piece(data)
         recent = self._recent.setdefault(key, [])
-        known: list[Json] = []
-        rest = data
-        for index, (opening, items) in enumerate(recent):
-            if data.startswith(opening) and data[len(opening) : len(opening) + 1] in (b",", b"]"):
-                # The 0 stands for the known items, so that the rest is checked as JSON in place.
-                known, rest = items, b"[0" + data[len(opening) :]
+        for index, known in enumerate(recent):
+            if known.is_at(data, 0):
+                added = self._items(_KNOWN + data[len(known.opening) :], skip=1)
+                items = known.items + added if added else known.items
                 del recent[index]
                 break
-        added = _ITEMS.decode(rest)[bool(known) :]
-        items = known + [self._piece(bytes(item)) for item in added] if added else known
-        recent.insert(0, (memoryview(data)[:-1], items))
+        else:
+            items = self._items(data, skip=0)
+        recent.insert(0, _History(memoryview(data)[:-1], items))
         del recent[self._RECENT :]
+        if len(data) > self._LONG_BYTES and key not in self._long_fields:
+            self._long_fields.append(key)
         return items
+
+    def _items(self, data: bytes, skip: int) -> list[Json]:
+        return [self._piece(bytes(item)) for item in _ITEMS.decode(data)[skip:]]
 
     def _piece(self, data: bytes) -> Json:
         piece = self._pieces.get(data)

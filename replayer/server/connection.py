@@ -31,7 +31,8 @@ _CONTROL = lazy_pattern(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NOT_ASCII = lazy_pattern(rb"[\x80-\xff]+")
 _READ_BYTES = 64 * 1024
 _CHUNKS_PER_WRITE = 4096
-_MAX_READ_AHEAD_BYTES = 4 * MIB
+_READ_AHEAD_BYTES = 96 * 1024
+"""A larger buffer is slower, since the allocator then asks the system for new pages each time."""
 _EXTRA_WAIT_S = 30
 """How much longer than in the recording an agent may wait for an answer that never came."""
 
@@ -67,7 +68,7 @@ class ClientConnection:
         stated = 0 if b"transfer-encoding" in fields else int(fields.get(b"content-length", 0))
         parts: list[bytes] = []
         size = 0
-        incoming = self.iter_body(read_ahead=stated)
+        incoming = self.iter_body(stated)
         while max(size, stated) <= BODY_BYTES:
             if (part := next(incoming, None)) is None:
                 return b"".join(parts)
@@ -75,15 +76,18 @@ class ClientConnection:
             size += len(part)
         raise LimitError(f"the request's body is past the limit of {BODY_BYTES // MIB} MiB")
 
-    def iter_body(self, read_ahead: int = 0) -> Iterator[bytes]:
-        """Yields the request's body, with no size limit. Reads `read_ahead` bytes first."""
+    def iter_body(self, size: int = 0) -> Iterator[bytes]:
+        """Yields the request's body, with no limit. A known `size` lets it yield larger parts."""
         if self.http.they_are_waiting_for_100_continue:
             self.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
-        # TLS gives 16 KiB at a time, and parsing each piece in h11 is slower than reading it.
-        read_ahead = min(read_ahead, _MAX_READ_AHEAD_BYTES) - len(self.http.trailing_data[0])
-        while read_ahead > 0 and (data := self._receive()):
-            read_ahead -= len(data)
-        while isinstance(event := self._next_event(), h11.Data):
+        while True:
+            # TLS gives 16 KiB at a time, and parsing each piece in h11 is slower than reading it.
+            wanted = min(size, _READ_AHEAD_BYTES) - len(self.http.trailing_data[0])
+            while wanted > 0 and (data := self._receive()):
+                wanted -= len(data)
+            if not isinstance(event := self._next_event(), h11.Data):
+                break
+            size -= len(event.data)
             yield event.data
         self.trailers = event.headers.raw_items() if isinstance(event, h11.EndOfMessage) else []
 
