@@ -26,6 +26,11 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "slow: takes seconds or imports a vendor's SDK, so `make quick` leaves it out"
     )
+    config.addinivalue_line(
+        "markers",
+        "installed: each retape command starts the installed program, and not a preloaded fork. "
+        "Every feature has such a test, since a fork hides a fault in what a command imports",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,8 +63,9 @@ def plain_origin():
 
 
 @pytest.fixture
-def project(tmp_path, home, certificate):
-    return Project(tmp_path, home, certificate)
+def project(request, tmp_path, home, certificate):
+    made = Project(tmp_path, home, certificate)
+    return made if request.node.get_closest_marker("installed") else made.preloaded
 
 
 @pytest.fixture

@@ -49,15 +49,17 @@ def test_a_broken_cassette_is_refused_before_the_agent_starts(project, case):
     project.write("cassettes/run.jsonl", text)
     saying.append("cassettes/run.jsonl")
     refused(project, "replay", "run", "--", *AGENT, saying=saying)
-    refused(project.preloaded, "show", "run", saying=saying)
+    refused(project, "show", "run", saying=saying)
 
 
+@pytest.mark.installed
 def test_a_mistyped_field_ends_the_replay_and_names_its_line(project):
     project.write("cassettes/run.jsonl", GOOD.replace("200", '"ok"'))
     saying = ["run.jsonl, line 2", "status", "Restore"]
     refused(project, "replay", "run", "--", "sleep", "600", saying=saying)
 
 
+@pytest.mark.installed
 def test_a_missing_cassette_gets_the_nearest_name(project):
     project.write("cassettes/triage.jsonl", GOOD)
     saying = ["cassettes/triag.jsonl", "Did you mean triage?", "retape record"]
@@ -104,6 +106,7 @@ def test_an_unwritable_folder_is_refused_before_the_agent_starts(project, folder
     refused(project, "record", "run", *flags, "--", *AGENT, saying=[folder, "writable"])
 
 
+@pytest.mark.installed
 def test_a_missing_empty_or_reserved_name_runs_nothing(project):
     refused(project, "record", "--", "env", *AGENT, saying=["NAME is missing"])
     refused(project, "record", "", "--", *AGENT, saying=["empty"])

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import models
 
 AGENT = """
@@ -44,6 +46,7 @@ COMMANDS = [
 ]
 
 
+@pytest.mark.installed
 def test_real_tools_replay_and_diff_clean_until_a_result_changes(project, origin):
     calls = [[("shell", {"command": command})] for command in COMMANDS]
     origin.routes.update(models.routes(models.turns(*calls, "Done.")))

@@ -17,18 +17,12 @@ from retape.proxy.agent import environment
 from retape.replayer.net.authority import Authority
 from tests.support import models
 from tests.support.origin import Origin
+from tests.support.programs import needs_node
 from tests.support.project import RETAPE
 
 CLIENTS = Path(__file__).with_name("clients")
 
 
-def node_version():
-    if not shutil.which("node"):
-        return 0
-    return int(subprocess.check_output(["node", "--version"], text=True)[1:].split(".")[0])
-
-
-needs_node = pytest.mark.skipif(node_version() < 20, reason="Node 20 or newer is not on PATH")
 needs_packages = pytest.mark.skipif(
     not (CLIENTS / "node_modules/ai").exists(), reason="`make test` installs the Node packages"
 )
@@ -80,6 +74,7 @@ def round_trip(project, command, servers, calls):
     return recording.stdout
 
 
+@pytest.mark.installed
 def test_the_standard_librarys_clients_replay(project, origins):
     round_trip(project, python("standard.py", *urls(origins)), origins, 6)
 
@@ -153,6 +148,7 @@ def test_git_replays(project, origins):
     assert output.count("refs/heads/main") == 2
 
 
+@pytest.mark.installed
 @needs_node
 def test_nodes_fetch_http_and_https_replay(project, origins):
     output = round_trip(project, ["node", CLIENTS / "builtins.mjs", *urls(origins)], origins, 12)
@@ -187,7 +183,7 @@ def test_a_run_inside_another_gets_its_own_calls(project, origins):
     recording = project.record([RETAPE, "record", "inner", "--", *command], name="outer")
     for server in origins:
         server.connections = 0
-    assert project.preloaded.replay(command, name="outer").stdout == recording.stdout
+    assert project.replay(command, name="outer").stdout == recording.stdout
 
     nested = project.record([RETAPE, "replay", "inner", "--", *command], name="idle")
     assert nested.stdout == recording.stdout

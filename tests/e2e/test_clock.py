@@ -1,18 +1,19 @@
 """A replayed agent runs on the recorded clock, in the recorded time zone."""
 
 import json
-import shutil
 from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.support.old_cassettes import move_times, record_at
+from tests.support.programs import needs_node
 
 THEN = datetime(2024, 12, 20, 3, tzinfo=UTC)  # A Friday, at noon in Tokyo.
 TOKYO = {"TZ": "Asia/Tokyo"}
 
 
+@pytest.mark.installed
 def test_a_python_agent_and_its_child_read_the_recorded_clock_and_zone(project, origin):
     origin.routes["*"] = lambda call: {}
     agent = project.agent(f"""
@@ -40,7 +41,8 @@ def test_a_python_agent_and_its_child_read_the_recorded_clock_and_zone(project, 
     assert "2024-12-20" not in project.replay(agent, "--clock", "now", status=None).stdout[:10]
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@pytest.mark.installed
+@needs_node
 def test_a_node_agent_and_its_worker_read_the_recorded_clock_and_zone(project, origin):
     origin.routes["*"] = lambda call: {}
     source = """
@@ -80,9 +82,9 @@ def test_a_child_on_the_real_clock_passes_and_an_agent_that_adds_a_day_does_not(
             day = subprocess.check_output(["date", "+%F"], text=True).strip()
         urllib.request.urlopen("{origin.url}", f"Today is {{day}}.".encode())
     """)
-    record_at(project.preloaded, agent, datetime.now(UTC) - timedelta(days=1))
+    record_at(project, agent, datetime.now(UTC) - timedelta(days=1))
     project.replay(agent, env={"CHILD": "1"})
-    project.preloaded.replay(agent, env={"DAYS": "1"}, status=1)
+    project.replay(agent, env={"DAYS": "1"}, status=1)
 
 
 def test_a_token_that_has_expired_since_causes_no_second_login(project, origin):
@@ -101,13 +103,13 @@ def test_a_token_that_has_expired_since_causes_no_second_login(project, origin):
             text = f"{{now - timedelta(1):%F}}, {{due:%F}}, week {{now:%W (%A)}}, {{now}}"
             urllib.request.urlopen("{origin.url}/ask", f"{{text}}, {{now:%Y年%m月%d日}}".encode())
     """)
-    record_at(project.preloaded, agent, THEN)
+    record_at(project, agent, THEN)
     project.replay(agent)
-    project.preloaded.retape("diff", "run", "last", "--fail-on", "suspicious")
-    project.preloaded.replay(agent, env={"DAYS": "2"}, status=1)
+    project.retape("diff", "run", "last", "--fail-on", "suspicious")
+    project.replay(agent, env={"DAYS": "2"}, status=1)
     project.replay(agent, "--clock", "now", status=1)
     move_times(project.cassette(), timedelta(0), refreshed_at="2025-06-01T00:00:00Z")
-    project.preloaded.replay(agent)
+    project.replay(agent)
 
 
 def test_retape_inside_a_replay_and_waits_and_locks_keep_real_time(project, origin):
@@ -125,7 +127,7 @@ def test_retape_inside_a_replay_and_waits_and_locks_keep_real_time(project, orig
             subprocess.run(["retape", "record", "inner", "--", "true"])
         urllib.request.urlopen("{origin.url}")
     """)
-    record_at(project.preloaded, agent, THEN)
+    record_at(project, agent, THEN)
     began = datetime.now(UTC) - timedelta(seconds=1)
     assert project.replay([*agent, "nested"]).stdout == "2024\n"
     header = json.loads(project.cassette("inner").read_text().splitlines()[0])

@@ -28,5 +28,5 @@ def test_the_agents_own_clock_wins_while_it_is_set(project, origin, library, fun
         show()
         urllib.request.urlopen("{origin.url}")
     """)
-    record_at(project.preloaded, agent, datetime(2024, 6, 1, tzinfo=UTC))
+    record_at(project, agent, datetime(2024, 6, 1, tzinfo=UTC))
     assert project.replay(agent).stdout == "2001 2001 2001\n2024 2024 2024\n"

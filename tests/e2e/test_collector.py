@@ -351,6 +351,7 @@ def test_a_deleted_run_leaves_nothing_behind(collector):
     assert collector.ids(tool="search") == []
 
 
+@pytest.mark.installed
 def test_the_diff_is_the_commands_report_and_compares_exit_statuses(collector, project):
     assert collector.http.get("/v1/diff").status_code == 404
     steps = [step("a"), step("a", 2), step("b", output_sha="ff00", ts="2025-03-02T00:00:00Z")]

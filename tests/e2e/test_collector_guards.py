@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from tests.support.collector import TOKEN, Collector, free_port, step
+from tests.support.collector import TOKEN, Collector, step
+from tests.support.programs import free_port
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
@@ -59,6 +60,7 @@ def test_a_token_guards_the_api_and_the_pages_and_is_never_stored(project):
     assert project.files_holding("saw __REDACTED") and not project.files_holding(TOKEN)
 
 
+@pytest.mark.installed
 def test_beyond_loopback_it_will_not_start_without_a_token(project):
     # No address at all, so that nothing would listen even if the check were gone.
     said = project.retape("collector", "--host", "no:address", status=2).stderr

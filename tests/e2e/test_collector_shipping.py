@@ -10,7 +10,8 @@ import pytest
 from retape.collector import shipping
 from retape.collector.contract import BODY_BYTES, RefusedError
 from tests.cassettes.traces.test_rereading import chat, unread
-from tests.support.collector import TOKEN, Collector, free_port, jsonl, step
+from tests.support.collector import TOKEN, Collector, jsonl, step
+from tests.support.programs import free_port
 from tests.support.runs import traced
 
 KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c"
@@ -40,6 +41,7 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.installed
 def test_record_and_replay_ship_their_runs_and_diff_compares_them_there(project, agent):
     project.env["RETAPE_COLLECTOR_TOKEN"] = TOKEN
     with Collector(project) as collector:
@@ -106,6 +108,7 @@ def test_serve_ships_each_run_as_it_ends(project, collector, plain_origin):
     assert [(run["steps"], run["replayed"]) for run in runs] == [(1, True), (1, False)]
 
 
+@pytest.mark.installed
 def test_push_splits_a_long_run_and_goes_on_past_one_that_is_refused(project, collector):
     collector.post(step("taken", tool="other"))
     long = [step("long", n, args="word " * 20_000) for n in range(BODY_BYTES // 100_000 + 1)]

@@ -1,8 +1,6 @@
 import html
 import re
-import shutil
 import ssl
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -15,18 +13,6 @@ READ_TOKEN = "fedcba9876543210-reader"
 TOKENS = {"RETAPE_COLLECTOR_TOKEN": TOKEN, "RETAPE_COLLECTOR_READ_TOKEN": READ_TOKEN}
 BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
 MARKUP = '</header><a href="/x">link</a><script>document.title="ran"</script>'
-
-
-@contextmanager
-def chromium_page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("there is no chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        # No name resolves, so the browser can reach nothing but loopback.
-        flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        yield browser.new_page(ignore_https_errors=True)  # The proxy's certificate is self-signed.
 
 
 def bearer(token):
@@ -45,6 +31,7 @@ def test_a_session_ends_when_it_expires_or_is_altered_or_its_token_changes():
     assert Tokens(TOKEN).open_session("", 1000) is None
 
 
+@pytest.mark.installed
 @pytest.mark.parametrize("token", ["", READ_TOKEN])
 def test_a_read_only_token_needs_a_different_token_for_writing(project, token):
     flags = "--port", 0, "--token", token, "--read-token", READ_TOKEN
@@ -112,10 +99,12 @@ def test_readers_cannot_write_and_only_browsers_get_pages(project):
 
 
 @pytest.mark.slow
-def test_a_browser_signs_in_and_reads_postgresql_behind_nginx_under_a_prefix(project, certificate):
+def test_a_browser_signs_in_and_reads_postgresql_behind_nginx_under_a_prefix(
+    project, certificate, browser
+):
     trust = ssl.create_default_context(cafile=certificate)
     with (
-        chromium_page() as page,
+        browser.new_page(ignore_https_errors=True) as page,  # nginx's certificate is self-signed.
         postgres_server() as database,
         Collector(project, "--db", f"{database}/postgres", env=TOKENS) as collector,
         reverse_proxy(collector.url, "/team/retape", certificate) as url,

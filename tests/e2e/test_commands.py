@@ -32,7 +32,7 @@ def agent(url):
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory, home, certificate, agent):
-    project = Project(tmp_path_factory.mktemp("recorded"), home, certificate)
+    project = Project(tmp_path_factory.mktemp("recorded"), home, certificate).preloaded
     project.record(agent("issues?page=2", "users"), "--trace", "out/trace.jsonl")
     return project
 
@@ -92,12 +92,14 @@ def test_a_swallowed_miss_fails_and_names_the_path_and_both_values(recorded, age
     assert result.report["summary"]["runs"][1]["exit_code"] == 0
 
 
+@pytest.mark.installed
 def test_the_same_exit_status_passes_and_says_so_and_a_fix_is_expected(project, agent):
     project.preloaded.record(agent("users", status=3), status=3)
     assert "status 3, as the recording did" in project.replay(agent("users", status=3)).stderr
     assert patterns(project.preloaded.replay(agent("users")).report) == [("outcome", "expected")]
 
 
+@pytest.mark.installed
 def test_diff_compares_the_two_latest_and_a_live_change_is_only_suspicious(project, agent):
     project.preloaded.record(agent("issues?page=2"), name="a")
     assert "only one run" in project.retape("diff", status=2).stderr

@@ -2,11 +2,11 @@
 
 import itertools
 import json
-import shutil
 import time
 
 import pytest
 
+from tests.support.programs import needs_node
 from tests.support.project import REPLAYS
 
 PRELUDE = """
@@ -149,10 +149,11 @@ def test_equal_prompts_get_their_callers_answers_and_a_real_swap_fails(project, 
     command = [*project.agent(PRELUDE + EQUAL_PROMPTS), serve(origin)]
     project.record(command, env={"CHANGE": "recording"})
     project.replay(command)
-    project.preloaded.replay(command, env={"CHANGE": "swap"}, status=1)
+    project.replay(command, env={"CHANGE": "swap"}, status=1)
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@pytest.mark.installed
+@needs_node
 def test_node_requests_are_told_apart_by_their_order_of_creation(project, origin):
     command = ["node", project.write("agent.cjs", NODE), serve(origin)]
     project.record(command, env={"NODE_EXTRA_CA_CERTS": project.env["SSL_CERT_FILE"]})
@@ -165,11 +166,12 @@ def test_node_requests_are_told_apart_by_their_order_of_creation(project, origin
 @pytest.mark.parametrize("tool", ["local", "http"])
 def test_sub_agents_with_equal_tool_calls_replay_and_a_dropped_call_fails(project, origin, tool):
     command = [*project.agent(PRELUDE + SUB_AGENTS), serve(origin), tool]
-    project.preloaded.record(command, env={"CHANGE": "recording"})
+    project.record(command, env={"CHANGE": "recording"})
     project.replay(command)
-    project.preloaded.replay(command, env={"CHANGE": "drop"}, status=1)
+    project.replay(command, env={"CHANGE": "drop"}, status=1)
 
 
+@pytest.mark.installed
 def test_calls_joined_as_they_complete_replay_in_the_recorded_order(project, origin):
     command = [*project.agent(PRELUDE + AS_COMPLETED), serve(origin), "join"]
     project.record(command)
@@ -179,7 +181,7 @@ def test_calls_joined_as_they_complete_replay_in_the_recorded_order(project, ori
 
 def test_an_agent_that_is_now_sequential_gets_every_answer(project, origin):
     command = [*project.agent(PRELUDE + AS_COMPLETED), serve(origin)]
-    project.preloaded.record(command)
+    project.record(command)
     assert project.replay(command, env={"CHANGE": "sequential"}).stdout == "[0.15, 0.03, 0.09]\n"
 
 
@@ -192,7 +194,7 @@ def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project
 
     origin.routes["*"] = limited_twice
     command = [*project.agent(PRELUDE + RETRIES), origin.url]
-    assert len(json.loads(project.preloaded.record(command).stdout)) == 6
+    assert len(json.loads(project.record(command).stdout)) == 6
     result = project.replay(command)
     assert json.loads(result.stdout) == [] and "drift" not in result.stderr
     assert len(json.loads(project.replay(command, "--pace").stdout)) == 6

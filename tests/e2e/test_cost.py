@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from retape.cassettes.settings import Settings
 from retape.collector import shipping
 
@@ -14,6 +16,7 @@ def agent(origin, *prompts):
     return command[:-1]
 
 
+@pytest.mark.installed
 def test_each_command_gives_the_cost_and_nothing_stores_or_pushes_it(project, origin):
     usage = {"prompt_tokens": 10_000, "completion_tokens": 1000}
     origin.routes["*"] = lambda call: call.reply({"choices": [], "usage": usage})

@@ -3,7 +3,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.models import routes, turns
-from tests.support.project import REPLAYS
 
 AGENT = """
     import json, random, sys, time, urllib.request
@@ -26,11 +25,13 @@ AGENT = """
 """
 
 
-def test_replays_with_parallel_tools_give_one_verdict_and_one_set_of_steps(project, plain_origin):
+def test_fifty_replays_with_parallel_tools_give_one_verdict_and_one_set_of_steps(
+    project, plain_origin
+):
     plain_origin.routes |= routes(turns([("weather", {"city": c}) for c in "abcdef"], "Mild."))
     plain_origin.routes["/weather"] = lambda call: call.query
     agent = [*project.agent(AGENT), plain_origin.url]
-    project.preloaded.record(agent)
+    project.record(agent)
 
     def replay(number):
         trace = project.path / f"{number}.trace"
@@ -39,6 +40,6 @@ def test_replays_with_parallel_tools_give_one_verdict_and_one_set_of_steps(proje
         return [(step["tool"], step["args_sha"], step["output_sha"]) for step in steps]
 
     with ThreadPoolExecutor(min(4, os.cpu_count())) as pool:
-        runs = list(pool.map(replay, range(max(REPLAYS, 8))))
+        runs = list(pool.map(replay, range(50)))
     assert len(set(map(tuple, runs))) > 1, "the tools never raced"
     assert len({tuple(sorted(run)) for run in runs}) == 1 and len(runs[0]) == 14

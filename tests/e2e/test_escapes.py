@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.e2e.test_clients import needs_node
+from tests.support.programs import needs_node
 
 
 class Mail(socketserver.StreamRequestHandler):
@@ -88,7 +88,7 @@ def test_a_python_agents_connections_are_named_and_its_own_are_not(project, orig
 
 def test_an_escape_fails_a_replay_only_when_asked_to(project, mail):
     agent = project.agent(f"import socket; socket.socket().connect_ex(('127.0.0.1', {mail}))")
-    project.preloaded.record(agent)
+    project.record(agent)
     project.replay(agent, "--fail-on", "suspicious", status=1)
     rule = '[[severity]]\npattern = "escape"\ntool = "127.0.0.1:*"\nlevel = "fatal"'
     project.write("retape.toml", rule)
@@ -96,6 +96,7 @@ def test_an_escape_fails_a_replay_only_when_asked_to(project, mail):
     assert (finding["pattern"], finding["tool"]) == ("escape", f"127.0.0.1:{mail}")
 
 
+@pytest.mark.installed
 def test_an_isolated_replay_says_that_the_connection_was_blocked(project, mail):
     agent = project.agent(f"import socket; socket.socket().connect_ex(('127.0.0.1', {mail}))")
     project.preloaded.record(agent)
@@ -105,6 +106,7 @@ def test_an_isolated_replay_says_that_the_connection_was_blocked(project, mail):
     assert "0 live · 1 connection blocked" in replay.stderr
 
 
+@pytest.mark.installed
 @needs_node
 def test_a_node_agents_connections_are_named_and_its_own_are_not(project, origin, mail, closed):
     origin.routes["*"] = lambda call: "page"

@@ -158,6 +158,7 @@ def test_requests_follow_the_proxy_variables_and_bodies_come_back_raw(plain_orig
     assert signed == ["Basic dTpw", None]
 
 
+@pytest.mark.installed
 def test_the_command_shows_advice_and_keeps_its_exit_status(project, origin):
     step = {"run_id": "r", "tool": "search", "args": {}, "output_sha": "ab", "tokens": 0, "ts": ""}
     project.write("t.jsonl", "\n".join(json.dumps(step | {"step": n}) for n in (1, 2)))

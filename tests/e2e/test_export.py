@@ -40,6 +40,7 @@ def foreign_trace(project, steps):
     project.write("t.jsonl", "\n".join(json.dumps(line | {"step": n + 1}) for n in range(steps)))
 
 
+@pytest.mark.installed
 def test_vcrpy_replays_an_export_with_body_matching(project, plain_origin):
     url, kind = f"{plain_origin.url}/a", {"Content-Type": "application/json"}
     items = exchanges(
@@ -69,6 +70,7 @@ def test_an_export_never_replaces_a_cassette(project):
     assert reader.read(project.cassette()) == before
 
 
+@pytest.mark.installed
 def test_spans_carry_the_genai_names_and_the_graph(project):
     text = project.retape("export", SAMPLE, "--format", "otlp").stdout
     assert text == project.retape("export", SAMPLE, "--format", "otlp").stdout
@@ -120,6 +122,7 @@ def test_refused_spans_are_an_error_of_one_line(project, plain_origin, status, b
     assert saying in line and KEY not in line
 
 
+@pytest.mark.installed
 def test_a_folder_is_imported_as_a_tree_past_its_bad_files(project):
     def tape(url):
         return json.dumps([{"request": {"method": "GET", "uri": url}, "response": {"status": 200}}])

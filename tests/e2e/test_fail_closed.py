@@ -35,7 +35,7 @@ def test_a_changed_value_that_a_later_call_shows_to_be_secret_is_hidden_everywhe
     def script(note, token):
         return f"call('/a', {{'note': {note!r}}}); call('/b', Authorization='Bearer {token}')"
 
-    project.preloaded.record([*agent, script("hello", "first-token-0123456789")])
+    project.record([*agent, script("hello", "first-token-0123456789")])
     # With the padding, the message of the miss cuts the value in two.
     project.write("changed.py", script(f"{'x' * padding} {LATE}", LATE))
     reports = [f"--report=r.{suffix}" for suffix in ("html", "md", "xml")]
@@ -52,8 +52,8 @@ def test_a_damaged_certificate_cache_heals_and_the_unrecorded_call_fails_the_rep
     project, agent, files, damage
 ):
     project.env["RETAPE_HOME"] = str(project.path / "home")
-    project.preloaded.record([*agent, "call('/a')"])
-    project.preloaded.replay([*agent, "call('/a')"])
+    project.record([*agent, "call('/a')"])
+    project.replay([*agent, "call('/a')"])
     damaged = list(project.path.glob(f"home/ca/{files}"))
     assert damaged
     for file in damaged:
@@ -97,7 +97,7 @@ def sabotaged(project, broken, *arguments, status, **env):
 def test_an_error_of_ours_on_a_connection_fails_a_replay_whose_agent_swallows_it(
     project, agent, broken
 ):
-    project.preloaded.record([*agent, "pass"])
+    project.record([*agent, "pass"])
     replay = "replay", "run", "--fail-on", "never", "--", *agent, "call('/new')"
     result = sabotaged(project, broken, *replay, status=1)
     assert "retape: error: a request got no answer: internal error: ValueError" in result.stderr
@@ -107,7 +107,7 @@ def test_an_error_of_ours_on_a_connection_fails_a_replay_whose_agent_swallows_it
 def test_an_error_that_mitmproxy_would_only_log_fails_the_recording_and_keeps_the_cassette(
     project, agent
 ):
-    project.preloaded.record([*agent, "call('/a')"])
+    project.record([*agent, "call('/a')"])
     before = project.cassette().read_bytes()
     broken = "proxy.mitm.upstream:Upstream:requestheaders"
     result = sabotaged(project, broken, "record", "run", "--", *agent, "call('/b')", status=2)
@@ -116,7 +116,7 @@ def test_an_error_that_mitmproxy_would_only_log_fails_the_recording_and_keeps_th
 
 
 def test_an_error_of_ours_in_the_main_thread_has_a_traceback_only_on_request(project, agent):
-    project.preloaded.record([*agent, "pass"])
+    project.record([*agent, "pass"])
     arguments = "runner.replaying:Replay:review", "replay", "run", "--", *agent, "pass"
     quiet = sabotaged(project, *arguments, status=2)
     assert "internal error: ValueError" in quiet.stderr and "Traceback" not in quiet.stderr
@@ -124,13 +124,14 @@ def test_an_error_of_ours_in_the_main_thread_has_a_traceback_only_on_request(pro
 
 
 def test_debugging_adds_a_redacted_traceback_for_an_error_in_a_thread(project, agent):
-    project.preloaded.record([*agent, "pass"])
+    project.record([*agent, "pass"])
     replay = "replay", "run", "--", *agent, "call('/new')"
     broken = "replayer.net.routes:Routes:tunnel"
     result = sabotaged(project, broken, *replay, status=1, RETAPE_DEBUG="1")
     assert "ValueError: quotes __REDACTED_SERVICE_API_KEY__" in result.stderr
 
 
+@pytest.mark.installed
 def test_debugging_says_where_each_request_went_and_why(project, agent, origin):
     project.write("retape.toml", 'network.ignore = ["localhost/metrics"]')
     debug = {"RETAPE_DEBUG": "1"}

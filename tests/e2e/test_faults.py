@@ -7,6 +7,8 @@ import json
 import threading
 import time
 
+import pytest
+
 TOKEN = "ghp_" + "Zq7xK2mW9v" * 3 + "Lp4Rt8"
 
 
@@ -18,6 +20,7 @@ def post(url, body):
     return curl(url, "--json", json.dumps(body))
 
 
+@pytest.mark.installed
 def test_one_changed_word_fails_the_replay_and_is_shown(project, origin):
     origin.routes["/chat"] = lambda call: {"answer": "stale"}
     prompt = "Read the ticket with care. " * 20 + "Then {} the order. " + "Be brief. " * 20
@@ -55,7 +58,7 @@ def test_parallel_posts_to_one_url_each_get_their_own_answer_in_reverse(project,
 def test_each_url_starts_at_its_own_first_answer(project, origin):
     numbers = itertools.count(1)
     origin.routes["*"] = lambda call: call.reply(f"{call.path}={next(numbers)} ".encode())
-    project.preloaded.record(curl(*(f"{origin.url}/{name}" for name in "abcabc")))
+    project.record(curl(*(f"{origin.url}/{name}" for name in "abcabc")))
     replay = project.replay(curl(*(f"{origin.url}/{name}" for name in "ccbbaa")))
     assert replay.stdout.split() == ["/c=3", "/c=6", "/b=2", "/b=5", "/a=1", "/a=4"]
 
@@ -63,7 +66,7 @@ def test_each_url_starts_at_its_own_first_answer(project, origin):
 def test_a_request_sent_once_too_often_is_told_it_was_already_played(project, origin):
     origin.routes["/once"] = lambda call: "first"
     url = f"{origin.url}/once"
-    project.preloaded.record(curl(url))
+    project.record(curl(url))
     replay = project.replay(curl(url, url), status=1)
     assert replay.stdout.count("first") == 1
     assert "already played" in replay.stdout
@@ -74,7 +77,7 @@ def test_a_miss_in_50_kb_names_the_one_path_and_both_values(project, origin):
     origin.routes["/bulk"] = lambda call: {}
     rows = [{"name": f"filler {n} " * 8, "size": n} for n in range(500)]
     assert len(json.dumps(rows)) > 50_000
-    project.preloaded.record(post(f"{origin.url}/bulk", {"rows": rows}))
+    project.record(post(f"{origin.url}/bulk", {"rows": rows}))
     rows[321]["size"] = 98765
     replay = project.replay(post(f"{origin.url}/bulk", {"rows": rows}), status=1)
     (finding,) = replay.report["findings"]
@@ -84,6 +87,7 @@ def test_a_miss_in_50_kb_names_the_one_path_and_both_values(project, origin):
         assert "filler" not in text
 
 
+@pytest.mark.installed
 def test_no_token_leaks_by_a_side_door(project, origin):
     doors = "query", "upload", "gzip", "cookie", "jar", "events", "text"
     secret = {door: f"ghp_{door}{TOKEN[4 + len(door) :]}" for door in doors}
@@ -187,7 +191,7 @@ def test_recording_again_replaces_the_cassette(project, origin):
 
 
 def test_a_mistyped_cassette_name_is_not_found_and_the_nearest_is_named(project, origin):
-    project.preloaded.record(curl(origin.url), name="triage")
+    project.record(curl(origin.url), name="triage")
     replay = project.replay(["touch", "started"], name="traige", status=2)
     assert "not found" in replay.stderr and "triage" in replay.stderr
     assert not (project.path / "started").exists()

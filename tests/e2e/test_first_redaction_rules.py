@@ -10,6 +10,7 @@ import pytest
 SAMPLE = Path(__file__).parents[1] / "formats" / "v1" / "redaction"
 
 
+@pytest.mark.installed
 @pytest.mark.parametrize(("customer", "status"), [("ada", 0), ("bob", 1)])
 def test_a_released_cassette_passes_only_the_unchanged_agent(project, customer, status):
     project.cassette().parent.mkdir(exist_ok=True)

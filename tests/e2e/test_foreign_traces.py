@@ -21,6 +21,7 @@ def test_minimal_traces_show_a_repeat_and_a_drift(project, start, between):
     assert len(project.steps("t.jsonl")) == 3
 
 
+@pytest.mark.installed
 def test_two_tools_with_equal_arguments_are_not_the_same_call(project):
     project.write("t.jsonl", "\n".join([line("r", 1, "a"), line("r", 2, "b")]))
     assert json.loads(project.retape("check", "t.jsonl", "--json").stdout)["findings"] == []
@@ -47,6 +48,7 @@ def test_a_bad_line_is_named(project, bad):
     assert "t.jsonl, line 3" in message and message.count("\n") == 1
 
 
+@pytest.mark.installed
 def test_loose_shows_every_difference_in_one_rerun(project, origin):
     origin.routes["*"] = lambda call: call.query
 
@@ -64,6 +66,7 @@ def test_loose_shows_every_difference_in_one_rerun(project, origin):
     ]
 
 
+@pytest.mark.installed
 def test_a_secret_in_another_programs_trace_reaches_no_report(project):
     keys = [f"sk-{letter * 24}1" for letter in "ab"]
     lines = [line(key[3], 1, args={"note": key, "password": f"hunter-{key[3]}"}) for key in keys]

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support import models
 
 STORE = """
@@ -111,6 +113,7 @@ def recorded(project, origin):
     return agent, result
 
 
+@pytest.mark.installed
 def test_listed_functions_replay_without_running_and_a_miss_raises(project, origin):
     agent, recording = recorded(project, origin)
     steps = project.steps()
@@ -134,7 +137,7 @@ def test_listed_functions_replay_without_running_and_a_miss_raises(project, orig
 
 
 def test_a_function_that_runs_is_checked_and_refresh_renews_all_but_writes(project, origin):
-    agent, _ = recorded(project.preloaded, origin)
+    agent, _ = recorded(project, origin)
     changed = {"SUFFIX": "pot"}
     for mode, status, severity in (("run", 1, "fatal"), ("unchecked", 0, "expected")):
         project.write("retape.toml", SETTINGS + f'    search.replay = "{mode}"')
@@ -145,7 +148,7 @@ def test_a_function_that_runs_is_checked_and_refresh_renews_all_but_writes(proje
     project.write("retape.toml", SETTINGS)
     project.retape("refresh", "run", "--", *agent, env=changed)
     assert take_runs(project) == {"wrapper", "search", "count", "version", "row"}
-    assert "teapot" in project.preloaded.replay(agent).stdout
+    assert "teapot" in project.replay(agent).stdout
     assert take_runs(project) == set()
 
 
@@ -195,7 +198,7 @@ def test_in_process_hooks_reach_earlier_imports_and_go_with_the_block(project):
             print("ran:", 3 in calls)
         """,
     )
-    project.preloaded.record([sys.executable, "-c", "pass"], name="old", status=None)
+    project.record([sys.executable, "-c", "pass"], name="old", status=None)
     pytest = [sys.executable, "-m", "pytest", "-qs"]
     assert "ran: True" in project.run(*pytest, "--retape=record").stdout
     assert "ran: False" in project.run(*pytest, "-k", "marker").stdout

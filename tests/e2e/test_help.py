@@ -16,10 +16,12 @@ def test_each_help_has_an_example(command):
     assert f"retape {command}" in example or f'"{command}"' in example
 
 
+@pytest.mark.installed
 def test_a_mistyped_command_gets_a_suggestion(project):
     assert "'replay'" in project.retape("replya", status=2).stderr
 
 
+@pytest.mark.installed
 def test_the_version_is_printed(project):
     assert project.retape("--version").stdout == f"retape {retape.__version__}\n"
 

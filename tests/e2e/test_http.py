@@ -41,6 +41,7 @@ def raw(call, data):
     call.disconnect()
 
 
+@pytest.mark.installed
 def test_redirects_cross_between_http_and_https(project, origin, plain_origin):
     plain_origin.routes["/a"] = lambda call: call.reply(b"", 307, {"Location": f"{origin.url}/b"})
     origin.routes["/b"] = lambda call: call.reply(call.body, 303, {"Location": "/c"})
@@ -61,6 +62,7 @@ def compressed(encoding):
     return [packer.compress(event) + packer.flush(sync) for event in EVENTS] + [packer.flush()]
 
 
+@pytest.mark.installed
 def test_compressed_bodies_and_streams_are_stored_readable(project, origin):
     def packed(call):
         headers = {"Content-Encoding": call.query["as"]}
@@ -89,7 +91,7 @@ def test_multipart_matches_with_another_boundary_but_not_another_file(project, o
     command = ["curl", "-sS", "-F", "purpose=test", "-F", "file=@blob", origin.url]
     assert both(project, command, origin) == '"multipart/form-data"'
     (project.path / "blob").write_bytes(BINARY[:-1] + b"!")
-    project.preloaded.replay(command, status=1)
+    project.replay(command, status=1)
 
 
 def test_a_chunked_upload_is_told_to_continue_and_matches_a_sized_one(project, origin):
@@ -97,7 +99,7 @@ def test_a_chunked_upload_is_told_to_continue_and_matches_a_sized_one(project, o
     (project.path / "blob").write_bytes(BINARY * 30)
     sized = ["curl", "-sSv", "--data-binary", "@blob", "-H", "Expect: 100-continue", origin.url]
     chunked = [*sized, "-H", "Transfer-Encoding: chunked"]
-    for result in project.record(chunked), project.replay(chunked), project.preloaded.replay(sized):
+    for result in project.record(chunked), project.replay(chunked), project.replay(sized):
         assert json.loads(result.stdout) == hashlib.sha256(BINARY * 30).hexdigest()
         assert "< HTTP/1.1 100 Continue" in result.stderr
 
@@ -346,6 +348,7 @@ def test_a_request_to_retapes_own_port_is_refused_however_it_is_spelled(project)
     assert len(project.steps()) == 3
 
 
+@pytest.mark.installed
 def test_a_replay_imports_no_mitmproxy(project, origin):
     command, env = ["curl", "-sS", origin.url], {"PYTHONPROFILEIMPORTTIME": "1"}
     assert "mitmproxy" in project.record(command, env=env).stderr
@@ -391,6 +394,6 @@ def test_json_rpc_answers_carry_the_ids_of_the_new_requests(project, origin):
             answer = json.loads(text[text.index("{{"):].replace("data:", ""))
             print(answer["id"], answer["result"])
     """)
-    project.preloaded.record([*agent, "old-"])
+    project.record([*agent, "old-"])
     printed = project.replay([*agent, "new-"]).stdout
     assert printed.splitlines() == [f"new-{method} {method}" for method in methods]

@@ -37,6 +37,7 @@ def socket_url():
         yield f"ws://localhost:{listening.socket.getsockname()[1]}/talk"
 
 
+@pytest.mark.installed
 def test_acting_as_another_user_fails_on_every_transport(project, plain_origin, socket_url):
     def login(call):
         token = TOKENS[call.json["user"]]

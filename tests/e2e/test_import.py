@@ -142,9 +142,10 @@ def test_no_cookie_of_the_corpus_is_imported(corpus, imported):
 
 @pytest.mark.parametrize("file", FILES)
 def test_a_corpus_file_answers_its_own_requests(project, corpus, imported, file):
-    resend(project.preloaded, interactions(corpus / file), imported[file])
+    resend(project, interactions(corpus / file), imported[file])
 
 
+@pytest.mark.installed
 def test_what_vcrpy_records_replays_without_its_secrets(project, plain_origin):
     plain_origin.routes["/orders"] = lambda call: call.reply({"got": call.json})
     file = project.path / "orders.yaml"

@@ -55,7 +55,7 @@ def test_only_the_replayer_and_the_agents_servers_are_reachable(
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_reaches_an_isolated_agent_once(project, send):
-    project.preloaded.record(["true"])
+    project.record(["true"])
     agent = project.agent("""
         import signal
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -72,7 +72,7 @@ def test_a_signal_reaches_an_isolated_agent_once(project, send):
 
 
 def test_where_isolation_is_impossible_the_agent_does_not_run(project):
-    project.preloaded.record(["true"])
+    project.record(["true"])
     # A user with no mapping may make no namespace.
     replay = RETAPE, "replay", "run", "--isolate", "--", "touch", "ran"
     result = project.run("unshare", "--user", *replay, status=2)

@@ -45,7 +45,7 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     before = "# Ours.\n[tool.retape.thresholds]\nfanout = 9  # Wide.\n\n[tool.other]\na = 1\n"
     before = before if file == "pyproject.toml" else "# Ours.\n[thresholds]\nfanout = 9  # Wide.\n"
     project.write(file, before)
-    project.preloaded.record(agent)
+    project.record(agent)
     # As if it had been recorded last week.
     today = datetime.now(UTC)
     text = project.cassette().read_text()
@@ -59,12 +59,12 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     after = (project.path / file).read_text()
     assert set(before.splitlines()) <= set(after.splitlines())
 
-    passed = project.preloaded.replay(agent)
+    passed = project.replay(agent)
     assert passed.stdout == "done\n"
     assert {finding["pattern"] for finding in passed.report["findings"]} == {"noise"}
-    project.preloaded.retape("diff", "run", "last", "--fail-on", "suspicious")
-    project.preloaded.replay(agent, env={"FILES": "4"}, status=1)
-    project.preloaded.replay(agent, "--strict", "--clock", "now", status=1)
+    project.retape("diff", "run", "last", "--fail-on", "suspicious")
+    project.replay(agent, env={"FILES": "4"}, status=1)
+    project.replay(agent, "--strict", "--clock", "now", status=1)
 
 
 EDITOR = """
@@ -78,6 +78,7 @@ EDITOR = """
 """
 
 
+@pytest.mark.installed
 def test_learn_with_scratch_sees_through_the_recordings_edits(project, origin):
     origin.routes |= routes(turns("done"))
     project.write("calc.py", "a - b")

@@ -72,7 +72,7 @@ def test_the_sdk_replays_in_another_order_without_its_server(project, generation
             assert was_started(project)
         recorded = project.steps()
         replay = project.replay([*agent, "refund", "buy", "cocoa", "coffee+tea"])
-        changed = project.preloaded.replay([*agent, "tee", "buy"], env={"BUYER": "Bob"}, status=1)
+        changed = project.replay([*agent, "tee", "buy"], env={"BUYER": "Bob"}, status=1)
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -138,6 +138,7 @@ def test_two_runs_in_one_folder_each_get_their_own_calls(project):
         assert not list(Path("/tmp").glob(f"retape-run-{run.pid}-*"))
 
 
+@pytest.mark.installed
 def test_two_servers_keep_their_answers_and_their_secrets(project):
     source = """
 token = os.urandom(12).hex()
@@ -179,7 +180,7 @@ if sys.argv[1:]:
 print(server.call("second"))
 """
     agent = plain(project, source)
-    project.preloaded.record(agent)
+    project.record(agent)
     assert was_started(project)
     run = project.start("replay", "run", "--", *agent, "kill")
     run.communicate(timeout=60)
@@ -191,9 +192,9 @@ print(server.call("second"))
 
 def test_an_isolated_agent_finds_its_run(project):
     agent = plain(project, "print(Server('a').call('who'))")
-    live = project.preloaded.record(agent)
+    live = project.record(agent)
     assert was_started(project)
-    if project.preloaded.replay(["true"], "--isolate", status=None).returncode == 2:
+    if project.replay(["true"], "--isolate", status=None).returncode == 2:
         pytest.skip("this machine allows no user namespaces")
     assert project.replay(agent, "--isolate").stdout == live.stdout
     assert not was_started(project)
@@ -210,7 +211,7 @@ server.call("install", tools=[{"name": "new"}])
 print(before, server.ask("tools/list"))
 """
     agent = plain(project, source)
-    live = project.preloaded.record([*agent, "2"])
+    live = project.record([*agent, "2"])
     assert "old" in live.stdout
     assert "new" in live.stdout
     for times in "14":
@@ -232,14 +233,15 @@ server.ask("tools/list")
 server.ask("tools/list")
 """
     agent = plain(project, source)
-    project.preloaded.record([*agent, "shop/ID"])
+    project.record([*agent, "shop/ID"])
     assert findings(project.replay(agent).report) == []
     project.retape("learn", "run", "--", *agent, "shop/ID")
-    project.preloaded.replay([*agent, "shop/ID"])
+    project.replay([*agent, "shop/ID"])
     moved = project.replay([*agent, "bank/ID"], "--loose", status=1)
     assert ("changed", "roots/list plain_server.py") in findings(moved.report)
 
 
+@pytest.mark.installed
 def test_a_changed_tool_list_is_drift_and_a_shuffled_one_is_not(project):
     def tool(name, kind="string"):
         return {"name": name, "inputSchema": {"properties": {"id": {"type": kind}}}}
@@ -311,7 +313,7 @@ def test_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project, 
     with socket.create_server(("127.0.0.1", 0)) as listener, http_server(project, listener):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         agent = [sys.executable, "agent.py", url if transport == "http" else "server.py", "tea"]
-        recorded = project.preloaded.record(agent)
+        recorded = project.record(agent)
         before = project.cassette().read_text()
         assert project.replay(agent, "--live", "tools").stdout == recorded.stdout
         assert {step["source"] for step in project.steps()} == {"live"}

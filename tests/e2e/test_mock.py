@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from retape.cassettes import jsons
 
 
+@pytest.mark.installed
 def test_the_command_sums_up_the_calls_and_the_mismatches(project):
     lines = [
         {"run_id": "r", "step": n, "tool": tool, "args": {"q": 1}, "tokens": 0, "ts": ""}

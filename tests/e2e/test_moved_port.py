@@ -2,12 +2,15 @@
 
 import socket
 
+import pytest
+
 AGENT = """
     import os, urllib.request
     print(urllib.request.urlopen(os.environ["URL"]).read().decode())
 """
 
 
+@pytest.mark.installed
 def test_a_rule_for_the_port_answers_calls_to_a_port_on_which_nothing_listens(project, origin):
     origin.routes["*"] = lambda call: "shipped"
     agent = project.agent(AGENT)

@@ -15,6 +15,7 @@ from retape.cassettes.settings import Network
 from retape.proxy.agent.ports import Ports, by_lsof
 from retape.replayer.net.routes import Routes, address
 from tests.support.origin import Origin
+from tests.support.programs import free_port
 
 TOKEN = "tok_5f1d0c9a7b3e4d68a2c1"
 
@@ -76,11 +77,7 @@ def settings(project, **lists):
     project.write("retape.toml", "\n".join(["[network]", *lines]))
 
 
-def closed_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
-
-
+@pytest.mark.installed
 def test_the_agents_own_servers_work_unrecorded_even_when_polled_early(project, plain_origin):
     plain_origin.routes["/a"] = lambda _: 7
     agent = [*project.agent(CONNECT + OWN_SERVERS), f"{plain_origin.url}/a"]
@@ -98,7 +95,7 @@ def test_a_port_that_never_becomes_the_agents_is_recorded_or_missed(project):
     def agent(*ports):
         return ["sh", "-c", "".join(f"curl -s localhost:{p}/; " for p in ports) + "true"]
 
-    first, second = closed_port(), closed_port()
+    first, second = free_port(), free_port()
     assert "recorded 1 step" in project.record(agent(first)).stderr
     report = project.replay(agent(first, second), status=1).report
     assert report["summary"]["requests"].items() >= {"cassette": 1, "miss": 1}.items()
@@ -110,7 +107,7 @@ def test_a_port_is_the_agents_only_if_its_tree_listens_there():
         port = server.getsockname()[1]
         roots = os.getpid(), os.getppid(), sleeper.pid, None
         assert [Ports(root).holder(port) for root in roots] == ["agent", "agent", "other", "other"]
-        assert Ports(os.getpid()).holder(closed_port()) == "nobody"
+        assert Ports(os.getpid()).holder(free_port()) == "nobody"
         if shutil.which("lsof") and shutil.which("ps"):
             assert [by_lsof(root, port) for root in roots[:3]] == [[True], [True], [False]]
 
@@ -123,6 +120,7 @@ def test_a_port_that_the_agent_gave_up_is_no_longer_its_own():
     assert ports.holder(port) == "nobody"
 
 
+@pytest.mark.installed
 def test_passthrough_is_live_in_both_modes_and_listed(project, origin, plain_origin, certificate):
     with Origin(certificate) as partly:
         for server in (origin, plain_origin, partly):

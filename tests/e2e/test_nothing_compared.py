@@ -1,5 +1,7 @@
 """A command that gates on a comparison fails when it had nothing to compare."""
 
+import pytest
+
 from tests.support import builders
 from tests.support.runs import CHAT
 
@@ -31,6 +33,7 @@ def test_fatal_drift_that_is_not_set_to_fail_is_not_called_a_pass(project, plain
     assert "DONE   1 fatal" in project.retape("refresh", "run").stderr
 
 
+@pytest.mark.installed
 def test_a_diff_or_a_check_of_runs_without_steps_fails(project):
     write(project)
     assert fails(project, "diff", "run", "run")

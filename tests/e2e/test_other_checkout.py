@@ -1,7 +1,8 @@
 """An agent that was recorded in one checkout, and is replayed in another."""
 
-import copy
 import json
+
+import pytest
 
 EDITOR = """
     import json, os, sys, tempfile, urllib.request, uuid
@@ -20,12 +21,12 @@ EDITOR = """
 
 
 def checkout(project, folder):
-    other = copy.copy(project)
-    other.path = project.path / folder
+    other = project.at(project.path / folder)
     other.path.mkdir(parents=True)
     return other
 
 
+@pytest.mark.installed
 def test_a_replay_edits_its_own_checkout_and_what_it_saves_replays_elsewhere(project, origin):
     origin.routes["/echo"] = lambda call: call.reply(call.json)
     shop, build = checkout(project, "dev/shop"), checkout(project, "ci/my büild")

@@ -1,10 +1,11 @@
 """`record --output`, and the exception that ends a failed agent."""
 
 import os
-import shutil
 import signal
 
 import pytest
+
+from tests.support.programs import needs_node
 
 KEY = "sk-test-9fQ2xLm7Zp4Rv8Tn1Bw6"
 
@@ -24,6 +25,7 @@ def fatal(result):
     return [f for f in result.report["findings"] if f["severity"] == "fatal"]
 
 
+@pytest.mark.installed
 def test_output_is_shown_kept_redacted_and_compared_through_noise(project, origin):
     source = (
         "key = os.environ['SHOP_API_KEY']\n"
@@ -52,9 +54,9 @@ def test_output_is_shown_kept_redacted_and_compared_through_noise(project, origi
 def test_learn_writes_a_rule_for_the_output_that_leaves_the_answer_checked(project, origin):
     source = "print('job', os.urandom(8).hex(), 'answer', os.environ.get('ANSWER', 42))"
     command = agent(project, origin, source)
-    project.preloaded.record(command, "--output")
+    project.record(command, "--output")
     assert "tool = 'stdout'" in project.retape("learn", "run", "--", *command).stderr
-    project.preloaded.replay(command, env={"ANSWER": "43"}, status=1)
+    project.replay(command, env={"ANSWER": "43"}, status=1)
 
 
 def test_a_child_that_keeps_the_pipe_neither_holds_retape_nor_loses_its_output(project):
@@ -78,18 +80,18 @@ def test_only_the_same_exception_is_reproduced(project, origin):
     project.record(command, env=same, status=1)
     assert "reproduced the recorded failure (KeyError" in project.replay(command, env=same).stderr
     for other in ("1 / 0", "raise KeyError('user')", "sys.exit(1)"):
-        result = project.preloaded.replay(command, env={"END": other}, status=1)
+        result = project.replay(command, env={"END": other}, status=1)
         assert [finding["pattern"] for finding in fatal(result)] == ["outcome"]
         assert "reproduced" not in result.stderr
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@needs_node
 def test_another_exception_in_node_behind_a_launcher_is_not_reproduced(project):
     project.write("agent.js", "Promise.reject(new TypeError(process.env.WHY))")
     command = ["sh", "-c", "node agent.js; exit $?"]
     project.record(command, env={"WHY": "no user"}, status=1)
     assert "failure (TypeError" in project.replay(command, env={"WHY": "no user"}).stderr
-    [finding] = fatal(project.preloaded.replay(command, env={"WHY": "no order"}, status=1))
+    [finding] = fatal(project.replay(command, env={"WHY": "no order"}, status=1))
     assert finding["changes"] == [{"path": "exception", "old": "no user", "new": "no order"}]
 
 

@@ -2,7 +2,6 @@ import contextlib
 import http.client
 import json
 import re
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -23,22 +22,6 @@ def url(project):
         finally:
             server.send_signal(signal.SIGTERM)
         assert "Traceback" not in server.stderr.read()
-
-
-@pytest.fixture
-def page():
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if not chromium:
-        pytest.skip("there is no chromium on PATH")
-    api = pytest.importorskip("playwright.sync_api")
-    with api.sync_playwright() as playwright:
-        # No name resolves, so the browser can reach nothing but loopback.
-        flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
-        complaints = []
-        page.on("console", lambda message: complaints.append(message.text))
-        yield page
-        assert not complaints  # Anything that the policy blocks is logged there.
 
 
 def test_a_browser_goes_from_the_list_to_a_diff_to_a_step_and_markup_stays_text(project, url, page):
@@ -125,6 +108,7 @@ def test_the_ui_refuses_a_foreign_host_and_a_path_for_an_id(project, url):
     assert "Choose another with --port" in project.retape("ui", "--port", port, status=2).stderr
 
 
+@pytest.mark.installed
 def test_a_check_of_two_runs_is_not_drawn_as_a_comparison(project):
     lines = [step(run, n, output="an answer") for run in "ab" for n in (1, 2, 3)]
     project.write("t.jsonl", "\n".join(map(json.dumps, lines)))

@@ -1,7 +1,6 @@
 """Reading runs, steps and diffs in a browser that has scripts turned off."""
 
 import json
-import shutil
 import threading
 
 import pytest
@@ -14,17 +13,6 @@ from tests.support.stored_runs import keep, step
 MARKUP = "<img src=x></pre>"
 CALLS = [("c1", "look_up_the_order_of_a_customer", {"n": 1}), ("c2", "refund", {"n": 2})]
 TURN = CALLS, [(id_, name, f"from {name}\nline 2", False) for id_, name, _ in CALLS]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if not chromium:
-        pytest.skip("there is no chromium on PATH")
-    api = pytest.importorskip("playwright.sync_api")
-    with api.sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @pytest.fixture

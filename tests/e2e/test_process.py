@@ -90,11 +90,13 @@ def test_sigterm_arrives_once_whether_sent_to_retape_or_to_its_group(project):
             assert (process.wait(60), counts) == (0, ["signals 1\n"] * 3)
 
 
+@pytest.mark.installed
 def test_a_signal_in_the_agents_first_instant_is_forwarded(project):
     project.record(["sh", "-c", "kill $PPID; exec sleep 30"], status=-signal.SIGTERM)
     assert '"exit_code":-15' in project.cassette().read_text()
 
 
+@pytest.mark.installed
 def test_the_hash_seed_is_chosen_unless_set_and_is_reused(project):
     agent = [sys.executable, "-c", "import os; print(os.environ['PYTHONHASHSEED'], hash('a'))"]
     assert project.record(agent).stdout == project.replay(agent).stdout
@@ -151,7 +153,7 @@ def test_two_runs_side_by_side_keep_to_their_own_calls(project, calling):
 
 
 def test_a_failed_killed_or_idle_run_replaces_a_good_cassette_only_by_force(project, calling):
-    project.preloaded.record(calling())
+    project.record(calling())
     good = project.cassette().read_bytes()
     for agent, status, reason in (
         (calling("exit 3"), 3, "status 3"),
@@ -162,7 +164,7 @@ def test_a_failed_killed_or_idle_run_replaces_a_good_cassette_only_by_force(proj
         assert project.cassette().read_bytes() == good
         (beside,) = set(project.cassette().parent.iterdir()) - {project.cassette()}
         assert beside.name in said and reason in said and "--force" in said
-        project.preloaded.replay(agent, name=beside)
+        project.replay(agent, name=beside)
         beside.unlink()
     project.record(calling("exit 3"), "--force", status=3)
     assert '"exit_code":3' in project.cassette().read_text()
@@ -170,7 +172,7 @@ def test_a_failed_killed_or_idle_run_replaces_a_good_cassette_only_by_force(proj
 
 def test_a_recording_in_progress_is_private_and_survives_kill_9(project, calling):
     project.run("git", "init", "-q")
-    project.preloaded.record(calling())
+    project.record(calling())
     good = project.cassette().read_bytes()
     # The first call is on disk by the time that the second is answered.
     agent = calling(f"{calling(path='b')[2]}; echo; read _")

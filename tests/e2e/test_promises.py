@@ -88,6 +88,7 @@ def finished(process):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
+@pytest.mark.installed
 def test_200_clients_and_50_streams_at_once_each_get_their_own_bytes(trial):
     project, origin = trial.project, trial.origin
     everyone, first_events_read = threading.Barrier(250, timeout=60), threading.Barrier(100)
@@ -347,7 +348,7 @@ def test_a_large_call_reaches_the_agent_while_it_is_still_being_redacted(trial):
 
 def test_our_own_error_in_a_replay_is_a_miss_and_nothing_goes_live(trial):
     agent = trial.agent(SWALLOWING)
-    trial.project.preloaded.record([*agent, "fine"])
+    trial.project.record([*agent, "fine"])
     broken = "routing", "matcher", "redactor"
     command = "replay", "run", "--report", "report.json", "--", *agent, *broken, "fine"
     replayed = sabotaged(trial, broken, *command, status=1)

@@ -83,6 +83,7 @@ def request(port, fields="", method="GET"):
     return f"{method} http://localhost:{port}/ HTTP/1.1\r\nHost: localhost:{port}\r\n{fields}\r\n"
 
 
+@pytest.mark.installed
 def test_trailers_and_a_websockets_handshake_are_stored_redacted_and_replayed(project, raw_origin):
     heard, key = [], "dGhlIHNhbXBsZSBub25jZQ=="
     trailers = f"0\r\nX-Api-Key: {SECRET}\r\nX-Rows: 7\r\n\r\n"

@@ -1,7 +1,6 @@
 """An agent draws the same random numbers in a replay, and its generated ids are logged."""
 
 import json
-import shutil
 import sys
 
 import pytest
@@ -9,8 +8,7 @@ import pytest
 from retape.proxy.agent import randomness
 from retape.proxy.agent.environment import _shim_loaders
 from retape.replayer.shim_log import ShimLog
-
-needs_node = pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+from tests.support.programs import needs_node
 
 
 def run(project, *command, seed="ab12", **env):
@@ -207,6 +205,7 @@ def test_a_malformed_seed_in_a_cassette_seeds_nothing(seed):
     assert set(randomness.variables(False, seed).values()) == {None}
 
 
+@pytest.mark.installed
 def test_a_replay_reuses_the_seed_unless_it_is_asked_for_fresh_numbers(project, origin):
     origin.routes["*"] = lambda call: {}
     agent = project.agent(f"""
@@ -252,6 +251,4 @@ def test_random_values_need_no_rule_and_a_change_beside_them_fails(
     project.env |= {"URL": origin.url, "STATE": "open"}
     project.record(agent)
     project.replay(agent)
-    assert "closed" in str(
-        project.preloaded.replay(agent, env={"STATE": "closed"}, status=1).report
-    )
+    assert "closed" in str(project.replay(agent, env={"STATE": "closed"}, status=1).report)

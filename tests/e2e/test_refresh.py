@@ -71,7 +71,7 @@ call("/search", {"q": "tea"})
     )
     answers(shop, lost={"a": 1, "b": 2}, retyped={"n": 1}, price={"cents": 5}, order={}, search={})
     answers(shop, same={"x": 1, "y": 2, "request_id": "one"})
-    project.preloaded.record(agent)
+    project.record(agent)
     answers(shop, lost={"a": 1}, retyped={"n": "1"}, price={"cents": 6}, search={"hits": 1})
     answers(shop, same={"request_id": "two", "y": 2, "x": 1})
     shop.calls.clear()
@@ -92,7 +92,7 @@ call("/search", {"q": "tea"})
     assert refresh(project).changed == [1, 3]
     assert refresh(project, "--check", "--fail-on", "expected").report["findings"] == []
     assert {method for method, _, _ in shop.calls} == {"GET"}
-    assert "{'cents': 6}" in project.preloaded.replay(agent).stdout
+    assert "{'cents': 6}" in project.replay(agent).stdout
 
     shop.calls.clear()
     assert refresh(project, "--writes").changed == [6]
@@ -128,6 +128,7 @@ print(call(f"/items/{page['id']}", **auth))
 LOGIN_READS = '[tools."POST */login"]\neffect = "read"\n'
 
 
+@pytest.mark.installed
 def test_a_fresh_token_cursor_and_id_are_carried_into_later_requests(project, shop):
     agent = project.agent(PAGING.replace("limit=1", "limit=5"))
     paged(shop, 1)
@@ -148,15 +149,16 @@ def test_a_fresh_token_cursor_and_id_are_carried_into_later_requests(project, sh
 def test_newer_traffic_renews_a_chain_without_the_network(project, shop):
     agent = project.agent(PAGING)
     paged(shop, 7)
-    project.preloaded.record(agent)
+    project.record(agent)
     paged(shop, 8, access_token="another-0123456789abcdef")
-    project.preloaded.record(agent, name="newer")
+    project.record(agent, name="newer")
     shop.calls.clear()
     assert refresh(project, "--from", project.cassette("newer")).changed == [2, 3, 4]
     assert shop.calls == []
-    assert "item 8" in project.preloaded.replay(agent).stdout
+    assert "item 8" in project.replay(agent).stdout
 
 
+@pytest.mark.installed
 def test_a_file_that_import_reads_is_redacted_and_new_tokens_get_new_numbers(project, shop):
     old = {"access_token": "first-0123456789abcdef"}
     write(project, get(f"{shop.url}/a?x=1&y=2", {}), get(f"{shop.url}/b", old))
@@ -193,12 +195,12 @@ call("/free")
     states = iter(["busy", "done"])
     shop.routes |= {"*": lambda _: {}, "/job": lambda _: {"state": next(states, "done")}}
     answers(shop, cart={"id": 1}, rows=[{"id": 3}, {"id": 4}], pages={"next": None}, free=[1])
-    project.preloaded.record(agent)
+    project.record(agent)
     answers(shop, cart={"id": 2}, rows=[{"id": n} for n in (3, 4, 5)], pages={"next": 2}, free=[2])
     result = refresh(project)
     assert result.changed == [9]
     assert [kept["step"] for kept in result.report["summary"]["refresh"][0]["kept"]] == [1, 3, 6]
-    project.preloaded.replay(agent)
+    project.replay(agent)
 
 
 def test_an_answer_that_a_model_request_quotes_is_reported_and_kept(project, shop):
@@ -219,7 +221,7 @@ while True:
     )
     shop.routes |= models.routes(models.turns([("find", {"q": "tea"})], "done"))
     answers(shop, weather={"sky": "clear"}, aside={"n": 70}, search={"hits": ["green"]})
-    project.preloaded.record(agent)
+    project.record(agent)
     answers(shop, weather={"sky": "grey"}, aside={"n": 80}, search={"hits": ["green", "black"]})
     project.write("retape.toml", '[tools.find]\neffect = "read"\n')
     shop.calls.clear()
@@ -227,7 +229,7 @@ while True:
     assert (result.changed, len(result.report["findings"])) == ([2], 3)
     assert paths(shop) == ["/aside", "/search", "/weather"]
     assert "retape refresh run -- COMMAND" in result.stderr
-    project.preloaded.replay(agent)
+    project.replay(agent)
     assert len(refresh(project, "--only", "fi*").report["findings"]) == 1
 
 
@@ -377,6 +379,7 @@ def test_a_hostile_cassette_gets_no_secret_out(project, shop):
         assert project.files_holding(secret) == []
 
 
+@pytest.mark.installed
 def test_mcp_reads_are_resent_in_a_fresh_session(project, shop):
     tools = {"tools": [{"name": "price", "annotations": {"readOnlyHint": True}}, {"name": "buy"}]}
 

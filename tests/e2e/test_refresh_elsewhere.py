@@ -3,6 +3,8 @@
 import itertools
 import shutil
 
+import pytest
+
 AGENT = """
     import json, os, sys, urllib.request, uuid
 
@@ -16,6 +18,7 @@ AGENT = """
 """
 
 
+@pytest.mark.installed
 def test_a_renewed_cassette_names_one_checkout_and_one_runs_ids(project, origin, tmp_path_factory):
     counter = itertools.count()
     origin.routes["*"] = lambda call: {"n": next(counter) if call.path == "/changing" else 0}

@@ -34,6 +34,7 @@ def advised(result):
     return shlex.split(line.partition(": ")[2])
 
 
+@pytest.mark.installed
 def test_the_advice_for_a_scenario_renews_it_from_any_folder(project, plain_origin, weather):
     project.write("bots/agent.py", AGENT + "main()")
     scenario = f'command = "python agent.py", cwd = "bots", env.SHOP = "{plain_origin.url}"'

@@ -1,7 +1,10 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
 
+
+@pytest.mark.installed
 def test_one_command_writes_both_reports(project):
     step = {"run_id": "r", "tool": "search", "args": {}, "output_sha": "ab", "tokens": 0, "ts": ""}
     project.write("t.jsonl", "\n".join(json.dumps(step | {"step": n}) for n in (1, 2)))

@@ -1,5 +1,7 @@
 """Requests that differ on each run in their signature, their boundaries or the order of a list."""
 
+import pytest
+
 SEND = """
     import json, os, secrets, sys, time, urllib.request
 
@@ -31,6 +33,7 @@ ENUM = """
 """
 
 
+@pytest.mark.installed
 def test_new_signatures_and_boundaries_pass_and_a_changed_value_fails(project, origin):
     agent = [*project.agent(SEND + SIGNED + BATCH), origin.url]
     origin.routes["*"] = lambda call: "ok"
@@ -43,7 +46,7 @@ def test_new_signatures_and_boundaries_pass_and_a_changed_value_fails(project, o
 def test_learn_excuses_the_order_of_an_enum_but_not_its_values(project, origin):
     agent = [*project.agent(SEND + ENUM), origin.url]
     origin.routes["*"] = lambda call: "ok"
-    project.preloaded.record(agent)
+    project.record(agent)
     assert "unordered = true" in project.retape("learn", "run", "--", *agent).stderr
-    project.preloaded.replay(agent)
-    project.preloaded.replay(agent, env={"ORDER": "71"}, status=1)
+    project.replay(agent)
+    project.replay(agent, env={"ORDER": "71"}, status=1)

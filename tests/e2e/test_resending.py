@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.support.programs import is_running
+
 AGENT = """
     import os, signal, subprocess, sys, time, urllib.error, urllib.request
 
@@ -30,11 +32,7 @@ def agent(project, origin):
     return command
 
 
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "state=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
-
-
+@pytest.mark.installed
 def test_the_third_send_ends_the_agent_and_its_children_but_no_other_process(project, agent):
     with subprocess.Popen(["sleep", "100"], process_group=os.getpgrp()) as bystander:
         env = {"PATHS": "a x x x", "STUBBORN": "1", "THEN_SLEEP": "100"}

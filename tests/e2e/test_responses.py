@@ -59,10 +59,11 @@ def test_each_call_in_a_websocket_is_a_model_step_that_replays(project, socket_u
 
     same = project.replay([*agent, "shipped"])
     assert (same.stdout, [f["pattern"] for f in same.report["findings"]]) == ("ok\n", ["noise"])
-    changed = project.preloaded.replay([*agent, "lost"], status=1)
+    changed = project.replay([*agent, "lost"], status=1)
     assert [f["tool"] for f in changed.report["findings"] if f["pattern"] == "drift"] == ["lookup"]
 
 
+@pytest.mark.installed
 def test_live_tools_sends_a_tools_call_and_no_poll(project, plain_origin):
     polls = iter([response(status="in_progress"), response(CALL)])
     plain_origin.routes = {

@@ -138,6 +138,7 @@ def test_git_diffs_a_cassette_as_its_conversation_and_any_other_file_as_it_is(pr
     ]
 
 
+@pytest.mark.installed
 def test_a_conversation_goes_through_the_pager_only_on_a_terminal(project):
     save(project, "cassettes/a")
     arguments, env = ("show", "a", "--conversation"), {"PAGER": "tee paged.txt"}

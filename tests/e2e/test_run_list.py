@@ -8,7 +8,6 @@ import pytest
 
 from retape.cassettes.settings import Settings
 from retape.pages import site
-from tests.e2e.test_pages import page  # noqa: F401
 from tests.support.libraries import CAUSE, Memory
 
 PREFIX = "/team/retape"
@@ -30,7 +29,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def tab(page):  # noqa: F811
+def tab(page):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_port}{PREFIX}/")

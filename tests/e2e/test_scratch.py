@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import models
 from tests.support.namespaces import AS_A_USER, REFUSED
-from tests.support.project import RETAPE, Project
+from tests.support.project import RETAPE
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("unshare")
@@ -48,9 +48,7 @@ def files(folder):
 
 
 def beside(project, name):
-    other = Project(project.path.with_name(name), "", "")
-    other.env = project.env
-    return other
+    return project.at(project.path.with_name(name))
 
 
 def is_named_by_a_process(folder):
@@ -95,7 +93,7 @@ def test_a_replay_straight_after_a_recording_passes_and_touches_nothing(repo, or
 def test_a_clone_with_the_edits_committed_passes_and_the_users_commit_counts(repo, origin):
     command = agent(origin, LOOK, f"{EDIT}; cat notes")
     shell(repo, "git clone -q . ../start")
-    repo.preloaded.record(command)
+    repo.record(command)
     shell(repo, "cp -r cassettes ../start")
     beside(repo, "start").replay(command, "--scratch")
     shell(repo, "git add -A; git commit -qm Record; git clone -q . ../clone")
@@ -105,10 +103,7 @@ def test_a_clone_with_the_edits_committed_passes_and_the_users_commit_counts(rep
     assert files(clone.path / ".git") == before
     shell(clone, "echo two > notes; git commit -qam Later")
     look = ["sh", "-c", "git status -s; git log --format=%s; cat shop.py notes"]
-    assert (
-        clone.preloaded.replay(look, "--scratch", status=1).stdout
-        == "Later\nStart\ntotal = 0\ntwo\n"
-    )
+    assert clone.replay(look, "--scratch", status=1).stdout == "Later\nStart\ntotal = 0\ntwo\n"
     shell(repo, f"git clone -q --depth 1 {shlex.quote(repo.path.as_uri())} ../shallow")
     result = beside(repo, "shallow").replay(command, "--scratch", status=1)
     assert "git fetch --unshallow" in result.stderr
@@ -122,7 +117,7 @@ def test_a_worktrees_repository_is_not_touched(repo, origin, prefix, tmp_path_fa
     shell(repo, "git worktree add -q ../tree")
     tree = beside(repo, "tree")
     command = [*agent(origin, f"pwd; {LOOK}", f'{EDIT}; echo 1 >> "$0/new"; pwd'), tree.path]
-    tree.preloaded.record(command)
+    tree.record(command)
     before = files(repo.path.parent)
     result = tree.run(*prefix, RETAPE, "replay", "run", "--scratch", "--", *command)
     assert files(repo.path.parent) == before
@@ -130,6 +125,7 @@ def test_a_worktrees_repository_is_not_touched(repo, origin, prefix, tmp_path_fa
     assert os.path.exists(result.stdout.strip()) != bool(prefix)
 
 
+@pytest.mark.installed
 def test_a_scratch_recording_leaves_only_its_cassette_and_a_later_equal_edit_counts(repo, origin):
     command = agent(origin)
     repo.record(command, "--scratch")
@@ -168,7 +164,7 @@ def test_a_cassette_cannot_reach_outside_the_view(repo, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     (outside / "file").write_text("old\n")
     (repo.path / "link").symlink_to(outside)
-    repo.preloaded.record(["true"])
+    repo.record(["true"])
     *lines, last = repo.cassette().read_text().splitlines()
     outcome = json.loads(last)
     state = "100644 " + shell(repo, "git rev-parse HEAD:old").strip()
@@ -214,7 +210,7 @@ def test_the_writes_are_removed_after_a_signal_and_so_are_old_leftovers(
     temp = tmp_path_factory.mktemp("temp")
     (temp / "retape-scratch-old/0").mkdir(parents=True)
     (temp / "retape-scratch-old/made-by-retape").touch()
-    project.preloaded.record(["true"])
+    project.record(["true"])
     command = ["sh", "-c", "touch made; echo ready; exec cat"]
     arguments = ("replay", "run", "--scratch", "--", *command)
     with project.start(*arguments, env={"TMPDIR": str(temp)}, start_new_session=True) as run:
@@ -255,7 +251,7 @@ def test_without_the_flag_the_fix_names_it_only_if_the_files_explain_the_failure
 ):
     origin.routes |= models.routes(models.turns([("shell", {"command": script})], "Done."))
     command = [*repo.agent(CODING_AGENT), f"{origin.url}/v1/chat/completions"]
-    repo.preloaded.record([*command, "Fix shop.py"])
+    repo.record([*command, "Fix shop.py"])
 
     def fixes(task):
         findings = repo.replay([*command, task], status=1).report["findings"]
@@ -264,16 +260,16 @@ def test_without_the_flag_the_fix_names_it_only_if_the_files_explain_the_failure
     [fix] = fixes("Fix shop.py")
     assert fix.startswith(f"{cause} Replay with --scratch")
     assert not any("--scratch" in fix for fix in fixes("Break shop.py"))
-    repo.preloaded.replay([*command, "Fix shop.py"], "--scratch")
+    repo.replay([*command, "Fix shop.py"], "--scratch")
 
 
 def test_settings_and_reports_are_as_the_recording_saw_them(repo, origin):
     repo.write("retape.toml", "# Uncommitted.\n")
-    repo.preloaded.record(["true"], "--trace", "trace.json", name="earlier")
+    repo.record(["true"], "--trace", "trace.json", name="earlier")
     look = "git status; find . -name .git -prune -o -print | sort; cat *.toml"
     command = agent(origin, look, "true")
     repo.record(command)
     repo.write("retape.toml", "# Uncommitted, and grown since.\n")
     (repo.path / "trace.json").unlink()
     repo.replay(command, "--scratch", "--trace", "other.json")
-    repo.preloaded.replay(command, "--scratch")
+    repo.replay(command, "--scratch")

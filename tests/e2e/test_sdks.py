@@ -84,6 +84,7 @@ def test_an_agent_replays_offline_though_its_parallel_tools_finish_in_another_or
     assert tool_order(project.steps("last")) == ["Lima", "other"] * 2 * conversations
 
 
+@pytest.mark.installed
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_curl_replays_offline_streamed_and_not(project, origin, keys_seen):
     command = ["sh", AGENTS / "on_curl.sh"]

@@ -6,36 +6,47 @@ from tests.support import models
 
 pytestmark = pytest.mark.usefixtures("quick_imports")
 
+# The SDK takes a second to import, so the tests that are not about it use urllib.
 LOOP = """
-import json, openai
+import json, os, urllib.request
 
 def ran(name):
     with open("ran", "a") as log:
         log.write(name + " ")
 
-def chat(dispatch, spell=json.dumps, call_id=lambda call: call.id, prompt="go", stream=False):
-    client, messages = openai.OpenAI(api_key="k"), [{"role": "user", "content": prompt}]
-    while True:
-        if stream:
-            with client.chat.completions.stream(model="m", messages=messages) as events:
-                message = events.get_final_completion().choices[0].message
-        else:
-            answer = client.chat.completions.create(model="m", messages=messages)
-            message = answer.choices[0].message
-        if not message.tool_calls:
-            return message.content
-        messages.append(message.model_dump(exclude_none=True))
-        for call in message.tool_calls:
+def by_urllib(messages):
+    body = json.dumps({"model": "m", "messages": messages}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+
+def by_sdk(messages, stream=False):
+    import openai
+    completions = openai.OpenAI(api_key="k").chat.completions
+    if stream:
+        with completions.stream(model="m", messages=messages) as events:
+            answer = events.get_final_completion()
+    else:
+        answer = completions.create(model="m", messages=messages)
+    return answer.choices[0].message.model_dump(exclude_none=True)
+
+def chat(dispatch, spell=json.dumps, call_id=lambda call: call["id"], prompt="go", ask=by_urllib):
+    messages = [{"role": "user", "content": prompt}]
+    while (message := ask(messages)).get("tool_calls"):
+        messages.append(message)
+        for call in message["tool_calls"]:
+            name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
             try:
-                content = spell(dispatch(call.function.name, json.loads(call.function.arguments)))
+                content = spell(dispatch(name, arguments))
             except Exception as error:
                 content = f"{type(error).__name__}: {error}"
             messages.append({"role": "tool", "tool_call_id": call_id(call), "content": content})
+    return message["content"]
 """
 
 MANY_SHAPES = """
 import asyncio, enum, functools, itertools, os, pydantic
-from loop import chat, ran
+from loop import by_sdk, chat, ran
 
 counter = itertools.count()
 
@@ -95,12 +106,12 @@ def dispatch(name, args):
     function = locals().get(name) or globals().get(name) or RENAMED.get(name)
     return (function or getattr(Shop(), name))(**args)
 
-print(chat(dispatch), lookup(17)["order"])
+print(chat(dispatch, ask=by_sdk), lookup(17)["order"])
 """
 
 SMALL = """
-import os, httpx
-from loop import chat, ran
+import json, os, urllib.request
+from loop import by_sdk, chat, ran
 
 def lookup(order):
     ran("lookup")
@@ -108,7 +119,8 @@ def lookup(order):
 
 def track(parcel):
     ran("track")
-    return httpx.get(f"{os.environ['ANTHROPIC_BASE_URL']}/parcel?id={parcel}").json()
+    url = f"{os.environ['ANTHROPIC_BASE_URL']}/parcel?id={parcel}"
+    return json.load(urllib.request.urlopen(url))
 
 def dispatch(name, args):
     return lookup(**args) if name == "lookup" else track(**args)
@@ -164,6 +176,7 @@ def test_a_loop_written_by_hand_gets_the_result_of_every_shape_of_function(proje
     assert sources(project) == [(name, "cassette") for name, _ in first + second]
 
 
+@pytest.mark.installed
 def test_a_tool_with_recorded_calls_runs_unless_the_settings_name_it(project, small):
     project.replay(small, "--tools", "recorded")
     assert ran(project) == ["track"]
@@ -209,7 +222,8 @@ def test_an_agent_without_the_shim_is_pointed_to_unchecked(project, small):
 
 
 def test_a_live_model_gets_recorded_results_but_none_for_new_arguments(project, origin, small):
-    command = project.agent(SMALL.replace("(dispatch))", "(dispatch, prompt='new', stream=True))"))
+    streamed = "chat(dispatch, prompt='new', ask=lambda messages: by_sdk(messages, stream=True))"
+    command = project.agent(SMALL.replace("chat(dispatch)", streamed))
     flags = "--tools", "recorded", "--live", "model"
     assert "done" in project.replay(command, *flags, status=None).stdout
     assert sources(project) == [("lookup", "cassette"), ("track", "live")]

@@ -1,5 +1,7 @@
 import base64
 
+import pytest
+
 from tests.cassettes.redaction.test_shapes import AZURE, FERNET, SECRET, jwt
 
 AGENT = """
@@ -35,11 +37,12 @@ def test_an_agent_that_decodes_its_credentials_replays_without_them(project, ori
     project.retape("check", "--secrets", env=keys)
     project.replay(agent, env=env)
     rotated = {"STORAGE_KEY": base64.b64encode(bytes(64)).decode()}
-    project.preloaded.replay(agent, env=env | keys | rotated)
+    project.replay(agent, env=env | keys | rotated)
     # The other token has the same claims, and is still another credential.
-    project.preloaded.replay(agent, env=env | {"WHICH": "1"}, status=1)
+    project.replay(agent, env=env | {"WHICH": "1"}, status=1)
 
 
+@pytest.mark.installed
 def test_a_cassette_that_was_fixed_still_replays(project, origin):
     origin.routes["/login"] = lambda call: {
         "tokens": [{"access_token": jwt()}],

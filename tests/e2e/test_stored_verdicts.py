@@ -5,12 +5,12 @@ from contextlib import chdir
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
+import pytest
 
 from retape.collector import shipping
 from retape.history import store
 from retape.pages.folder import Folder
 from retape.pages.local import Server
-from tests.e2e.test_pages import page as page
 from tests.support.collector import Collector
 from tests.support.stored_runs import keep, step
 
@@ -23,9 +23,9 @@ def test_a_replay_in_a_fresh_clone_keeps_its_verdict_and_baseline_and_pushes_bot
         import os, urllib.request
         urllib.request.urlopen("{origin.url}/answer?q=" + os.environ.get("Q", "old"))
     """)
-    project.preloaded.record(agent)
+    project.record(agent)
     shutil.rmtree(project.path / ".retape")
-    project.preloaded.replay(agent)
+    project.replay(agent)
     keep(project.path, [step("another-agent", 1)])
     changed = {"Q": f"new-{KEY}", "OPENAI_API_KEY": KEY}
     report = project.replay(agent, env=changed, status=1).report
@@ -55,7 +55,7 @@ def test_a_replay_in_a_fresh_clone_keeps_its_verdict_and_baseline_and_pushes_bot
 
         project.replay(agent, "--update", env={"Q": "newer"})
         assert "it is now baseline-" in project.retape("push", "run", *there).stderr
-    project.preloaded.replay(agent, env={"Q": "newer"})
+    project.replay(agent, env={"Q": "newer"})
     with chdir(project.path):
         after, update = store.listing()[:2]
     assert (update["verdict"], update["baseline"]) == ("pass", baseline)
@@ -108,7 +108,7 @@ def test_a_running_ui_reads_the_settings_again_for_each_page(tmp_path, monkeypat
 def test_a_browser_finds_the_failed_replays_of_a_suite_the_api_and_pytest(project, origin, page):
     origin.routes["*"] = lambda call: {"answer": 42}
     call = f'urllib.request.urlopen("{origin.url}/answer?q=" + os.environ.get("Q", "old"))'
-    project.preloaded.record(project.agent(f"import os, urllib.request\n{call}"))
+    project.record(project.agent(f"import os, urllib.request\n{call}"))
     shutil.rmtree(project.path / ".retape")
     project.write("retape.toml", f"[scenarios.run]\ncommand = {[sys.executable, 'agent.py']}")
     project.write(
@@ -142,6 +142,7 @@ def test_a_browser_finds_the_failed_replays_of_a_suite_the_api_and_pytest(projec
         server.shutdown()
 
 
+@pytest.mark.installed
 def test_a_marked_test_that_fails_its_own_assertion_is_stored_as_a_failure(project, origin):
     origin.routes["*"] = lambda call: "ok"
     source = f"""

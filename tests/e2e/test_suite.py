@@ -5,13 +5,12 @@ import os
 import pty
 import signal
 import time
-from contextlib import suppress
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.support import models
+from tests.support.programs import is_running
 from tests.support.project import RETAPE
 
 KEY = "sk-proj-4fT9xQ2mLw8ZpR7vKc3NbY6d"
@@ -59,6 +58,7 @@ def in_bots(project, *arguments, **options):
     return project.run("sh", "-c", 'cd bots && exec "$@"', "-", RETAPE, *arguments, **options)
 
 
+@pytest.mark.installed
 def test_a_suite_is_recorded_replayed_and_summed_up_by_cause(suite, origin):
     missing = suite.retape("test", "re*", status=1).stdout
     assert "retape test 're*' --record-missing\n    refund, return\n" in missing
@@ -106,7 +106,7 @@ def test_a_suite_is_recorded_replayed_and_summed_up_by_cause(suite, origin):
 
 
 def test_a_broken_scenario_stops_no_other_and_progress_needs_a_terminal(suite):
-    suite.preloaded.retape("record", "refund")
+    suite.retape("record", "refund")
     for name in ("old", "gone", "test_shop/test_a", "marked", "triage"):
         suite.write(f"cassettes/{name}.jsonl", suite.cassette("refund").read_text())
     suite.write("test_shop.py", "@pytest.mark.retape('marked')")
@@ -127,15 +127,8 @@ def test_a_broken_scenario_stops_no_other_and_progress_needs_a_terminal(suite):
     assert text.endswith("FAIL   4 scenarios · 1 passed · 3 could not run\n")
 
 
-def is_running(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
-
-
-@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
 def test_an_interrupt_ends_every_process_and_replaces_no_cassette(suite):
-    suite.preloaded.retape("record", "refund")
+    suite.retape("record", "refund")
     before = suite.cassette("refund").read_bytes()
     stubborn = """
     import signal, subprocess, time

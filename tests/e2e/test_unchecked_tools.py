@@ -1,5 +1,7 @@
 """`--tools unchecked` and the summary, through the command."""
 
+import pytest
+
 from tests.support.models import routes, turns
 
 AGENT = """
@@ -20,6 +22,7 @@ AGENT = """
 """
 
 
+@pytest.mark.installed
 def test_a_tools_new_result_fails_until_the_tool_is_unchecked(project, origin):
     origin.routes |= routes(turns([("lookup", {})], [("send_mail", {})], "done"))
     orders = project.write("orders.txt", "open")

@@ -3,8 +3,6 @@ import shutil
 
 import pytest
 
-from tests.support.project import Project
-
 KEY = "sk-test-0123456789abcdefghijklmn"
 MODEL = "/v1/chat/completions"
 AGENT = """
@@ -68,10 +66,8 @@ def sent(origin):
 
 
 def elsewhere(project, name):
-    other = Project.__new__(Project)
-    other.path, other.env = project.path.with_name(project.path.name + name), project.env
-    shutil.copytree(project.path, other.path)
-    return other
+    path = project.path.with_name(project.path.name + name)
+    return project.at(shutil.copytree(project.path, path))
 
 
 def changed_lines(before, project):
@@ -89,6 +85,7 @@ def agent(project, origin):
     return command
 
 
+@pytest.mark.installed
 def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
     before, other = project.cassette().read_text(), elsewhere(project, "-b")
     edit = {"PROMPT": "Be brief now.", "SDK": "sdk/2"}
@@ -107,6 +104,7 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
     elsewhere(other, "-c").preloaded.replay(agent, env=edit)
 
 
+@pytest.mark.installed
 def test_an_update_pays_for_the_model_and_repeats_no_write(project, origin, agent):
     before, other = project.cassette().read_text(), elsewhere(project, "-b")
     assert not other.replay(agent, "--update").report["summary"]["revision"]["written"]
@@ -152,7 +150,7 @@ def test_a_failed_update_leaves_the_cassette_whole(project, origin, agent):
     model(origin, "new", ("refund", 18))
     project.replay(agent, "--update", "--writes", env=edit)
     assert sent(origin) == ["/refund"]
-    project.preloaded.replay(agent, env=edit)
+    project.replay(agent, env=edit)
 
 
 MCP_SERVER = """
@@ -184,10 +182,10 @@ MCP_AGENT = """
 def test_an_update_starts_an_mcp_server_only_for_a_new_call_that_may_go_live(project):
     project.write("server.py", MCP_SERVER)
     agent, log = project.agent(MCP_AGENT), project.path / "served.log"
-    project.preloaded.record([*agent, "poke"])
+    project.record([*agent, "poke"])
     log.unlink()
     assert "--writes" in project.replay([*agent, "poke", "poke"], "--update", status=1).stderr
     assert not log.exists()
     project.replay([*agent, "poke", "look"], "--update")
     assert log.read_text().split() == ["initialize", "tools/call"]
-    project.preloaded.replay([*agent, "poke", "look"])
+    project.replay([*agent, "poke", "look"])

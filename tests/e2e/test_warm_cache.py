@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.models import routes, turns
 
 AGENT = """
@@ -13,6 +15,7 @@ AGENT = """
 """
 
 
+@pytest.mark.installed
 def test_a_cache_that_the_recording_filled_is_suggested_and_clearing_it_helps(project, origin):
     origin.routes |= routes(turns("Water.")) | {"/status": lambda call: {"up": True}}
     agent = [*project.agent(AGENT), origin.url]

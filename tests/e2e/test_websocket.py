@@ -45,6 +45,7 @@ def server(request, certificate):
         yield f"{request.param}://localhost:{listening.socket.getsockname()[1]}/talk", connections
 
 
+@pytest.mark.installed
 def test_conversations_replay_by_content_and_a_changed_message_is_a_miss(project, server):
     url, connections = server
     agent = [*project.agent(AGENT), url]

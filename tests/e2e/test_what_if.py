@@ -53,6 +53,7 @@ def seen(origin):
     return paths
 
 
+@pytest.mark.installed
 def test_a_live_model_meets_recorded_tools_and_the_result_can_be_saved(project, origin, agent):
     before, new = project.cassette().read_bytes(), {"PROMPT": "And in Oslo?"}
     result = project.replay(agent, "--live", "model", "--save", "new", env=new)
@@ -80,9 +81,9 @@ def test_each_choice_sends_only_its_calls_and_a_write_needs_its_flag(project, or
         assert seen(origin) == sent
         assert result.report["summary"]["requests"]["live"] == len(sent)
     assert "is a write, and was not sent" in result.stderr
-    project.preloaded.replay(agent, "--live", "misses", env={"PROMPT": "Other."})
+    project.replay(agent, "--live", "misses", env={"PROMPT": "Other."})
     assert seen(origin) == [MODEL] * 3
-    project.preloaded.replay(agent, "--live-from", "4", env={"PROMPT": "Other."}, status=1)
+    project.replay(agent, "--live-from", "4", env={"PROMPT": "Other."}, status=1)
     assert seen(origin) == []
 
 
@@ -100,9 +101,10 @@ def test_faults_and_answers_are_injected(project, origin, agent):
         assert project.steps()[2]["source"] == "injected"
         assert set(seen(origin)) == {MODEL}
     for bad in ("wether=503", "99=503", "2=slow", "503"):
-        assert project.preloaded.replay(agent, "--fault", bad, status=2).stdout == ""
+        assert project.replay(agent, "--fault", bad, status=2).stdout == ""
 
 
+@pytest.mark.installed
 def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
     project, origin, agent
 ):
@@ -123,6 +125,7 @@ def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
     assert [(f["severity"], f["cause"]) for f in drift] == [("expected", None)]
 
 
+@pytest.mark.installed
 def test_a_live_call_of_unknown_effect_is_named(project, origin):
     origin.routes["/act"] = lambda _: {"ok": True}
     agent = ["curl", "-sd", "x", f"{origin.url}/act"]
@@ -140,7 +143,7 @@ def test_a_real_sdk_retries_a_fault_and_gets_the_recording(project, origin):
         for event in chat.create(model="m", messages=messages, stream=True):
             print(event.choices and event.choices[0].delta.content)
     """)
-    recorded = project.preloaded.record(agent, env=KEY)
+    recorded = project.record(agent, env=KEY)
     replayed = project.replay(agent, "--fault", "1=503", "--fail-on", "suspicious")
     assert replayed.stdout == recorded.stdout and origin.connections == 1
     assert [(s["status"], s["source"]) for s in project.steps()] == [
@@ -165,7 +168,7 @@ def test_a_retry_before_the_live_part_gets_the_recording_and_trouble_is_named(pr
                     urllib.request.urlopen("{origin.url}" + path, body).read()
                     break
     """)
-    project.preloaded.record(agent)
+    project.record(agent)
     seen(origin)
     origin.routes["/last"] = lambda call: call.disconnect()
     result = project.replay(agent, "--fault", "m=503", "--live-from", "2")
@@ -180,11 +183,11 @@ def test_a_cassette_shows_its_age_and_max_age_warns_or_fails(project, agent):
     project.cassette().write_text(text)
     assert re.search(r"recorded [\d,]+ days ago", project.replay(agent).stderr)
     project.write("retape.toml", 'max_age = "30d"')
-    assert "max_age is 30d" in project.preloaded.replay(agent).stderr
+    assert "max_age is 30d" in project.replay(agent).stderr
     project.write("retape.toml", 'max_age = "30d"\non_max_age = "fail"')
     project.replay(agent, status=1)
     project.retape("refresh", "run", "--", *agent)
-    assert "refreshed just now" in project.preloaded.replay(agent).stderr
+    assert "refreshed just now" in project.replay(agent).stderr
 
 
 def test_a_refresh_with_the_agent_pays_only_for_what_changed(project, origin, agent):
@@ -205,5 +208,5 @@ def test_a_refresh_with_the_agent_pays_only_for_what_changed(project, origin, ag
     assert seen(origin) == [WEATHER, MODEL, MODEL]
     after = project.cassette().read_text().splitlines()
     assert [line in after for line in before.splitlines()] == [0, 1, 0, 0, 1, 0, 0]
-    replayed = project.preloaded.replay(agent)
+    replayed = project.replay(agent)
     assert "celsius" in replayed.stdout and replayed.report["findings"] == []

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import httpx
 import pytest
+
+from tests.support.programs import free_port
 
 TOKEN = "0123456789abcdef-collector"
 
@@ -48,11 +49,6 @@ class Collector:
 
     def ids(self, **query):
         return [run["run_id"] for run in self.http.get("/v1/runs", params=query).json()["runs"]]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

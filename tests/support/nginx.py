@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.collector import free_port
+from tests.support.programs import free_port
 
 CONFIG = """
 daemon off;

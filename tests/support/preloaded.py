@@ -1,7 +1,8 @@
 """Runs retape's entry point in a fork of a process that has already imported retape.
 
-Imports are most of what a short command costs. Each pytest process starts one server, which is
-this file run as a program. It takes one command on each line of its input, and ends with its input.
+Imports are most of what a short command costs. The server is this file run as a program. It takes
+one command on each line of its input, and ends with its input. A pytest process starts one server,
+and another only when its threads run commands at the same time.
 """
 
 import atexit
@@ -13,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import cache
 from pathlib import Path
 
 from retape import startup
@@ -22,21 +22,25 @@ from retape.cli.commands import COMMANDS, cli
 
 _TIMEOUT_S = 120
 _NOT_PRELOADED = ("retape.testing", "retape.collector.server", "retape.proxy.shims")
+_idle_servers = []
 
 
 def run(arguments, cwd, env):
     """Like `subprocess.run`, with no input and with both outputs captured as text."""
-    server = _server()
+    try:
+        server = _idle_servers.pop()
+    except IndexError:
+        server = _start_server()
     with tempfile.TemporaryDirectory() as folder:
         outputs = [str(Path(folder, name)) for name in ("stdout", "stderr")]
         print(json.dumps([arguments, str(cwd), env, outputs]), file=server.stdin, flush=True)
         status = int(server.stdout.readline())
         texts = [Path(output).read_text() for output in outputs]
+    _idle_servers.append(server)
     return subprocess.CompletedProcess(arguments, status, *texts)
 
 
-@cache
-def _server():
+def _start_server():
     server = subprocess.Popen(
         [sys.executable, "-P", __file__],
         stdin=subprocess.PIPE,

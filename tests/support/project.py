@@ -1,5 +1,6 @@
-"""A user's folder, in which the installed command runs."""
+"""A user's folder, in which retape's commands run."""
 
+import copy
 import json
 import os
 import subprocess
@@ -18,6 +19,9 @@ RETAPE = str(Path(sys.executable).with_name("retape"))
 REPLAYS = int(os.environ.get("RETAPE_REPLAYS", 1))
 """How often each replay with no flags that should pass is run, to count flaky failures."""
 
+ALWAYS_INSTALLED = bool(os.environ.get("RETAPE_INSTALLED"))
+"""Whether every command starts the installed program, as if each test were marked `installed`."""
+
 NO_TELEMETRY = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "LANGSMITH_TRACING": "false",
@@ -32,9 +36,15 @@ NO_BYTECODE = {"PIP_COMPILE": "false"}
 UNRELATED_PLUGINS = ("anyio", "huggingface_hub", "hypothesispytest", "langsmith_plugin")
 
 
+def _checked(result, status):
+    assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr}"
+    return result
+
+
 class Project:
     def __init__(self, path, home, certificate):
         self.path = path
+        self.is_preloaded = False
         self.env = {
             "PATH": f"{Path(RETAPE).parent}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(home),
@@ -48,10 +58,18 @@ class Project:
     def preloaded(self):
         """The same folder, in which `retape`, `record` and `replay` skip retape's imports.
 
-        Use it for a command that only prepares a test, such as a recording that gives the test its
-        cassette, and for further cases of a behaviour that the installed command has shown.
+        The `project` fixture is like this already, unless its test is marked `installed`. Such a
+        test uses this property for the commands that only prepare it.
         """
-        return PreloadedProject(self)
+        other = copy.copy(self)
+        other.is_preloaded = not ALWAYS_INSTALLED
+        return other
+
+    def at(self, path):
+        """Another folder of the same user."""
+        other = copy.copy(self)
+        other.path = path
+        return other
 
     def write(self, name, text):
         file = self.path / name
@@ -76,11 +94,15 @@ class Project:
             capture_output=True,
             **options,
         )
-        assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr}"
-        return result
+        return _checked(result, status)
 
-    def retape(self, *arguments, **options):
-        return self.run(RETAPE, *arguments, **options)
+    def retape(self, *arguments, env=None, status=0, **options):
+        # A fork takes no options of `subprocess.run`, and its interpreter has already started.
+        needs_new_process = options or any(name.startswith("PYTHON") for name in env or ())
+        if needs_new_process or not self.is_preloaded:
+            return self.run(RETAPE, *arguments, env=env, status=status, **options)
+        result = preloaded.run(list(map(str, arguments)), self.path, self.env | (env or {}))
+        return _checked(result, status)
 
     def start(self, *arguments, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -121,13 +143,3 @@ class Project:
             for file in self.path.rglob("*")
             if file.is_file() and file.suffix != ".py" and text.encode() in file.read_bytes()
         ]
-
-
-class PreloadedProject(Project):
-    def __init__(self, project):
-        self.path, self.env = project.path, project.env
-
-    def retape(self, *arguments, env=None, status=0):
-        result = preloaded.run(list(map(str, arguments)), self.path, self.env | (env or {}))
-        assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr}"
-        return result
