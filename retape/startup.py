@@ -170,10 +170,10 @@ else:
 
 class _LazyPattern:
     def __init__(self, source: str | bytes, flags: int) -> None:
-        self._source, self._flags = source, flags
+        self.pattern, self._flags = source, flags
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(re.compile(self._source, self._flags), name)
+        method = getattr(re.compile(self.pattern, self._flags), name)
         setattr(self, name, method)
         return method
 

@@ -25,4 +25,4 @@ def test_every_lazy_pattern_of_a_module_compiles():
     values = [value for module in modules for value in vars(module).values()]
     patterns = [value for value in values if type(value) is startup._LazyPattern]
     assert len(patterns) > 100
-    assert all(pattern.pattern for pattern in patterns)
+    assert all(pattern.groups >= 0 for pattern in patterns)  # Reading `groups` compiles it.
