@@ -4,13 +4,14 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
+from tests.support.programs import free_port
 
 ROOT = Path(__file__).parents[2]
 PORT_IN_THE_DOCS = "8766"
@@ -38,11 +39,6 @@ def as_pattern(shown):
     pattern = re.escape(without_ids_and_times(shown))
     pattern = pattern.replace(re.escape(" …\n"), r" .*\n")
     return re.sub(r"(?m)^…\\\n", lambda _: r"(?:.*\n)+", pattern)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
 
 
 @contextmanager
@@ -84,7 +80,7 @@ def test_only_ids_times_and_what_is_marked_as_left_out_may_differ():
 
 @pytest.mark.parametrize("name", ["getting-started.md", "changing-a-prompt.md"])
 def test_each_command_of_a_guide_prints_what_the_guide_shows(name, project):
-    port, clone = free_port(), project.path / "clone"
+    port, clone = str(free_port()), project.path / "clone"
     skipped = shutil.ignore_patterns("cassettes", ".retape", "__pycache__")
     shop = shutil.copytree(ROOT / "examples/shop", clone / "examples/shop", ignore=skipped)
     for file in shop.glob("*.py"):
