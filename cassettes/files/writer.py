@@ -4,8 +4,8 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -52,6 +52,8 @@ class Writer:
         self.target = target
         self.lost = 0
         """How many calls are missing from the cassette because of an error in retape."""
+        self.write_error: OSError | None = None
+        """Why the latest calls wait in memory, if they do."""
         self._redactor = redactor
         self._header = attrs.evolve(header, command=redactor.command(header.command))
         self._encoder = Encoder()
@@ -71,6 +73,11 @@ class Writer:
             except OSError:
                 self.discard()
                 raise
+
+    def close_between_writes(self) -> None:
+        """Frees the file's descriptor and lock. The caller must hold an `unfinished.Claim`."""
+        with self._lock:
+            self._file.close_between_writes()
 
     def next_order(self) -> int:
         """The `order` of an exchange that starts now."""
@@ -96,8 +103,11 @@ class Writer:
             if not self._finished:
                 self._file.append(self._encoder.line(exchange))
                 self._exchanges.append(exchange)
-                with suppress(OSError):
+                try:
                     self._file.flush()
+                    self.write_error = None
+                except OSError as error:
+                    self.write_error = error
         return exchange
 
     def lose(self, note: Exchange | None) -> None:
@@ -179,6 +189,7 @@ class _UnfinishedFile:
     """A file in progress. It holds whole lines only, even after a write that failed."""
 
     def __init__(self, target: Path, run_id: str) -> None:
+        self._descriptor: int | None
         self.path, self._descriptor = unfinished.create(target, run_id)
         self._waiting: deque[bytes] = deque()
         self._size = 0
@@ -188,27 +199,30 @@ class _UnfinishedFile:
 
     def restart(self, lines: list[bytes]) -> None:
         """Writes `lines` in place of the file's content."""
-        os.ftruncate(self._descriptor, 0)
+        with self._opened() as descriptor:
+            os.ftruncate(descriptor, 0)
         self._waiting, self._size = deque(lines), 0
         self.flush()
 
     def flush(self) -> None:
-        while self._waiting:
-            rest = memoryview(self._waiting[0])
-            try:
-                while rest:
-                    rest = rest[os.write(self._descriptor, rest) :]
-            except OSError:
-                os.ftruncate(self._descriptor, self._size)
-                raise
-            self._size += len(self._waiting.popleft())
+        with self._opened() as descriptor:
+            while self._waiting:
+                rest = memoryview(self._waiting[0])
+                try:
+                    while rest:
+                        rest = rest[os.write(descriptor, rest) :]
+                except OSError:
+                    os.ftruncate(descriptor, self._size)
+                    raise
+                self._size += len(self._waiting.popleft())
 
     def publish(self, path: Path) -> None:
         self.flush()
-        # The cassette gets the user's usual permissions, which the .gitignore was created with.
-        with suppress(OSError):
-            os.fchmod(self._descriptor, self.path.with_name(".gitignore").stat().st_mode & 0o666)
-        atomic.publish(self._descriptor, self.path, path)
+        with self._opened() as descriptor:
+            # The cassette gets the user's usual permissions, which the .gitignore was created with.
+            with suppress(OSError):
+                os.fchmod(descriptor, self.path.with_name(".gitignore").stat().st_mode & 0o666)
+            atomic.publish(descriptor, self.path, path)
         self.close()
 
     def discard(self) -> None:
@@ -216,8 +230,27 @@ class _UnfinishedFile:
         self.close()
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self.close_between_writes()
         unfinished.remove_if_empty(self.path.parent.parent)
+
+    def close_between_writes(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        if self._descriptor is not None:
+            yield self._descriptor
+            return
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        try:
+            # An earlier release knows no claims, and may have ended the file as a crashed one.
+            if os.fstat(descriptor).st_size > self._size:
+                os.ftruncate(descriptor, self._size)
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
 
 def _fitted_to_line_limit(exchange: Exchange) -> Exchange:
