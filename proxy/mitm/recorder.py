@@ -1,5 +1,7 @@
 """The addon that writes each finished flow as an exchange."""
 
+import errno
+import os
 import string
 import time
 from collections.abc import Iterator
@@ -135,6 +137,8 @@ class Recorder:
         message = flow.error.msg if flow.error else ""
         if "protocol error" in message and flow.request.timestamp_end is None:
             self._diagnostics.warn(protocols.BAD_REQUEST)
+        if (reason := os.strerror(errno.EMFILE)) in message:  # The origin is not at fault.
+            self._diagnostics.fail("a call was not forwarded", OSError(errno.EMFILE, reason))
         if flow.client_conn.connected and "client disconnected" not in message.lower():
             self._end(flow, Failure("disconnect", message))
         else:

@@ -103,7 +103,12 @@ def serve(
             ship(recorded.run.id)
 
         if record:
-            sys.exit(0 if service.record(ended, idle, roll) else 2)
+            is_complete = service.record(ended, idle, roll)
+            if not is_complete:
+                with suppress(OSError):
+                    output.recover(path.with_suffix(""))
+                    output.say("retape: not every call or run was saved. See the errors above.")
+            sys.exit(0 if is_complete else 2)
         report = service.replay(fail_on)
         ship(report.runs[-1].id)
         output.conclude(report, reports, explain, err=True)

@@ -3,6 +3,7 @@
 import re
 import shlex
 import signal
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -14,6 +15,7 @@ from retape.proxy.agent import environment, process
 from retape.replayer.net import access
 from retape.replayer.net.routes import Address
 from retape.replayer.report import Report
+from retape.runner import open_files
 from retape.runner.recording import Recorded, Recording, start_proxy
 from retape.runner.replaying import Replay
 from retape.runner.service_runs import ServiceRuns
@@ -52,6 +54,7 @@ class Service:
         self._setup, self._token, self._ready, self._show = setup, token, ready, show
         # retape's own token must not be listed as one of the agent's secret variables.
         setup.environ.pop("RETAPE_TOKEN", None)
+        open_files.raise_limit()
         listener = process.listen(port, host)
         bound, port = listener.getsockname()[:2]
         address = Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound), port)
@@ -80,13 +83,16 @@ class Service:
             return new_redactor(setup, endpoint, setup.environ).text(text)
 
         def tick(last: bool = False) -> None:
-            runs.sweep(last)
+            # A run cannot be saved without descriptors, so it stays open until some are free.
+            if last or self._check_open_files():
+                runs.sweep(last)
             self._show_notices(setup.diagnostics.take(redact))
 
         try:
             self._wait(tick)
         finally:
-            proxy.stop()
+            with setup.diagnostics.failing_on_error("a call may not have been recorded"):
+                proxy.stop()
             if not runs.begun:
                 setup.diagnostics.warn(NOTHING_CAPTURED)
             tick(last=True)
@@ -94,7 +100,16 @@ class Service:
 
     def replay(self, fail_on: str) -> Report:
         session = Replay(self._setup, self._endpoint)
-        self._wait(lambda: self._show_notices(session.notices()))
+
+        def tick() -> None:
+            self._check_open_files()
+            self._show_notices(session.notices())
+
+        # Clients may hold every descriptor when the run has to be judged and stored.
+        with open_files.reserved():
+            self._wait(tick)
+            with suppress(OSError):  # macOS cannot shut a listening socket.
+                self._endpoint.listener.shutdown(socket.SHUT_RDWR)
         report = session.finish(None, fail_on)
         session.warn_if_no_calls()
         self._show_notices(session.notices())
@@ -116,6 +131,16 @@ class Service:
                 signals.get(timeout=_TICK_S)
                 return
             tick()
+
+    def _check_open_files(self) -> bool:
+        """Warns, and returns False, if the process can open next to no more files."""
+        if open_files.has_spare():
+            return True
+        self._setup.diagnostics.warn(
+            f"Too many open files: the limit is {open_files.limit():,}, and each connection takes "
+            "one or two. Calls may wait or fail. Raise `ulimit -n`, or use fewer connections."
+        )
+        return False
 
     def _show_notices(self, notices: list[Notice]) -> None:
         # The service keeps running if its output pipe is closed.

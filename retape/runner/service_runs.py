@@ -11,6 +11,8 @@ from pathlib import Path
 
 import attrs
 
+from retape.cassettes.errors import file_errors
+from retape.cassettes.files import unfinished
 from retape.cassettes.files.writer import Writer
 from retape.history import store
 from retape.runner.recording import Recorded, Recording
@@ -51,6 +53,10 @@ class ServiceRuns:
         self._idle_s, self._roll_s = idle_s, roll_s
         self._current: dict[str, _OpenRun] = {}
         self._unfinished: dict[Writer, _OpenRun] = {}
+        self._names: set[str] = set()
+        """The unfinished runs' file names, in lower case, as some file systems ignore case."""
+        self._folder = self._path.with_suffix("")
+        self._claim = unfinished.Claim(self._folder)
         self._lock = threading.Lock()
 
     def take(self, label: str) -> Writer:
@@ -59,12 +65,7 @@ class ServiceRuns:
         with self._lock:
             run = self._current.get(label)
             if run is None or self._is_due_to_roll(run, now):
-                run = _OpenRun(
-                    label,
-                    Recording(self._setup, self._endpoint, self._cassette_path(label)),
-                    now,
-                    now,
-                )
+                run = _OpenRun(label, self._begin(self._cassette_path(label)), now, now)
                 self._current[label] = self._unfinished[run.recording.writer] = run
                 self.begun += 1
             run.open_calls += 1
@@ -75,6 +76,11 @@ class ServiceRuns:
             run = self._unfinished[writer]
             run.open_calls -= 1
             run.last_used = time.monotonic()
+        if error := writer.write_error:
+            self._setup.diagnostics.warn(
+                f"cannot write {writer.target}: {error.strerror}. Its latest calls wait in memory, "
+                "and are lost unless they can be written when the run ends."
+            )
 
     def sweep(self, everything: bool = False) -> None:
         """Ends the runs that are idle or due to roll over; with `everything`, all runs."""
@@ -89,6 +95,19 @@ class ServiceRuns:
                 self._end(over.pop(0))
             # A long run's objects form reference cycles that only a full collection frees.
             gc.collect()
+        if everything:
+            self._claim.release()
+
+    def _begin(self, path: Path) -> Recording:
+        if path == self._path:
+            return Recording(self._setup, self._endpoint, path)
+        # Open runs may be more than the process may have open files, so they keep none open.
+        with file_errors("write", path):
+            self._claim.take()
+        recording = Recording(self._setup, self._endpoint, path)
+        recording.writer.close_between_writes()
+        self._names.add(path.name.lower())
+        return recording
 
     def _end(self, run: _OpenRun) -> None:
         """Saves the run's cassette and trace. A failure is reported to the diagnostics."""
@@ -99,6 +118,7 @@ class ServiceRuns:
             self._ended(run.recording.finish(None))
         with self._lock:
             del self._unfinished[writer]
+            self._names.discard(writer.target.name.lower())
 
     def _is_due_to_roll(self, run: _OpenRun, now: float) -> bool:
         return self._roll_s is not None and now - run.began >= self._roll_s
@@ -111,10 +131,8 @@ class ServiceRuns:
     def _cassette_path(self, label: str) -> Path:
         if not label and self._roll_s is None:
             return self._path
-        path = self._path.with_suffix("") / f"{_stem(label)}.jsonl"
-        # Names are compared in lower case, because some file systems ignore case.
-        taken = (writer.target.name.lower() for writer in self._unfinished)
-        if not label or os.path.lexists(path) or path.name.lower() in taken:
+        path = self._folder / f"{_stem(label)}.jsonl"
+        if not label or os.path.lexists(path) or path.name.lower() in self._names:
             return path.with_stem(f"{path.stem}.{store.new_id()}")
         return path
 
