@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from .. import forwarding
 from . import stubs
 from .heap import Heap
 
@@ -101,7 +102,7 @@ def _is_own(filename: str) -> bool:
 
 def _fits(code: CodeType, keys: list[str], function: Any) -> bool:
     """Whether the code takes the model's arguments, one by one or as a single object."""
-    positional, keyword, _, options = stubs.parameters(stubs.original(code))
+    positional, keyword, _, options = forwarding.parameters(stubs.original(code))
     names = [name for name in positional + keyword if name not in ("self", "cls")]
     if options or set(keys) <= set(names) or _WHOLE_ARGUMENTS.intersection(names):
         return True

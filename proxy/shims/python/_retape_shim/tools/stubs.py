@@ -9,10 +9,8 @@ from contextlib import suppress
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from .. import forwarding
 from . import calls, patches, values
-
-_PLACEHOLDER = "retape: the hook"
-_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class _Hook:
@@ -27,9 +25,9 @@ class _Hook:
         if result:
             value = values.returned(result, self.model)
             # A plain wrapper around a coroutine function returns something to await.
-            codes = self.code, self.model.__code__
-            awaited = any(code.co_flags & inspect.CO_COROUTINE for code in codes)
-            return _ready(value) if awaited and (_is_async(self.code) or _in_loop()) else value
+            is_async = forwarding.is_async(self.code)
+            awaited = is_async or (forwarding.is_async(self.model.__code__) and _in_loop())
+            return _ready(value) if awaited else value
         closure = dict(zip(cells.__code__.co_freevars, cells.__closure__ or ()))  # noqa: B905
         own = tuple(closure[name] for name in self.code.co_freevars)
         original = FunctionType(self.code, sys._getframe(1).f_globals, None, None, own)
@@ -47,10 +45,6 @@ async def _ready(value: Any) -> Any:
     return value
 
 
-def _is_async(code: CodeType) -> bool:
-    return bool(code.co_flags & inspect.CO_COROUTINE)
-
-
 def _in_loop() -> bool:
     return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
 
@@ -65,7 +59,7 @@ def original(code: CodeType) -> CodeType:
 
 
 def can_hook(code: CodeType) -> bool:
-    return not code.co_flags & _GENERATOR
+    return not code.co_flags & forwarding.GENERATORS
 
 
 def hook_function(function: Any, name: str, model: Any) -> None:
@@ -123,39 +117,8 @@ def _set_item(constants: tuple[Any, ...], index: int, value: Any) -> None:
 
 
 def _stub(hook: _Hook) -> CodeType:
-    """Code with the parameters, free variables and docstring of the original, that calls `hook`."""
+    """The stub keeps the docstring, which a closure takes from its code when it is made."""
     code = hook.code
-    positional, keyword, rest, options = parameters(code)
-    declared = [*positional, f"*{rest}" if rest else "*" * bool(keyword), *keyword]
-    if code.co_posonlyargcount:
-        declared.insert(code.co_posonlyargcount, "/")
-    declared.append(options and f"**{options}")
-    args = "".join(f"{name}, " for name in positional) + (rest and f"*{rest},")
-    kwargs = "".join(f"{name!r}: {name}, " for name in keyword) + (options and f"**{options}")
-    free = ", ".join(code.co_freevars)
     first = code.co_consts[0] if code.co_consts else None
     has_doc = isinstance(first, str) and code.co_flags & getattr(inspect, "CO_HAS_DOCSTRING", -1)
-    doc = repr(first) if has_doc else "pass"
-    define, wait = ("async def", "await") if _is_async(code) else ("def", "")
-    source = (
-        f"def outer({free}):\n"
-        f" {define} stub({', '.join(filter(None, declared))}): {doc}; "
-        f"return {wait} {_PLACEHOLDER!r}.call(lambda: [{free}], ({args}), {{{kwargs}}})"
-    )
-    stub = compile(source, code.co_filename, "exec", dont_inherit=True)
-    for _ in ("outer", "stub"):
-        stub = next(value for value in stub.co_consts if isinstance(value, CodeType))
-    kept = ("co_name", "co_qualname", "co_firstlineno")
-    return stub.replace(
-        co_consts=tuple(hook if value == _PLACEHOLDER else value for value in stub.co_consts),
-        **{field: getattr(code, field) for field in kept if hasattr(code, field)},
-    )
-
-
-def parameters(code: CodeType) -> tuple[list[str], list[str], str, str]:
-    """The positional and the keyword-only names, then those after `*` and `**`, or else ""."""
-    names = iter(code.co_varnames)
-    positional = [next(names) for _ in range(code.co_argcount)]
-    keyword = [next(names) for _ in range(code.co_kwonlyargcount)]
-    rest = next(names) if code.co_flags & inspect.CO_VARARGS else ""
-    return positional, keyword, rest, next(names) if code.co_flags & inspect.CO_VARKEYWORDS else ""
+    return forwarding.stub(code, hook, first if has_doc else None)
