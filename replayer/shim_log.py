@@ -8,8 +8,7 @@ import os
 import threading
 from contextlib import suppress
 
-# Not TMPDIR, which may lie in a folder that the agent sees through an overlay.
-_TEMP_FOLDERS = ("/tmp", "/var/tmp")
+from retape.replayer.run_files import TEMP_FOLDERS
 
 
 class ShimLog:
@@ -24,7 +23,7 @@ class ShimLog:
         self._lock = threading.Lock()
 
     def __enter__(self) -> "ShimLog":
-        for folder in _TEMP_FOLDERS:
+        for folder in TEMP_FOLDERS:
             path = f"{folder}/retape-log-{os.getpid()}-{os.urandom(6).hex()}"
             with suppress(OSError):
                 self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)

@@ -13,9 +13,7 @@ from typing import Any
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.limits import LINE_BYTES
-
-# Not TMPDIR, which may lie in a folder that the agent sees through an overlay.
-_TEMP_FOLDERS = ("/tmp", "/var/tmp")
+from retape.replayer.run_files import PrivateSocket
 
 type Message = dict[str, Any]
 type Handler = Callable[[Message, ShimConnection], None]
@@ -41,30 +39,13 @@ class ShimConnection:
         self.socket.close()
 
 
-class ShimSocket:
+class ShimSocket(PrivateSocket):
+    listener: socket.socket
+
     def __init__(self) -> None:
-        for folder in _TEMP_FOLDERS:
-            self._folder = f"{folder}/retape-shim-{os.getpid()}-{os.urandom(6).hex()}"
-            with suppress(OSError):
-                os.mkdir(self._folder, 0o700)
-                break
-        else:
+        super().__init__(f"retape-shim-{os.getpid()}-{os.urandom(6).hex()}", "shim.sock")
+        if self.listener is None:
             raise RetapeError("tools cannot be served, since /tmp is not writable. Make it so.")
-        self.path = f"{self._folder}/shim.sock"
-        self.listener = socket.create_server(
-            self.path, family=socket.AF_UNIX, backlog=socket.SOMAXCONN
-        )
-
-    def __enter__(self) -> "ShimSocket":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with suppress(OSError):
-            self.listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread that accepts.
-        self.listener.close()
-        with suppress(OSError):
-            os.unlink(self.path)
-            os.rmdir(self._folder)
 
 
 def dispatch(handlers: Mapping[str, Handler], accepted: socket.socket) -> None:

@@ -8,7 +8,7 @@ from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from retape.proxy.agent.process import parent_pid
+from retape.proxy.agent.process_tree import descendants
 
 if TYPE_CHECKING:
     from retape.replayer.net.routes import PortOwner
@@ -62,25 +62,20 @@ class Ports:
         return [name not in self._foreign for name in sockets]
 
     def _processes(self, root: int) -> set[int]:
-        parents, roots = {}, {root}
+        roots = {root}
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            parents[pid] = parent_pid(pid)
             with suppress(OSError):
                 if self._marker and self._marker in Path(f"/proc/{pid}/environ").read_bytes():
                     roots.add(pid)
-        return _descendants(roots - {os.getpid()} | {root}, parents)
+        return descendants(roots - {os.getpid()} | {root})
 
 
 def by_lsof(root: int, port: int) -> list[bool]:
     """For each process that listens on `port`, whether it is in the tree of `root`."""
-
-    def numbers(*command: str) -> list[int]:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        return [int(word) for word in done.stdout.split() if word.isdigit()]
-
-    pids = numbers("lsof", "-nPt", f"-iTCP:{port}", "-sTCP:LISTEN")
-    pairs = numbers("ps", "-A", "-o", "pid=", "-o", "ppid=") if pids else []
-    tree = _descendants({root}, dict(zip(pairs[::2], pairs[1::2], strict=False)))
+    command = ["lsof", "-nPt", f"-iTCP:{port}", "-sTCP:LISTEN"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    pids = [int(word) for word in done.stdout.split() if word.isdigit()]
+    tree = descendants({root}) if pids else set()
     return [pid in tree for pid in pids]
 
 
@@ -106,10 +101,3 @@ def _readlink(path: str) -> str:
         return os.readlink(path)
     except OSError:
         return ""
-
-
-def _descendants(roots: set[int], parents: dict[int, int]) -> set[int]:
-    tree = set(roots)
-    while children := {pid for pid, parent in parents.items() if parent in tree} - tree:
-        tree |= children
-    return tree

@@ -18,11 +18,11 @@ def end(root: int) -> None:
 
     The calling process is spared, so it may pass its own id to end all that it started.
     """
-    running = _descendants({root}) - {os.getpid()}
+    running = descendants({root}) - {os.getpid()}
     _send(signal.SIGTERM, running)
     deadline = time.monotonic() + _GRACE_S
     # A process that has ended leaves the set for good, so its id cannot be signalled after reuse.
-    while (running := _descendants(running)) and time.monotonic() < deadline:
+    while (running := descendants(running)) and time.monotonic() < deadline:
         time.sleep(0.02)
     _send(signal.SIGKILL, running)
 
@@ -33,7 +33,7 @@ def _send(number: int, pids: set[int]) -> None:
             os.kill(pid, number)
 
 
-def _descendants(roots: set[int]) -> set[int]:
+def descendants(roots: set[int]) -> set[int]:
     """Those of `roots` that are running, and all their running descendants."""
     parents = _parents()
     found = roots & parents.keys()

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from retape.proxy.agent.process import parent_pid
+from retape.replayer.run_files import TEMP_FOLDERS, PrivateSocket
 
 # Each line starts with one of these type bytes. The wrapper's first line is a JSON handshake.
 CLIENT = b"c"
@@ -27,8 +28,6 @@ CLOSE = b"."
 EXIT = b"x"
 """To the run: the server's exit status. To the wrapper: the status to exit with."""
 
-# Not TMPDIR, which the wrapper does not inherit.
-_TEMP_DIRS = ("/tmp", "/var/tmp")
 _SOCKET = "mcp.sock"
 
 
@@ -47,43 +46,14 @@ class Link:
             yield from ((line[:1], line[1:]) for line in lines if line.endswith(b"\n"))
 
 
-class WrapperSocket:
+class WrapperSocket(PrivateSocket):
     """The Unix socket on which a run accepts `retape mcp` wrappers."""
 
     def __init__(self, ancestor: int | None = None) -> None:
         """The run serves the descendants of process `ancestor`, by default its own."""
-        self.listener: socket.socket | None = None
-        """None if no temporary folder is writable."""
-        self._folder, pid = "", os.getpid()
-        for temp_dir in _TEMP_DIRS:
-            folder = f"{temp_dir}/retape-run-{ancestor or pid}-{os.urandom(6).hex()}"
-            folder += f"-{pid}" if ancestor not in (None, pid) else ""
-            with suppress(OSError):
-                os.mkdir(folder, 0o700)
-                self._folder = folder
-                self.listener = socket.create_server(
-                    f"{folder}/{_SOCKET}", family=socket.AF_UNIX, backlog=socket.SOMAXCONN
-                )
-                return
-            self.close()
-
-    def __enter__(self) -> "WrapperSocket":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self.listener:
-            with suppress(OSError):
-                self.listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread that accepts.
-            self.listener.close()
-        if folder := self._folder:
-            self._folder = ""
-            with suppress(OSError):
-                os.unlink(f"{folder}/{_SOCKET}")
-            with suppress(OSError):
-                os.rmdir(folder)
+        pid = os.getpid()
+        folder = f"retape-run-{ancestor or pid}-{os.urandom(6).hex()}"
+        super().__init__(folder + (f"-{pid}" if ancestor not in (None, pid) else ""), _SOCKET)
 
 
 def find() -> tuple[Link, list[int]] | None:
@@ -111,7 +81,7 @@ def find() -> tuple[Link, list[int]] | None:
 def _run_sockets() -> Iterator[tuple[str, str, str]]:
     """For each run: the id of the agent's ancestor, the id of the run's process, and the path."""
     # Checks the folder's owner: a user id in its name would differ in a user namespace.
-    for temp_dir in _TEMP_DIRS:
+    for temp_dir in TEMP_FOLDERS:
         with suppress(OSError), os.scandir(temp_dir) as entries:
             for entry in (entry for entry in entries if entry.name.startswith("retape-run-")):
                 with suppress(OSError):
