@@ -8,6 +8,7 @@ import attrs
 from retape.cassettes.settings import Tool
 from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.tools import Tools
+from retape.cassettes.wording import listed
 from retape.replayer.local_tools import local_tools
 from retape.startup import lazy_pattern
 
@@ -63,5 +64,4 @@ def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
 
 def _listed(counts: dict[str, int]) -> str:
     names = [f"{name[:80]} ({n:,} times)" if n > 1 else name[:80] for name, n in counts.items()]
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+    return listed(names, _MOST_NAMES)

@@ -8,7 +8,7 @@ from typing import Any
 from vcr.serialize import CASSETTE_FORMAT_VERSION
 
 from retape.cassettes.errors import LimitError, RetapeError
-from retape.cassettes.formats import documents, vcr_messages
+from retape.cassettes.formats import vcr_messages
 from retape.cassettes.formats.documents import REPAIR, SHRINK
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import BODY_BYTES, MIB
@@ -18,12 +18,8 @@ _TOTAL_BYTES = 2 * BODY_BYTES
 """The limit on a file's bodies together. Each small gzip body may inflate to BODY_BYTES."""
 
 
-def read(path: Path) -> list[Exchange]:
-    """The file's exchanges in order, unredacted. Raises RetapeError if it cannot be read."""
-    return exchanges_in(path, documents.load(path))
-
-
 def exchanges_in(path: Path, document: Any) -> list[Exchange]:
+    """The exchanges in order, unredacted. Raises RetapeError if they cannot be read."""
     parser = Parser()
     exchanges = []
     size = 0

@@ -52,13 +52,8 @@ class Event(NamedTuple):
         return self._replace(payload=_BLOB.sub(field, self.payload, count=1))
 
 
-def events(body: bytes) -> list[Event]:
-    """The events in `body`, up to the first that is damaged or cut off."""
-    return [event for event, _ in scan(body)]
-
-
 def scan(body: bytes) -> Iterator[tuple[Event, int]]:
-    """As `events`, with the offset at which each event ends."""
+    """The events up to the first that is damaged or cut off, each with the offset of its end."""
     start = 0
     while start + _PRELUDE.size <= len(body):
         size, headers_size, checksum = _PRELUDE.unpack_from(body, start)

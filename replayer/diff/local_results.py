@@ -16,13 +16,10 @@ from retape.replayer.report import Detail, Finding
 
 class UncheckedDrift(Detail, frozen=True):
     tool: str
-    served: bool
     call_count: int = 1
 
     def describe(self) -> tuple[str, str]:
         calls = f" in {self.call_count:,} calls" * (self.call_count > 1)
-        if self.served:
-            return f"{self.tool} was served, and the agent spelled its result otherwise{calls}.", ""
         return f"{self.tool} is unchecked, and gave another result{calls}.", ""
 
 
@@ -64,7 +61,7 @@ def unchecked_drift(
         differing = drift.step_changes(old, new) or list(changes(old.output, new.output))
         if not (differing := without_noise(step, differing)):
             continue
-        detail = UncheckedDrift(step.tool, unchecked.is_single_call(before))
+        detail = UncheckedDrift(step.tool)
         if finding := found.get(detail):
             finding.steps += [new, old]
             finding.detail = replace(detail, call_count=len(finding.steps) // 2)

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from ipaddress import ip_address
 
 from retape.cassettes.model import Json
+from retape.replayer.net.routes import Address
 from retape.replayer.report import Detail, Finding
 from retape.replayer.shim_log import ShimLog
 
@@ -21,9 +21,7 @@ class Escape(Detail, frozen=True):
 
     @property
     def target(self) -> str:
-        if self.port is None:
-            return self.host
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return self.host if self.port is None else str(Address(self.host, self.port))
 
     def _attempts(self) -> str:
         times = "once" if self.count == 1 else f"{self.count:,} times"
@@ -77,8 +75,4 @@ def read(
 
 
 def _is_local(address: str) -> bool:
-    try:
-        parsed = ip_address(address.removeprefix("::ffff:"))
-    except ValueError:
-        return address.lower().rstrip(".").rpartition(".")[2] == "localhost"
-    return parsed.is_loopback or parsed.is_unspecified
+    return Address(address.lower().rstrip(".").removeprefix("::ffff:"), 0).loopback

@@ -4,7 +4,6 @@ Only the content of a result is excused. Its call id, its tool's name and its pl
 conversation are other fields of the request, which are compared as usual.
 """
 
-import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -30,31 +29,20 @@ class UncheckedResults:
     ) -> None:
         """`tools` are unchecked whatever their mode. `baseline` is called only when needed."""
         self._modes, self._baseline, self._tools = modes, baseline, set(tools)
-        self._calls: set[tuple[str, str]] = set()
-
-    def excuse(self, call_id: str, tool: str) -> None:
-        """Lets the result of one recorded call differ, as a served one may in its spelling."""
-        self._calls.add((call_id, tool))
 
     def against(self, baseline: Run) -> "UncheckedResults":
         """The same excuses, for another trace of the baseline."""
-        other = UncheckedResults(self._modes, lambda: baseline, self._tools)
-        other._calls = self._calls
-        return other
+        return UncheckedResults(self._modes, lambda: baseline, self._tools)
 
     @property
     def any(self) -> bool:
-        return bool(self._calls or self._tools) or self._modes.uses("unchecked")
+        return bool(self._tools) or self._modes.uses("unchecked")
 
     def covers(self, step: Step) -> bool:
         """Whether the result of a step of the baseline may differ."""
         if not self.any or step.step not in self._local:
             return False
-        named = step.tool in self._tools or self.is_single_call(step)
-        return named or self._modes.of(step.tool) == "unchecked"
-
-    def is_single_call(self, step: Step) -> bool:
-        return (step.call_id, step.tool) in self._calls
+        return step.tool in self._tools or self._modes.of(step.tool) == "unchecked"
 
     def checked(self, found: list[Change], old: Json, new: Json) -> list[Change]:
         """`found` without the excused changes. `old` and `new` are the requests' arguments."""
@@ -85,18 +73,18 @@ class UncheckedResults:
         """The tools whose results are all that changed in the text of a message."""
         if (texts := _observations(old, new, path)) is None:
             return []
-        if steps := self._index.get((None, _sha(texts[0]))):
+        if steps := self._index.get((None, jsons.sha(texts[0]))):
             return list(steps.values())
         # The results of parallel calls have a line each.
         before, after = (text.split("\n") for text in texts)
         if len(before) == len(after):
             before = [a for a, b in zip(before, after, strict=True) if a != b]
-        found = [self._index.get((None, _sha(line)), {}) for line in before]
+        found = [self._index.get((None, jsons.sha(line)), {}) for line in before]
         return [step for steps in found for step in steps.values()] if all(found) else []
 
     def _steps_of(self, result: "ToolResult") -> list[Step]:
         """A step for each tool that may have given a recorded result. Hosts omit and reuse ids."""
-        sha = _sha(result.output)
+        sha = jsons.sha(result.output)
         for key in ((result.id, sha), result.id or None, ("", sha)):
             if steps := self._index.get(key):
                 return [steps[result.name]] if result.name in steps else list(steps.values())
@@ -114,11 +102,6 @@ class UncheckedResults:
                 for key in ((step.call_id, step.output_sha), (None, step.output_sha), step.call_id):
                     index.setdefault(key, {}).setdefault(step.tool, step)
         return index
-
-
-def _sha(output: Json) -> str:
-    """The `output_sha` of a step with this output."""
-    return hashlib.sha256(jsons.dumps(output)).hexdigest()
 
 
 def _observations(old: Json, new: Json, path: jsons.Path) -> tuple[str, str] | None:

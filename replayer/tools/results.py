@@ -1,6 +1,5 @@
 """Finds tool results inside model requests, exactly as the agent spelled them."""
 
-import hashlib
 from collections.abc import Iterator
 
 import attrs
@@ -65,13 +64,9 @@ def recorded(run: Run, tool: Step, carrier: Step) -> Spelled:
         assert dialect
         for result, spelled in in_item(dialect, item):
             same_call = not (result.id and tool.call_id) or result.id == tool.call_id
-            if same_call and _sha(result.output) == tool.output_sha:
+            if same_call and jsons.sha(result.output) == tool.output_sha:
                 return spelled
     return Spelled(tool.output, tool.failed)
-
-
-def _sha(value: Json) -> str:
-    return hashlib.sha256(jsons.dumps(value)).hexdigest()
 
 
 def _reads_as(content: Json, output: Json) -> bool:

@@ -8,6 +8,7 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.cassettes.traces.steps import Run
+from retape.cassettes.wording import cut
 from retape.replayer.report import Report
 
 _MOST_FINDINGS = 100
@@ -45,7 +46,7 @@ def of_report(
         if size > _MOST_BYTES and kept:
             break
         kept.append(finding)
-    cause = _cut(" ".join(redact(cause).split()), _CAUSE_CHARS)
+    cause = cut(" ".join(redact(cause).split()), _CAUSE_CHARS)
     return Verdict("pass" if report.passed else "fail", cause, kept, baseline)
 
 
@@ -61,9 +62,5 @@ def with_run_renamed(findings: list[Any], old_id: str, new_id: str) -> list[Any]
 def _bounded(value: Json, redact: Callable[[str], str]) -> Json:
     """Redacts before it cuts, since the redactor cannot recognise part of a secret."""
     text = value if isinstance(value, str) else jsons.spell(value)
-    shown = _cut(redact(text), _MOST_CHARS)
+    shown = cut(redact(text), _MOST_CHARS)
     return value if shown == text else shown
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import attrs
 
+from retape.cassettes import convert
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports.tree import branch
 
@@ -52,8 +53,7 @@ class Timeline:
 def moment(text: str) -> datetime | None:
     """Parses an ISO time into UTC, assuming UTC if it has no zone. None if `text` is invalid."""
     try:
-        parsed = datetime.fromisoformat(text.upper())
-        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        return convert.moment(text).astimezone(UTC)
     except (ValueError, OverflowError):
         return None
 

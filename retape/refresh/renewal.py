@@ -10,6 +10,7 @@ import attrs
 
 from retape.cassettes.files import reader, revision
 from retape.cassettes.model import Exchange, Json
+from retape.cassettes.wording import listed
 from retape.refresh import values
 from retape.refresh.credentials import Host
 from retape.refresh.fetching import Fetched, Fetcher, Job, Result
@@ -168,9 +169,8 @@ class Renewal:
             for call, reason in reasons.items():
                 groups[reason].append(call)
             for reason, calls in groups.items():
-                named = [f"step {c.step.step} {c.step.tool[:120]}" for c in calls[:_MOST_NAMED]]
-                more = f" and {len(calls) - len(named):,} more" * (len(calls) > len(named))
-                yield f"{verb} {', '.join(named)}{more}: {reason}"
+                named = [f"step {c.step.step} {c.step.tool[:120]}" for c in calls]
+                yield f"{verb} {listed(named, _MOST_NAMED)}: {reason}"
         if self._kept:
             yield f"To renew what was kept, {rerun_advice}"
         yield from accepted.notes(self.plan.run)

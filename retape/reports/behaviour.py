@@ -1,10 +1,10 @@
-"""The behaviour of two runs, as `replayer.diff.behaviour` gives it, for a terminal or Markdown."""
+"""The behaviour of two runs, as `replayer.diff.behaviour` gives it, as lines of text."""
 
 from collections.abc import Iterator
 
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
-from retape.reports.markdown import fenced
+from retape.cassettes.wording import listed
 from retape.reports.text import count, plain
 
 _MAX_CALLS = 8
@@ -19,11 +19,6 @@ def lines(behaviour: dict[str, Json]) -> Iterator[str]:
     if answer := behaviour.get("answer"):
         yield "answer:"
         yield from _pair(answer, *(_answer(answer[side]) for side in ("before", "after")))
-
-
-def markdown(behaviour: dict[str, Json]) -> str:
-    """One code block, or "" if the behaviour is the same."""
-    return fenced(lines(behaviour), "diff") if behaviour else ""
 
 
 def _tools(tools: Json) -> Iterator[str]:
@@ -47,8 +42,7 @@ def _pair(entry: Json, before: str, after: str) -> Iterator[str]:
 
 
 def _names(names: list[str]) -> str:
-    shown = ", ".join(plain(name, 60) for name in names[:_MAX_NAMES]) or "(none)"
-    return shown + f" and {len(names) - _MAX_NAMES:,} more" * (len(names) > _MAX_NAMES)
+    return listed([plain(name, 60) for name in names], _MAX_NAMES) or "(none)"
 
 
 def _call(call: Json) -> str:

@@ -45,6 +45,10 @@ def render(report: Report) -> str:
         element.set("time", time)
     lines = [*report.notes, terminal.summary(report)]
     SubElement(suite, "system-out").text = "\n".join(plain(line, 600) for line in lines)
+    return document(suites)
+
+
+def document(suites: Element) -> str:
     indent(suites)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'
 

@@ -13,7 +13,7 @@ from retape.replayer.report import RANK, Finding, Report
 from retape.reports import terminal
 from retape.reports.text import count, plain
 
-_MAX_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
+MAX_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
 _MAX_CHANGES = 10
 _MAX_FOLLOWERS = 10
 
@@ -23,7 +23,7 @@ def render(report: Report) -> str:
     if report.notes:
         blocks.append(fenced(plain(note, 600) for note in report.notes))
     groups = report.groups()
-    room = _MAX_CHARACTERS - sum(map(len, blocks))
+    room = MAX_CHARACTERS - sum(map(len, blocks))
     for shown, (root, followers) in enumerate(groups.items()):
         block = f"{_heading(root)}\n\n{fenced(details(root, followers))}"
         room -= len(block) + 2
@@ -72,9 +72,9 @@ def _heading(finding: Finding) -> str:
     return f"### {' · '.join(parts)}"
 
 
-def fenced(lines: Iterable[str], language: str = "text") -> str:
+def fenced(lines: Iterable[str]) -> str:
     text = "\n".join(lines)
-    return f"{_backticks(text, 3)}{language}\n{text}\n{_backticks(text, 3)}"
+    return f"{_backticks(text, 3)}text\n{text}\n{_backticks(text, 3)}"
 
 
 def _backticks(text: str, minimum: int) -> str:

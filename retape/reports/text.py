@@ -1,5 +1,6 @@
 """Recorded text made safe and short for display."""
 
+from retape.cassettes.wording import cut
 from retape.startup import lazy_pattern
 
 # Control and text-direction characters, with which recorded text could redraw the terminal.
@@ -8,8 +9,7 @@ _UNSAFE = lazy_pattern(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 
 def plain(text: str, width: int | None = None) -> str:
     """`text` on one line, cut to `width`, with unprintable characters escaped."""
-    if width is not None and len(text) > width:
-        text = f"{text[: width - 1]}…"
+    text = text if width is None else cut(text, width)
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from click import unstyle
 
 from retape import startup
 from retape.cassettes.errors import file_errors
-from retape.reports.markdown import fenced
+from retape.reports import junit
+from retape.reports.markdown import MAX_CHARACTERS, fenced
 from retape.reports.text import plain
 from retape.suite import summary
 from retape.suite.result import Result
 
-_MAX_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
 _JUNIT_TAGS = {
     "failed": "failure",
     "missing": "failure",
@@ -72,8 +72,8 @@ def _as_markdown(suite: Suite) -> str:
     results = suite.results
     blocks = [f"## retape: {summary.verdict(results)}", summary.totals(results, suite.wording)]
     if text := "\n".join(suite.details()):
-        blocks.append(fenced(text[:_MAX_CHARACTERS].split("\n")))
-    if len(text) > _MAX_CHARACTERS:
+        blocks.append(fenced(text[:MAX_CHARACTERS].split("\n")))
+    if len(text) > MAX_CHARACTERS:
         blocks.append("… and more; `--report FILE.json` holds it all.")
     return "\n\n".join(blocks) + "\n"
 
@@ -93,8 +93,7 @@ def _as_junit(suite: Suite) -> str:
     counts = {f"{tag}s": str(len(cases.findall(f"testcase/{tag}"))) for tag in ("failure", "error")}
     for element in (suites, cases):
         element.attrib |= {"tests": str(len(suite.results)), **counts}
-    indent(suites)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'
+    return junit.document(suites)
 
 
 def _as_html(suite: Suite) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 from click import style
 
 from retape.cassettes.traces.cost import Spending
+from retape.cassettes.wording import listed
 from retape.reports import behaviour
 from retape.reports.text import count, plain
 from retape.suite.causes import Cause
@@ -95,9 +96,7 @@ def _label(group: Sequence[Result]) -> str:
 
 
 def _names(names: Sequence[str], lead: str = "") -> list[str]:
-    text = lead + ", ".join(plain(name, 120) for name in names[:_MOST_NAMES])
-    if len(names) > _MOST_NAMES:
-        text += f" and {len(names) - _MOST_NAMES:,} more"
+    text = lead + listed([plain(name, 120) for name in names], _MOST_NAMES)
     wrapped = textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
     return [_INDENT + line for line in wrapped]
 

@@ -93,11 +93,10 @@ def recording(calls):
     return cassette((request(body, url), response(answer)) for url, body, answer in calls)
 
 
-def replay(recorded, sent, settings=None, exit_code=0, prepare=lambda player: None, **options):
+def replay(recorded, sent, settings=None, exit_code=0, **options):
     """The agent stops at its first miss."""
     settings = settings or Settings()
     player = playing(recording(recorded), settings, **options)
-    prepare(player)
     for url, body, _ in sent:
         if player.answer("POST", url, (), json.dumps(body).encode()).response.status != 200:
             break

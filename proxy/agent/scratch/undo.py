@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from retape.cassettes.wording import listed
 from retape.cassettes.workspace import FOLDER, Edit, Workspace
 from retape.proxy.agent.scratch import undo_git
 from retape.proxy.agent.scratch.files import KEYED, PLAIN, Files
@@ -34,9 +35,7 @@ def still_edited(files: Files, workspace: Workspace) -> dict[str, Edit]:
 
 
 def some(paths: list[str]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-    names = (path if path.isprintable() else ascii(path) for path in paths[:_MOST_NAMED])
-    return ", ".join(names) + more
+    return listed([path if path.isprintable() else ascii(path) for path in paths], _MOST_NAMED)
 
 
 class Undo:
@@ -119,9 +118,9 @@ class Undo:
         """Makes the same files of retape's exist as at the recording. A lost one is empty."""
         recorded, files = self._workspace.own_files, self._files
         # A large folder of retape's is noted without its entries, and keeps them.
-        listed = {os.path.dirname(path) for path in recorded} | own.parents | {""}
+        noted = {os.path.dirname(path) for path in recorded} | own.parents | {""}
         for path in reversed(own.present(files, _MOST_OWN_FILES)):
-            if path not in recorded and os.path.dirname(path) in listed:
+            if path not in recorded and os.path.dirname(path) in noted:
                 with suppress(OSError):
                     files.remove(path, with_content=path in own)
         for path, state in sorted(recorded.items()):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from retape.cassettes.formats import vcr
+from retape.cassettes.formats import documents, vcr
 from retape.cassettes.http.canonical import Canonicalizer
 from retape.cassettes.model import Cassette, Header, Outcome
 from retape.cassettes.settings import Settings
@@ -41,7 +41,7 @@ def recordings(corpus):
     found, settings = [], Settings()
     for file in sorted(corpus.glob("*/*")):
         if file.suffix != ".har":
-            exchanges = tuple(vcr.read(file))
+            exchanges = tuple(vcr.exchanges_in(file, documents.load(file)))
             cassette = Cassette(Header("r", datetime(2026, 1, 1, tzinfo=UTC)), exchanges, Outcome())
             run = trace(cassette, Canonicalizer(settings.match), settings)
             tools = [step for step in run.steps if step.call_id is not None]

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from retape.cassettes.errors import LimitError, RetapeError
-from retape.cassettes.formats import vcr
+from retape.cassettes.formats import documents, vcr
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import header
 
@@ -27,7 +27,7 @@ def read(tmp_path):
         if not isinstance(content, str | bytes):
             content = yaml.safe_dump(content)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return vcr.read(tmp_path / name)
+        return vcr.exchanges_in(tmp_path / name, documents.load(tmp_path / name))
 
     return read
 

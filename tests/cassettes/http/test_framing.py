@@ -67,12 +67,12 @@ def test_a_secret_in_an_events_header_or_in_a_cut_off_event_is_hidden():
     first = event_stream.encode(Event(((b"why", event_stream.STRING, SECRET),), b""))
     body = redactor().response(response(first + stream(delta(SECRET))[:-2])).body
     assert SECRET not in body
-    assert [event.header("why") for event in event_stream.events(body)] == [HIDDEN.decode()]
+    assert [event.header("why") for event, _ in event_stream.scan(body)] == [HIDDEN.decode()]
 
 
 def test_events_are_listed_up_to_the_first_damaged_one():
     body = stream(blob(b'{"a":1}'), b'{"a":2}', b"{}")[:-1] + b"?"
-    listed = [(e.header(":event-type"), json.loads(e.content)) for e in event_stream.events(body)]
+    listed = [(e.header(":event-type"), json.loads(e.content)) for e, _ in event_stream.scan(body)]
     assert listed == [("chunk", {"a": 1}), ("chunk", {"a": 2})]
 
 

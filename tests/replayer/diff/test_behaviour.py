@@ -59,7 +59,6 @@ def test_behaviour_has_the_calls_and_the_answer_that_differ():
         f'- "{answers[0]}"',
         f'+ "{answers[1]}"',
     ]
-    assert shown.markdown(found).startswith("```diff\ntools:")
 
 
 def test_tools_of_different_turns_that_change_places_are_other_behaviour():

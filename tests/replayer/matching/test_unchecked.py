@@ -107,15 +107,6 @@ def test_a_tools_own_http_call_is_checked():
     assert run.roots[0] == ("changed", "fatal", "lookup")
 
 
-def test_one_call_can_be_excused_by_its_id():
-    def run(call_id, tool):
-        recorded, sent = conversation(turns()), conversation(turns("x"))
-        return replay(recorded, sent, prepare=lambda p: p.unchecked.excuse(call_id, tool))
-
-    assert run("a", "lookup").roots == [DRIFT]
-    assert not run("b", "price").report.passed
-
-
 def test_each_result_of_a_long_conversation_is_examined_a_fixed_number_of_times(monkeypatch):
     def talk(word):
         ids = [f"c{n}" for n in range(60)]
