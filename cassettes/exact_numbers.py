@@ -1,11 +1,19 @@
 """Keeps the JSON numbers that have more digits than a float holds."""
 
+from contextlib import suppress
 from decimal import Decimal
-from typing import ClassVar, Self
+from itertools import compress, count
+from operator import ne
+from typing import Any, ClassVar, Self
 
 import msgspec
 
+from retape.startup import lazy_pattern
+
 _SHORTEST = msgspec.json.Encoder().encode
+_MANY_FLOATS = 32
+"""Beyond this many, the floats of a document are checked together, which is much faster."""
+_FLOAT = lazy_pattern(r"(?<![0-9])[0-9]++(?=[.eE])(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
 
 
 class ExactNumber(float):
@@ -55,8 +63,45 @@ def parse(text: str) -> float:
     return ExactNumber(spelled + ".0" * spelled.lstrip("-").isdecimal())
 
 
-decode_object = msgspec.json.Decoder(dict, float_hook=parse).decode
-"""Reads a stored line. Unlike `jsons.loads`, it leaves `1.0` a float."""
+class _ManyFloatsError(Exception):
+    pass
+
+
+def decode(data: bytes | str, kind: Any = Any) -> Any:
+    """Parses JSON as `kind`, with each float as `parse` reads it. Raises as msgspec does."""
+    floats = count()
+
+    def parse_few(text: str) -> float:
+        if next(floats) == _MANY_FLOATS:
+            raise _ManyFloatsError
+        return parse(text)
+
+    with suppress(_ManyFloatsError):
+        return msgspec.json.Decoder(kind, float_hook=parse_few).decode(data)
+    with suppress(ValueError, msgspec.DecodeError):
+        value = msgspec.json.decode(data, type=kind)
+        if _keeps_every_digit(value, data.encode() if isinstance(data, str) else data):
+            return value
+    return msgspec.json.Decoder(kind, float_hook=parse).decode(data)
+
+
+def decode_object(line: bytes | str) -> dict[str, Any]:
+    """Reads a stored line. Unlike `jsons.loads`, it leaves `1.0` a float."""
+    fields: dict[str, Any] = decode(line, dict)
+    return fields
+
+
+def _keeps_every_digit(value: object, data: bytes) -> bool:
+    """Whether `value`, which is `data` parsed with plain floats, needs no ExactNumber.
+
+    Only a number that is written back differently can need one, and few of a vector's are.
+    """
+    sent = msgspec.json.format(data, indent=-1).split(b",")
+    written = _SHORTEST(value).split(b",")
+    if len(sent) != len(written):
+        return False
+    different = b",".join(compress(sent, map(ne, sent, written)))
+    return all(type(parse(text)) is float for text in _FLOAT.findall(different.decode()))
 
 
 def raw(value: object) -> msgspec.Raw:

@@ -15,6 +15,9 @@ from retape.cassettes.model import Json
 
 type Path = tuple[str | int, ...]
 
+_MIN_VECTOR = 64
+"""A list of at least this many numbers is handled as a whole."""
+_OUT_OF_RANGE = "number out of range"
 _TOO_DEEP = f"nested more than {NESTING} levels deep"
 
 
@@ -27,7 +30,7 @@ def number(text: str) -> float:
 def _rounded(text: str) -> float:
     value = float(text)
     if math.isinf(value):
-        raise ValueError("number out of range")
+        raise ValueError(_OUT_OF_RANGE)
     return _int_if_whole(value)
 
 
@@ -38,7 +41,7 @@ def _int_if_whole(value: float) -> float:
 
 _DECODER = msgspec.json.Decoder(float_hook=_rounded)
 _PLAIN_DECODER = msgspec.json.Decoder()
-_BULK_BYTES = 16 * 1024
+_BULK_BYTES = 4096
 """Longer JSON may hold vectors, for which a call of a float hook for each number is too slow."""
 _EXACT_DECODER = msgspec.json.Decoder(float_hook=number)
 encode = msgspec.json.Encoder(enc_hook=exact_numbers.raw).encode
@@ -56,8 +59,9 @@ def loads(data: bytes | str, exact: bool = False) -> Json:
     With `exact`, a number that a float would round becomes an ExactNumber.
     """
     try:
-        if len(data) > _BULK_BYTES and not exact:
-            return _with_whole_numbers([_PLAIN_DECODER.decode(data)], NESTING)[0]
+        if len(data) > _BULK_BYTES:
+            value = exact_numbers.decode(data) if exact else _PLAIN_DECODER.decode(data)
+            return _with_whole_numbers([value], NESTING)[0]
         value = (_EXACT_DECODER if exact else _DECODER).decode(data)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
@@ -75,10 +79,12 @@ def _with_whole_numbers(node: Json, levels: int) -> Json:
         raise ValueError(_TOO_DEEP)
     if type(node) is list and node and type(node[0]) is float:
         with suppress(TypeError):
-            if not any(map(float.is_integer, node)):
+            if not any(map(float.is_integer, node)) and math.isfinite(sum(node)):
                 return node
     for key, child in node.items() if type(node) is dict else enumerate(node):
         if type(child) is float:
+            if math.isinf(child):
+                raise ValueError(_OUT_OF_RANGE)
             node[key] = _int_if_whole(child)
         elif type(child) is dict or type(child) is list:
             _with_whole_numbers(child, levels - 1)
@@ -117,11 +123,32 @@ def too_deep(value: Json, limit: int = NESTING) -> bool:
 
 def spell(value: Json) -> str:
     """`value` as canonical JSON: sorted keys, no spaces, and only the required escapes."""
-    if not holds_exact_number(value):
+    if _is_vector(value):
+        with suppress(TypeError):
+            return _spelled_numbers(value)
+    if not (_holds_vector(value) or holds_exact_number(value)):
         return _CANONICAL.encode(value)
     if isinstance(value, dict):
         return "{" + ",".join(f"{spell(key)}:{spell(value[key])}" for key in sorted(value)) + "}"
     return f"[{','.join(map(spell, value))}]" if isinstance(value, list | tuple) else repr(value)
+
+
+def _is_vector(value: Json) -> bool:
+    return type(value) is list and len(value) >= _MIN_VECTOR and type(value[0]) in (float, int)
+
+
+def _holds_vector(value: Json) -> bool:
+    """A quick guess, which reads only the first item of each list."""
+    if type(value) is dict:
+        return any(_holds_vector(v) for v in value.values() if type(v) is list or type(v) is dict)
+    return type(value) is list and bool(value) and (_is_vector(value) or _holds_vector(value[0]))
+
+
+def _spelled_numbers(numbers: list[float]) -> str:
+    """Raises TypeError if an item is not a number."""
+    # msgspec is many times faster, and differs only where the standard library writes an exponent.
+    alike = [x if 1e-4 <= abs(x) < 1e16 or not x else msgspec.Raw(spell(x)) for x in numbers]
+    return encode(alike).decode()
 
 
 def holds_exact_number(value: Json) -> bool:

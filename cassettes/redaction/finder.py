@@ -6,12 +6,12 @@ that closes a string, so the text keeps its structure when the span is replaced.
 
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from retape.cassettes.redaction import layouts, values, vendor_tokens
+from retape.cassettes.redaction import layouts, number_runs, values, vendor_tokens
 from retape.cassettes.redaction.names import NAME_PARTS, Names, Place, scheme_length
 from retape.cassettes.settings import Redact
 from retape.startup import lazy_pattern
@@ -87,12 +87,7 @@ class Finder:
         self._pairs = re.compile(rf"(?:{parts})[\w-]{{0,32}}+(?=({_SEPARATOR}))".encode())
 
     def find(self, data: bytes) -> Iterator[SecretSpan]:
-        text = _with_plain_spaces(data)
-        yield from self._after_names(data, text)
-        yield from self._labelled(text)
-        for start, end, name in chain(vendor_tokens.find(text), layouts.find(text)):
-            if not self._names.kept(name):
-                yield SecretSpan(start, end, name)
+        yield from self._outside_numbers(data)
         for pattern in self._patterns:
             for match in pattern.finditer(data):
                 start, end = match.span(1 if pattern.groups else 0)
@@ -113,6 +108,24 @@ class Finder:
             value = line[start:end].decode(errors="replace")
             if any(word.endswith(value) for word in words):
                 yield value, name
+
+    def _outside_numbers(self, data: bytes) -> Iterable[SecretSpan]:
+        """What the built-in rules find in `data`, which they read without its vectors."""
+        short, found = number_runs.Shortened(data), []
+        for start, end, name, quote in self._built_in(short.text):
+            span = short.original(start, end)
+            if span is None:  # The secret runs into the numbers, so all of them are read.
+                return self._built_in(data)
+            found.append(SecretSpan(*span, name, quote))
+        return found
+
+    def _built_in(self, data: bytes) -> Iterator[SecretSpan]:
+        text = _with_plain_spaces(data)
+        yield from self._after_names(data, text)
+        yield from self._labelled(text)
+        for start, end, name in chain(vendor_tokens.find(text), layouts.find(text)):
+            if not self._names.kept(name):
+                yield SecretSpan(start, end, name)
 
     def _labelled(self, text: bytes) -> Iterator[SecretSpan]:
         if b"alue" in text:  # This test is much faster than the pattern.

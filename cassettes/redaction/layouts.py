@@ -83,21 +83,36 @@ _KEY_HEADER = lazy_pattern(rb"(?:Proc-Type|DEK-Info|Version|Comment): [^\n]{0,20
 _SECRET_KIND = lazy_pattern(rb'kind\\*"?: ?\\*"?Secret\b')
 _DATA_SECTION = lazy_pattern(rb'\bdata\\*"?:((?:(?!kind\\*"?:|metadata|\}|---).)*+)', re.DOTALL)
 _DATA_ENTRY = lazy_pattern(rb'[\w"]: ?(?:\\*")?([A-Za-z0-9+/]{6,}+={0,2})(?=[\n"\\]|\Z)')
+_SLICE_BYTES = 64 * 1024
 _MAX_GAP = 160
 """The most text between two lines of a key: quotes, a file's name and a line number."""
 
 
 def find(text: bytes) -> Iterator[tuple[int, int, str]]:
     """The start, end and name of each secret."""
+    distinct = _distinct_strings(text) if len(text) > _SLICE_BYTES else text
     for hint, name, pattern in _BY_HINT:
-        if hint in text:
+        if hint in distinct:
             for match in _compiled(pattern).finditer(text):
                 if not values.is_plain(match[1].decode(errors="replace")):
                     yield *match.span(1), name
-    if b"Secret" in text and _SECRET_KIND.search(text):
+    if b"Secret" in distinct and _SECRET_KIND.search(text):
         yield from ((start, end, "secret") for start, end in _kubernetes_values(text))
-    if b"PRIVATE KEY" in text or b"Private-Lines" in text:
+    if b"PRIVATE KEY" in distinct or b"Private-Lines" in distinct:
         yield from ((start, end, KEY_LINE_NAME) for start, end in _private_keys(text))
+
+
+def _distinct_strings(text: bytes) -> bytes:
+    """Each text between double quotes once, since a stream repeats most of them in every event.
+
+    No hint holds a double quote, so the result holds the same hints as `text`.
+    """
+    slices, start = [], 0
+    while start < len(text):  # Slices keep the list of strings small.
+        end = text.find(b'"', start + _SLICE_BYTES) + 1 or len(text)
+        slices.append(b'"'.join(set(text[start:end].split(b'"'))))
+        start = end
+    return b'"'.join(slices)
 
 
 def _kubernetes_values(text: bytes) -> Iterator[tuple[int, int]]:

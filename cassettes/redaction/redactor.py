@@ -11,7 +11,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from functools import partial
 
 import attrs
 
@@ -20,23 +20,18 @@ from retape.cassettes.http import fragments, intake
 from retape.cassettes.http.pieces import Rewriter, map_strings
 from retape.cassettes.kinds import function, kind_of
 from retape.cassettes.model import Exchange, Headers, Json, Request, Response
-from retape.cassettes.redaction import shapes
+from retape.cassettes.redaction import commands, leftovers, shapes
 from retape.cassettes.redaction.finder import Finder
 from retape.cassettes.redaction.layouts import KEY_LINE_NAME
 from retape.cassettes.redaction.names import Kind, Names, kind_of_name, looks_random, scheme_length
-from retape.cassettes.redaction.values import is_template
-from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Secret, Vault
+from retape.cassettes.redaction.values import is_words
+from retape.cassettes.redaction.vault import MIN_SECRET_LENGTH, Vault
 from retape.cassettes.settings import Redact
 from retape.startup import lazy_pattern
 
-_USER_AND_GROUP = lazy_pattern(r"\d+:\d+")
 _COOKIE = lazy_pattern(r"([^=;\s]+)=([^;]+)")
 _SCHEME = lazy_pattern(r"([A-Za-z][\w-]{1,20} +)?(.*)", re.DOTALL)
 _MARKS = placeholders.BASE64_MARK.encode(), placeholders.HEX_MARK.encode()
-_WORDS = lazy_pattern(
-    r"[A-Za-z][a-z]{1,15}[0-9]{0,2}(?:[-_./: ](?:[A-Za-z][a-z]{0,15})?[0-9]{0,2})+"
-)
-"""Matches a name made of words, such as `payments-service` or `prod/db`."""
 # A field with such a name holds a secret itself, never the name of one.
 _STRONG_NAME = lazy_pattern(
     r"(?i)pass|pwd|auth|bearer|(?:api|access|client|private|secret)[-_]?[kts]"
@@ -140,25 +135,10 @@ class Redactor:
         return intake.rewritten(attrs.evolve(response, headers=headers), parts)
 
     def command(self, words: Sequence[str]) -> tuple[str, ...]:
-        words = [word.encode(errors="replace").decode() for word in words]
-        redacted, marked = [], dict(self._finder.find_in_command(words))
-        for flag, word in pairwise(["", *words]):
-            head, value = "", word
-            if word.startswith("-") and "=" in word:
-                flag, value = word.split("=", 1)
-                head = f"{flag}="
-            elif flag in ("-H", "--header") and ":" in word and not is_template(word.split()[-1]):
-                name, value = word.split(":", 1)
-                head, value = f"{name}: ", self._header(name, value.strip(), issued=False)
-            elif flag in ("-u", "--user") and ":" in word and not _USER_AND_GROUP.fullmatch(word):
-                user, value = word.split(":", 1)
-                head, flag = f"{user}:", "--password"
-            if flag.startswith("-") and "=" not in flag and self._is_secret_flag(flag, value):
-                value = self._placeholder(value, flag, issued=False)
-            elif secret := next((s for s in marked if value.removeprefix("-p") == s), None):
-                head += value.removesuffix(secret)
-                value = self._placeholder(secret, marked[secret], issued=False)
-            redacted.append(head + value)
+        placeholder = partial(self._placeholder, issued=False)
+        header = partial(self._header, issued=False)
+        # Every word is searched first, since one word may hold the secret that another marks.
+        redacted = list(commands.redacted(words, self._names, self._finder, placeholder, header))
         return tuple(self.text(word) for word in redacted)
 
     def value(self, value: Json) -> Json:
@@ -182,58 +162,21 @@ class Redactor:
         The first place where a secret is still readable decides whether the secret counts as
         supplied or as issued. Returns whether any secret is still readable.
         """
-        first_was_issued: dict[Secret, bool] = {}
-        first_in_function: dict[Secret, bool] = {}
-        in_function = False
-
-        def note_secrets(data: bytes, issued: bool) -> list[fragments.Span]:
-            for _, _, secret in self._vault.occurrences(data):
-                first_was_issued.setdefault(secret, issued)
-                first_in_function.setdefault(secret, in_function)
-            return []
-
-        pieces = Rewriter(lambda _, piece: note_secrets(jsons.dumps(piece), False) or piece)
-        for exchange in exchanges:
-            request, response = exchange.request, exchange.response or Response(0)
-            in_function = request.method == function.METHOD
-            note_secrets(jsons.dumps([request.url, request.headers]), False)
-            if isinstance(request.body, bytes):
-                note_secrets(request.body, False)
-            else:
-                pieces(request.body)
-            note_secrets(
-                jsons.dumps([response.headers, exchange.error and exchange.error.message]), True
-            )
-            if response.trailers:
-                note_secrets(jsons.dumps(response.trailers), True)
-            fragments.replace(
-                [c.data for c in response.chunks], lambda data: note_secrets(data, True)
-            )
-            for message in exchange.messages:
-                note_secrets(message.data, message.sender == "server")
-
-        for secret, issued in first_was_issued.items():
+        readable = leftovers.first_occurrences(self._vault, exchanges)
+        for secret, (issued, in_function) in readable.items():
             was_supplied = bool(placeholders.SUPPLIED.match(secret.placeholder))
             if issued == was_supplied and not secret.from_environment:
                 old = secret.placeholder
-                keeps_shape = issued and not first_in_function[secret]
+                keeps_shape = issued and not in_function
                 shaped = self._shaped(secret.value, secret.name) if keeps_shape else None
                 secret.placeholder = shaped or self._vault.placeholder(secret.name, issued)
                 self._renamed[old.encode()] = secret.placeholder.encode()
         self._pieces = Rewriter(self._piece)
         self._heads.clear()
-        return bool(first_was_issued)
+        return bool(readable)
 
     def _message(self, data: bytes, issued: bool) -> bytes:
         return fragments.replace([data], lambda data: self._spans(data, issued, issued))[0]
-
-    def _is_secret_flag(self, flag: str, value: str) -> bool:
-        if self._names.field(flag, value, True):
-            return True
-        # A flag is named as a variable is: --openai-key for OPENAI_KEY.
-        is_file = re.search(r"\.[a-z]{2,5}\Z", value)
-        is_name = is_file or _WORDS.fullmatch(value) or value.startswith("-")
-        return looks_random(value) and not is_name and bool(self._names.variables({flag: value}))
 
     def _piece(self, key: str, piece: Json) -> Json:
         # Most pieces hold no secret, which one search of their whole text shows.
@@ -260,7 +203,10 @@ class Redactor:
                 name: self._secret_numbers_as_text(name, value) for name, value in piece.items()
             }
         if isinstance(piece, list):
-            return [self._secret_numbers_as_text("", item) for item in piece]
+            return [
+                self._secret_numbers_as_text("", item) if isinstance(item, dict | list) else item
+                for item in piece
+            ]
         secret = type(piece) in (int, float) and self._names.field(key, str(piece))
         return str(piece) if secret else piece
 
@@ -371,7 +317,7 @@ class Redactor:
             is_strong = (
                 _STRONG_NAME.search(name) or placeholders.supplied(name) in self._user_fields
             )
-            recurs = bool(is_strong) or not _WORDS.fullmatch(value)
+            recurs = bool(is_strong) or not is_words(value)
         if recurs and distinct and not placeholders.holds(value):
             return self._vault.add(
                 value, name, issued, self._shaped(value, name) if shaped else None

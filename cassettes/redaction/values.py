@@ -35,6 +35,9 @@ _NAME_SEPARATOR = lazy_pattern(r"[-_/.:@ ]+")
 _NAME_PART = lazy_pattern(
     r"([a-z]{1,20}|[A-Z]{1,20}|[a-z]*([A-Z][a-z]{2,}|To|Of|By|Id|As)+)\d{0,2}|\d{0,8}|k8s"
 )
+_WORDS = lazy_pattern(
+    r"[A-Za-z][a-z]{1,15}[0-9]{0,2}(?:[-_./: ](?:[A-Za-z][a-z]{0,15})?[0-9]{0,2})+"
+)
 _TECHNICAL_WORD = lazy_pattern(
     r"(?i)sha\d{3}|(ed|x)25519|(b|base)(32|64)|u?int(8|16|32)|oauth2|utf8|pbkdf2"
 )
@@ -92,6 +95,11 @@ def is_name(value: str) -> bool:
     """Whether `value` is made of words and short numbers, as `staging/db-2` is."""
     parts = _NAME_SEPARATOR.split(value[:_READ_CHARS])
     return all(len(part) <= 48 and _NAME_PART.fullmatch(part) for part in parts)
+
+
+def is_words(value: str) -> bool:
+    """Whether all of `value` is several joined words, such as `payments-service` or `prod/db`."""
+    return bool(_WORDS.fullmatch(value))
 
 
 def is_label(value: str) -> bool:

@@ -66,13 +66,20 @@ def find(text: bytes) -> Iterator[tuple[int, int, str]]:
     """The start, end and name of each token."""
     # A mask finds the few long words many times faster than a pattern does.
     mask, long_word = text.translate(_MASK), b"x" * _SHORTEST
+    # A stream repeats its ids in every event. A word is kept with the byte on either side of it.
+    without_token: set[bytes] = set()
     start = mask.find(long_word)
     while start >= 0:
         end = mask.find(b" ", start)
         end = len(text) if end < 0 else end
         # Long base64, such as an image, holds every short prefix by chance.
-        stop = start + 2 if _LONG_BASE64.match(text, start) else end
-        yield from _in_word(text, start, stop)
+        if _LONG_BASE64.match(text, start):
+            yield from _in_word(text, start, start + 2)
+        elif (word := text[max(0, start - 1) : end + 1]) not in without_token:
+            found = list(_in_word(text, start, end))
+            if not found:
+                without_token.add(word)
+            yield from found
         start = mask.find(long_word, end)
 
 
