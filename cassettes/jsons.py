@@ -123,7 +123,7 @@ def too_deep(value: Json, limit: int = NESTING) -> bool:
 
 def spell(value: Json) -> str:
     """`value` as canonical JSON: sorted keys, no spaces, and only the required escapes."""
-    if _is_vector(value):
+    if is_vector(value):
         with suppress(TypeError):
             return _spelled_numbers(value)
     if not (_holds_vector(value) or holds_exact_number(value)):
@@ -133,7 +133,8 @@ def spell(value: Json) -> str:
     return f"[{','.join(map(spell, value))}]" if isinstance(value, list | tuple) else repr(value)
 
 
-def _is_vector(value: Json) -> bool:
+def is_vector(value: Json) -> bool:
+    """Whether `value` is a long list that starts with a number. Its other items are not read."""
     return type(value) is list and len(value) >= _MIN_VECTOR and type(value[0]) in (float, int)
 
 
@@ -141,7 +142,7 @@ def _holds_vector(value: Json) -> bool:
     """A quick guess, which reads only the first item of each list."""
     if type(value) is dict:
         return any(_holds_vector(v) for v in value.values() if type(v) is list or type(v) is dict)
-    return type(value) is list and bool(value) and (_is_vector(value) or _holds_vector(value[0]))
+    return type(value) is list and bool(value) and (is_vector(value) or _holds_vector(value[0]))
 
 
 def _spelled_numbers(numbers: list[float]) -> str:
