@@ -10,6 +10,9 @@ from pathlib import Path
 from retape.cassettes.errors import file_errors
 
 FOLDER = Path(".retape", "runs")
+BASELINES = FOLDER / "baselines"
+FINDINGS = FOLDER / "findings"
+VALUES = FOLDER / "values"
 UNSENT = FOLDER.parent / "unsent"
 """Holds a note for each run that a collector has yet to receive."""
 _LOCK = FOLDER / ".lock"

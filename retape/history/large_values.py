@@ -13,8 +13,8 @@ import msgspec
 from retape import startup
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.traces.trace_file import VALUES_APART
+from retape.history.folder import BASELINES, VALUES
 
-FOLDER_NAME = "values"
 _LARGE_BYTES = 4096
 """A file takes this much of most disks, so a smaller value stays in its line."""
 _REFERENCE = startup.lazy_pattern(rb'\{"\$value":"([0-9a-f]{64})"\}')
@@ -56,11 +56,12 @@ def _with_references(value: bytes, values: dict[str, bytes]) -> bytes | None:
     return msgspec.json.encode(members) if large else None
 
 
-def restored(line: bytes, folder: Path) -> bytes:
-    """The line with the values from `folder` in it. Raises RetapeError if one cannot be read."""
+def restored(line: bytes, path: Path) -> bytes:
+    """A line of the file at `path`, with its values. Raises RetapeError if one cannot be read."""
     if not line.startswith(VALUES_APART):
         return line
-    rest = line.removeprefix(VALUES_APART)
+    runs = path.parent.parent if path.parent.name == BASELINES.name else path.parent
+    folder, rest = runs / VALUES.name, line.removeprefix(VALUES_APART)
     return b"{" + _REFERENCE.sub(lambda found: _read(folder / found[1].decode()), rest)
 
 

@@ -32,9 +32,9 @@ def prune(rule: Rule, dry_run: bool) -> Pruned:
     with nullcontext() if dry_run else folder.locked_for_pruning():
         runs = retention.select(sorted(_runs(), key=lambda run: -run.time), rule)
         needed = {run.baseline for run in runs.kept}
-        stored = set(filter(store.CONTENT_ID.fullmatch, _run_ids(store.BASELINES)))
+        stored = set(filter(store.CONTENT_ID.fullmatch, _run_ids(folder.BASELINES)))
         used = _values_of([*(run.id for run in runs.kept), *(stored & needed)])
-        values = [path for path in _named(store.VALUES, _VALUE) if path.name not in used]
+        values = [path for path in _named(folder.VALUES, _VALUE) if path.name not in used]
         ids = [*(run.id for run in retention.removal_order(runs.removed)), *(stored - needed)]
         files = [*(path for run_id in ids for path in store.files(run_id)), *values, *_drafts()]
         freed = sum(_remove(path, dry_run) for path in files)
@@ -43,7 +43,7 @@ def prune(rule: Rule, dry_run: bool) -> Pruned:
 
 def _runs() -> Iterator[StoredRun]:
     unsent = set(_names(folder.UNSENT))
-    for run_id in _run_ids(store.FOLDER) | _run_ids(store.FINDINGS):
+    for run_id in _run_ids(folder.FOLDER) | _run_ids(folder.FINDINGS):
         waits: retention.Reason | None = "unsent" if run_id in unsent else None
         if about := store.about(run_id):
             label = f"{about['mode']} {about['cassette']}"
@@ -66,7 +66,7 @@ def _values_of(run_ids: list[str]) -> set[str]:
 
 def _drafts() -> Iterator[Path]:
     """The temporary files that a crash left."""
-    for parent in (store.FOLDER, store.BASELINES, store.FINDINGS, store.VALUES):
+    for parent in (folder.FOLDER, folder.BASELINES, folder.FINDINGS, folder.VALUES):
         yield from (path for path in _named(parent, _DRAFT) if not _is_recent(_modified(path)))
 
 

@@ -24,13 +24,10 @@ from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Billing, Excused, Run
 from retape.history import large_values
 from retape.history import verdicts as verdicts
+from retape.history.folder import BASELINES, FINDINGS, VALUES, locked_for_storing, prepare
 from retape.history.folder import FOLDER as FOLDER
-from retape.history.folder import locked_for_storing, prepare
 from retape.history.folder import new_id as new_id
 
-BASELINES = FOLDER / "baselines"
-FINDINGS = FOLDER / "findings"
-VALUES = FOLDER / large_values.FOLDER_NAME
 CONTENT_ID = re.compile(r"baseline-[0-9a-f]{16}")
 _FILE_NAME = re.compile(r"[^/\\\0]+")
 
@@ -62,6 +59,14 @@ class _StepName(msgspec.Struct):
 
 class _Finding(msgspec.Struct):
     steps: list[_StepName]
+
+
+class _StepOutline(msgspec.Struct, gc=False):
+    tool: str
+    ts: str = ""
+
+
+_OUTLINES = msgspec.json.Decoder(_StepOutline)
 
 
 def save(
@@ -206,13 +211,7 @@ def listing() -> list[dict[str, Any]]:
 
 def read_trace(path: Path, warn: Callable[[str], object] | None = None) -> list[Run]:
     """The runs in any trace file. It may be a stored run's, of this project or of another."""
-    values = _values_beside(path)
-    return trace_file.read(path, warn, lambda line: large_values.restored(line, values))
-
-
-def _values_beside(path: Path) -> Path:
-    runs = path.parent.parent if path.parent.name == BASELINES.name else path.parent
-    return runs / VALUES.name
+    return trace_file.read(path, warn, lambda line: large_values.restored(line, path))
 
 
 def load(run_id: str) -> Run:
@@ -240,6 +239,15 @@ def has(run_id: str) -> bool:
 def about(run_id: str) -> dict[str, Any] | None:
     """The run's metadata."""
     return _read_metadata(_file(run_id, "json")) if _FILE_NAME.fullmatch(run_id) else None
+
+
+def tools_and_start(run_id: str) -> dict[str, Any]:
+    """The fields that the first release left out of the metadata, from a skim of the trace."""
+    steps: list[_StepOutline] = []
+    # The run's own page says what is wrong with a damaged trace.
+    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+        steps = _OUTLINES.decode_lines(_file(run_id, "jsonl").read_bytes())
+    return {"tools": sorted({step.tool for step in steps}), "started": steps[0].ts if steps else ""}
 
 
 def findings(run_id: str) -> list[Any]:
@@ -280,9 +288,7 @@ def _read_metadata(path: Path) -> dict[str, Any] | None:
     """A run's metadata, or None if a crash or a full disk left the file incomplete."""
     kinds = {"run_id": str, "mode": str, "cassette": str, "saved_at": float, "steps": int}
     try:
-        metadata: dict[str, Any] = json.loads(
-            large_values.restored(path.read_bytes(), _values_beside(path))
-        )
+        metadata: dict[str, Any] = json.loads(large_values.restored(path.read_bytes(), path))
         complete = all(isinstance(metadata[key], kind) for key, kind in kinds.items())
         if not (complete and {"tokens", "exit_code"} <= metadata.keys()):
             return None

@@ -4,13 +4,12 @@ import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
 
 import attrs
 
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
-from retape.cassettes.traces.steps import Run, Step
+from retape.cassettes.traces.steps import Run
 from retape.history import lookup, store
 from retape.pages.library import RunFilter, RunSummary
 from retape.pages.timeline import moment
@@ -91,7 +90,7 @@ def _entry(run_id: str) -> _Entry | None:
     if about is None:
         return None
     if about["tools"] is None:
-        about |= _from_trace(run_id)
+        about |= store.tools_and_start(run_id)
     summary = RunSummary(
         run_id,
         moment(about["started"] or "") or datetime.fromtimestamp(about["saved_at"], UTC),
@@ -105,11 +104,3 @@ def _entry(run_id: str) -> _Entry | None:
         scenario=store.scenario(about["cassette"]),
     )
     return _Entry(summary, about["saved_at"], frozenset(about["tools"]))
-
-
-def _from_trace(run_id: str) -> dict[str, Any]:
-    """The fields that the first release left out of the metadata."""
-    steps: list[Step] = []
-    with suppress(RetapeError):  # The run's own page says what is wrong with it.
-        steps = store.load(run_id).steps
-    return {"tools": [step.tool for step in steps], "started": steps[0].ts if steps else ""}

@@ -12,7 +12,7 @@ from retape.cassettes.model import Outcome, Output
 from retape.cassettes.settings import Settings
 from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Run, Step
-from retape.history import large_values, lookup, store
+from retape.history import folder, large_values, lookup, store
 from retape.history.verdicts import Verdict
 
 IMAGE = "iVBORw0K" * 5000
@@ -79,7 +79,7 @@ def test_a_stored_file_opens_by_its_path_and_says_what_is_missing_when_moved():
 
 def test_a_whole_trace_of_an_earlier_release_opens_and_is_still_the_baseline():
     recording = save(run_with("a", {"image": IMAGE}))
-    shutil.rmtree(store.VALUES)
+    shutil.rmtree(folder.VALUES)
     (store.FOLDER / "a.jsonl").write_bytes(trace_file.encode(recording.steps))
     assert store.load("a").steps == recording.steps
     save(run_with("b", {}), recording)
@@ -89,7 +89,7 @@ def test_a_whole_trace_of_an_earlier_release_opens_and_is_still_the_baseline():
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text('"other"')])
 def test_a_damaged_value_is_an_error_until_a_replay_stores_it_again(damage):
     recording = save(run_with("a", {"image": IMAGE}))
-    damage(next(store.VALUES.iterdir()))
+    damage(next(folder.VALUES.iterdir()))
     with pytest.raises(RetapeError, match="a large value of a stored run"):
         store.load("a")
     save(run_with("b", {}), recording)
@@ -112,8 +112,9 @@ _VALUES = st.recursive(
 def test_any_lines_come_back_byte_for_byte(objects):
     lines = [jsons.encode(value) for value in objects]
     stored, values = large_values.split(b"\n".join(lines))
+    Path("values").mkdir(exist_ok=True)
     for name, value in values.items():
-        Path(name).write_bytes(value)
+        Path("values", name).write_bytes(value)
     Path("stored").write_bytes(stored)
-    assert [large_values.restored(line, Path()) for line in stored.splitlines()] == lines
+    assert [large_values.restored(line, Path("stored")) for line in stored.splitlines()] == lines
     assert set(large_values.used_by(Path("stored"))) == values.keys()

@@ -80,7 +80,7 @@ def test_a_kept_replay_keeps_its_recording_or_baseline_and_their_values():
     assert "kept 3 runs, including 1 that a kept replay was judged against" in prune("--keep", "2")
     baselines = [store.load(store.about(replay.id)["baseline"]) for replay in replays]
     assert [run.steps[0].args["image"][0] for run in baselines] == ["a", "b"]
-    assert len(list(store.VALUES.iterdir())) == 3
+    assert len(list(folder.VALUES.iterdir())) == 3
 
 
 def test_keeping_none_leaves_only_what_is_not_a_run():
@@ -91,7 +91,7 @@ def test_keeping_none_leaves_only_what_is_not_a_run():
         Path(".retape/originals/ab/key"),
         store.FOLDER / "mine.jsonl",
         store.FOLDER / "report.json",
-        store.VALUES / "notes.txt",
+        folder.VALUES / "notes.txt",
     ]
     for path in others:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +111,7 @@ def test_a_run_that_waits_for_a_collector_stays_with_its_baseline():
 
 def test_what_a_crash_left_goes_once_it_is_old_and_takes_no_place():
     whole = save(new_run(), 1)
-    left = [store.FOLDER / f"{store.new_id()}.jsonl", store.VALUES / f".{store.new_id()}.part"]
+    left = [store.FOLDER / f"{store.new_id()}.jsonl", folder.VALUES / f".{store.new_id()}.part"]
     for path in left:
         path.write_text("{")
     prune("--keep", "1")
