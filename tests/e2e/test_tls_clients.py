@@ -1,5 +1,7 @@
 """Clients with TLS settings of their own get their answers in a replay."""
 
+import pytest
+
 from tests.support.origin import make_certificate
 
 CURVES = """
@@ -29,6 +31,7 @@ COUNTED_LOADS = """
 """
 
 
+@pytest.mark.installed
 def test_a_client_connects_whichever_curves_it_prefers_or_allows(project, origin):
     origin.routes["*"] = lambda _: 7
     project.preloaded.record(["sh", "-c", 'for n in 1 2 3 4 5; do curl -sS "$0"; done', origin.url])
