@@ -17,6 +17,7 @@ from tests.support.stored_runs import keep
 IMAGE = "iVBORw0K" * 20_000
 
 
+@pytest.mark.installed
 def test_replays_share_an_image_and_still_diff_after_pruning(project, plain_origin):
     plain_origin.routes["*"] = lambda _: {"image": IMAGE}
     agent = project.agent(f"import urllib.request as u; u.urlopen({plain_origin.url!r}).read()")
