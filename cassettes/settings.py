@@ -156,11 +156,16 @@ class Refresh:
     timeout_s: float = attrs.field(default=30, validator=attrs.validators.gt(0))
 
 
+_UNIT_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
 def duration(text: str) -> timedelta:
-    match = re.fullmatch(r"\s*(\d{1,6})\s*(s|h|d|w)(?:econds?|ours?|ays?|eeks?)?\s*", text.lower())
+    """The unit `m` is refused, since it may mean months as well as minutes."""
+    unit = r"(s|min|h|d|w)(?:econds?|utes?|ours?|ays?|eeks?)?"
+    match = re.fullmatch(rf"\s*(\d{{1,6}}(?:\.\d+)?)\s*{unit}\s*", text.lower())
     if match is None:
-        raise ValueError(f'{text!r} is not a length of time such as "12h", "30d" or "8w"')
-    return timedelta(seconds=int(match[1]) * {"s": 1, "h": 3600, "d": 86400, "w": 604800}[match[2]])
+        raise ValueError(f'{text!r} is not a length of time such as "90min", "12h", "30d" or "8w"')
+    return timedelta(seconds=float(match[1]) * _UNIT_SECONDS[match[2]])
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """Loads the settings, and says in which line a mistake is."""
 
+import json
 import os
 import re
 import shlex
@@ -78,6 +79,13 @@ def _scenario_table(name: str, value: Any) -> Any:
     command = table.get("command")
     if not isinstance(command, str | list):
         raise ValueError('it needs a command, such as command = "python agent.py"')
+    try:
+        os.fsencode(json.dumps([name, table], ensure_ascii=False, default=str))
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"it has a character that the locale's encoding, {error.encoding}, lacks. "
+            "Set PYTHONUTF8=1, or use a UTF-8 locale"
+        ) from None
     return table | {"command": _split(command) if isinstance(command, str) else command}
 
 

@@ -24,6 +24,11 @@ def summarised(value: Json, encoded: bytes) -> Json:
     return {"bytes": len(encoded), "starts": encoded[:200].decode(errors="ignore")}
 
 
+def is_summary(value: Json) -> bool:
+    """Whether `value` is what `summarised` makes of a large one."""
+    return isinstance(value, dict) and value.keys() == {"bytes", "starts"}
+
+
 def abridged(args: Json) -> Json:
     """`args` with each very long text, such as an upload, as its size and hash."""
 

@@ -11,7 +11,7 @@ from retape.cassettes import jsons
 from retape.cassettes.convert import moment
 from retape.cassettes.model import Json
 from retape.cassettes.traces.mcp_steps import lists_tools
-from retape.cassettes.traces.outputs import json_type
+from retape.cassettes.traces.outputs import is_summary, json_type
 from retape.cassettes.traces.steps import Step
 from retape.replayer.diff.details import Echo
 from retape.replayer.json_changes import ABSENT, Change, changes
@@ -123,9 +123,8 @@ def step_changes(old: Step, new: Step) -> list[Change]:
     if old.output is UNSET or new.output is UNSET or jsons.same(old.output, new.output):
         # No output was kept, or only a summary, so the hashes are all that can be compared.
         kept = old.output is not UNSET and new.output is not UNSET
-        summary = isinstance(old.output, dict) and "starts" in old.output
         hashes = [Change("output_sha", old.output_sha[:12], new.output_sha[:12])]
-        return found + (hashes if summary or not kept else [])
+        return found + (hashes if is_summary(old.output) or not kept else [])
     return found + [
         change
         for change in output_changes(old.output, new.output)

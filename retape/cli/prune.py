@@ -1,21 +1,18 @@
 """`retape prune`."""
 
-import re
 import time
 
 import click
 
 from retape import startup
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.settings import duration
 from retape.cli import output
 from retape.cli.collector_options import require_collector_extra
 from retape.history import pruning, store
 from retape.history.retention import Rule, Selection, StoredRun
 from retape.reports.text import count, plain
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-# `M` is refused, since it may mean months as well as minutes.
-_AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdwSHDW])")
 _MOST_LISTED = 20
 _WHY_SPARED = {
     "baseline": "that a kept replay was judged against",
@@ -56,12 +53,10 @@ def _rule(keep: int | None, age: str | None) -> Rule:
         return Rule(keep=keep)
     if age is None or keep is not None:
         raise RetapeError("prune needs either --keep N or --older-than AGE. Give one of them.")
-    if not (found := _AGE.fullmatch(age.strip())):
-        raise RetapeError(
-            f"--older-than {age!r} is not an age. Write a number and a unit, as in 30d: "
-            "s, m (minutes), h, d or w."
-        )
-    return Rule(since=time.time() - float(found[1]) * _UNIT_SECONDS[found[2].lower()])
+    try:
+        return Rule(since=time.time() - duration(age).total_seconds())
+    except ValueError as error:
+        raise RetapeError(f"--older-than: {error}.") from None
 
 
 def _prune_folder(rule: Rule, dry_run: bool) -> None:

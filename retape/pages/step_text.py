@@ -9,6 +9,7 @@ from retape.cassettes import jsons
 from retape.cassettes.dialects.base import ChatMessage, Dialect
 from retape.cassettes.model import Json
 from retape.cassettes.traces import context, dialogue
+from retape.cassettes.traces.outputs import is_summary
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports import conversation, one_step
 
@@ -69,7 +70,7 @@ def _result(step: Step, run: Run) -> Part:
     if step.failed and output is None:
         return Part("Error", remark=f"No result: the call failed ({step.status}).", has_value=False)
     heading = "Error" if step.failed else "Output"
-    if step.step not in run.whole_outputs and one_step.is_summary(output):
+    if step.step not in run.whole_outputs and is_summary(output):
         remark = (
             f"The trace holds only a summary: the start of {output['bytes']} bytes. "
             "A cassette of this run has the whole value."

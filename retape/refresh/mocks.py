@@ -22,6 +22,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Settings
+from retape.cassettes.traces.outputs import is_summary
 from retape.cassettes.traces.steps import Run, Step
 from retape.history import lookup
 from retape.replayer.diff.drift import output_changes, same_hash
@@ -126,7 +127,7 @@ def _output_changes(step: Step, answer: _Answer, redactor: Redactor) -> list[Cha
 
 
 def _whole_output(step: Step) -> Json:
-    summarised = isinstance(step.output, dict) and step.output.keys() == {"bytes", "starts"}
+    summarised = is_summary(step.output)
     return UNSET if summarised else step.output
 
 

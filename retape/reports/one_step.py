@@ -8,6 +8,7 @@ from msgspec import UNSET
 from retape.cassettes.dialects.base import ChatMessage, Dialect
 from retape.cassettes.model import Json
 from retape.cassettes.traces import context, dialogue
+from retape.cassettes.traces.outputs import is_summary
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports import conversation
 from retape.reports.marks import Section, marked
@@ -116,7 +117,3 @@ def _sections(messages: Iterable[ChatMessage]) -> Iterator[Section]:
 def _section(heading: str, value: Json, call_id: str = "") -> Section:
     first, *rest, _ = conversation.section(heading, value)
     return Section(first, tuple(rest), call_id)
-
-
-def is_summary(output: Json) -> bool:
-    return isinstance(output, dict) and output.keys() == {"bytes", "starts"}

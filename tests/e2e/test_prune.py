@@ -38,7 +38,10 @@ def test_replays_share_an_image_and_still_diff_after_pruning(project, plain_orig
     [
         ([], "either --keep N or --older-than AGE"),
         (["--keep", "1", "--older-than", "1d"], "either --keep N or --older-than AGE"),
-        *((["--older-than", age], "not an age") for age in ("", "30", "-1d", "1M", "1e9d", "nan")),
+        *(
+            (["--older-than", age], "not a length")
+            for age in ("", "30", "-1d", "1m", "1e9d", "nan")
+        ),
         (["--keep", "0", "--db", "typo/runs.db"], "there is no database at typo/runs.db"),
         (["--keep", "0", "--db", ""], "should be a SQLite file"),
         (["--keep", "0", "--db", "http://127.0.0.1:8410"], "should be a SQLite file"),

@@ -25,7 +25,7 @@ from retape.replayer.net.authority import Authority
 from retape.replayer.server.http_server import ReplayServer
 from retape.replayer.server.passthrough import Passthrough
 from retape.reports import tree
-from tests.fuzz import agent_messages, bodies, mutate, project_files, seeds, uses
+from tests.fuzz import agent_messages, bodies, mutate, project_files, seeds, stored_runs, uses
 from tests.fuzz.uses import SETTINGS
 from tests.support import builders
 
@@ -176,6 +176,7 @@ TARGETS = {
     "shim-socket": (agent_messages.make_call, agent_messages.use_call),
     "value": (agent_messages.make_value, agent_messages.use_value),
     "worker": (agent_messages.make_requests, agent_messages.use_requests),
+    "stored": (stored_runs.make_stored, stored_runs.use_stored),
     "settings": (project_files.make_settings, project_files.use_settings),
     "workspace": (project_files.make_workspace, project_files.use_workspace),
     "git": (project_files.make_names, project_files.use_names),

@@ -1,6 +1,7 @@
 """The least input for each fault that fuzzing, or a file saved another way, has shown."""
 
 import json
+import os
 
 import pytest
 
@@ -111,3 +112,10 @@ def test_ids_that_share_many_words_are_read_without_trying_each_start():
     words = "word_" * 100_000
     assert shapes.shape([f"run_{words}1", "run_2"], "") is None
     assert shapes.shape([f"{words}ab12cd", f"{words}ab34ef"], "").pattern == words + "[0-9a-f]{6}"
+
+
+def test_a_scenario_that_the_locale_cannot_spell_is_refused_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsencode", lambda text: text.encode("ascii"))
+    (tmp_path / "retape.toml").write_bytes('scenarios.a = "ask café"'.encode())
+    with pytest.raises(RetapeError, match=r"line 1: scenario a: .* ascii, lacks\. Set PYTHONUTF8"):
+        config.load(tmp_path)

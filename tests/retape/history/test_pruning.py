@@ -51,7 +51,7 @@ def contents():
 
 @pytest.mark.parametrize(
     "flags",
-    [("--keep", "2"), *(("--older-than", age) for age in ("1w", "7D", " 2.5 d", "60h", "3600m"))],
+    [("--keep", "2"), *(("--older-than", age) for age in ("1w", "7D", " 2.5 d", "60h", "3600min"))],
 )
 def test_old_runs_go_and_are_named(flags):
     ids = [save(new_run(), days).id for days in (0, 2, 8, 30)]
