@@ -15,8 +15,8 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.traces.trace_file import VALUES_APART
 from retape.history.folder import BASELINES, VALUES
 
-_LARGE_BYTES = 4096
-"""A file takes this much of most disks, so a smaller value stays in its line."""
+_LARGE_BYTES = 16 * 1024
+"""Above most prompts and answers, so that most stored traces hold no reference."""
 _REFERENCE = startup.lazy_pattern(rb'\{"\$value":"([0-9a-f]{64})"\}')
 _CONTAINER = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
 

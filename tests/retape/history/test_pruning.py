@@ -24,7 +24,7 @@ def in_new_folder(tmp_path, monkeypatch):
 
 def new_run(letter="x"):
     run_id = store.new_id()
-    return Run(run_id, [Step(run_id, 1, "look", {"image": letter * 5000}, "ab")], Outcome(0))
+    return Run(run_id, [Step(run_id, 1, "look", {"image": letter * 50_000}, "ab")], Outcome(0))
 
 
 def save(run, days_ago=0, baseline=None):
@@ -68,7 +68,7 @@ def test_a_dry_run_changes_nothing_and_foretells_the_space_freed():
     said = prune("--keep", "1", "--dry-run")
     foretold = pruning.prune(Rule(keep=1), dry_run=True)
     assert contents() == before
-    assert "would remove 1 run, 1 unused baseline, 2 unused large values; would free 11." in said
+    assert "would remove 1 run, 1 unused baseline, 2 unused large values; would free 101." in said
     assert pruning.prune(Rule(keep=1), dry_run=False) == foretold
     assert foretold.freed_bytes == sum(len(before[path]) for path in before.keys() - contents())
 
