@@ -3,6 +3,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 CLIENTS := tests/e2e/clients
 MCP := tests/e2e/mcp_sdk
+BENCHMARKS ?= replay sdk startup scale bulk edited analysis plugin scratch tools suite growth collector
 # `make quick` leaves these out, along with the tests that are marked slow.
 SLOW := tests/e2e tests/formats tests/fuzz tests/surface \
 	tests/cassettes/files/test_codec.py tests/replayer/diff/test_injected_faults.py
@@ -30,8 +31,9 @@ pytest: $(MCP)/.sdk-1/.installed $(if $(shell command -v npm),$(CLIENTS)/node_mo
 	$(BIN)/pytest -n 3 --dist worksteal
 
 # The first run gives each peer an environment of its own, in benchmarks/.peers.
+# `make bench BENCHMARKS=sdk` runs one script.
 bench: $(VENV)/.dev
-	@for name in replay startup scale analysis plugin tools suite collector; do $(BIN)/python benchmarks/$$name.py || exit; done
+	@for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Records and replays real coding agents, which the first run installs in tests/agents/.installed.
 # `make agents AGENTS=codex` runs one. docs/coding-agents.md says what the machine needs.
