@@ -23,7 +23,8 @@ def _valid_patterns(_: object, __: object, patterns: tuple[str, ...]) -> None:
     for pattern in patterns:
         try:
             re.compile(pattern.encode())
-        except re.error as error:
+            re.compile(pattern)  # Rules search text, and redaction searches bytes.
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
 
 
@@ -42,10 +43,12 @@ class Match:
 
 
 def _valid_path(_: object, __: object, path: str | None) -> None:
+    if path == "":  # The library cannot word its own error for an empty path.
+        raise ValueError("'' is not a JSONPath. Leave the path out, or start it with $")
     if path is not None:
         try:
             startup.jsonpath_rfc9535.compile(path)
-        except startup.jsonpath_rfc9535.JSONPathError as error:
+        except (startup.jsonpath_rfc9535.JSONPathError, RecursionError) as error:
             raise ValueError(f"{path!r} is not a JSONPath ({error})") from None
 
 

@@ -34,7 +34,8 @@ def leaf(key_pair: bytes, host: str) -> bytes:
     try:
         name: x509.GeneralName = x509.IPAddress(ip_address(host))
     except ValueError:
-        name = x509.DNSName(host.encode("idna").decode())
+        # The codec refuses an empty or a very long label, even in ASCII.
+        name = x509.DNSName(host if host.isascii() else host.encode("idna").decode())
     key = ec.generate_private_key(ec.SECP256R1())
     issuer = x509.load_pem_x509_certificate(key_pair).subject
     certificate = (

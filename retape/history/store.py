@@ -222,7 +222,7 @@ def load(run_id: str) -> Run:
     replayed = runs[0].replayed or metadata["mode"] == "replay"
     try:
         noise = msgspec.convert(metadata, _Noise, str_keys=True)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         noise = _Noise()  # The run can still be compared, and a diff then reports its noise.
     outcome = Outcome(metadata["exit_code"], folders=noise.folders, generated=noise.generated)
     outcome = attrs.evolve(outcome, output=noise.output, crash=noise.crash)
@@ -292,10 +292,13 @@ def _read_metadata(path: Path) -> dict[str, Any] | None:
         complete = all(isinstance(metadata[key], kind) for key, kind in kinds.items())
         if not (complete and {"tokens", "exit_code"} <= metadata.keys()):
             return None
-    except (OSError, ValueError, LookupError, TypeError, RetapeError):
+        time.localtime(metadata["saved_at"])  # Raises for a time that no list could show.
+    except (
+        OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError, RetapeError
+    ):  # fmt: skip
         return None
     try:
         later = msgspec.convert(metadata, _LaterFields)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         later = _LaterFields()
     return metadata | msgspec.structs.asdict(later)

@@ -30,7 +30,7 @@ _COMMANDS = [
 
 
 @cache
-def _files():
+def files():
     """The content of each file, by its path in the project."""
     seed = conversations()[0]
     messages = [*seed.request["messages"][:-1], RESULT | {"content": "A long result. " * 300}]
@@ -48,10 +48,16 @@ def _files():
         return {str(path): path.read_bytes() for path in store.FOLDER.rglob("*") if path.is_file()}
 
 
+def write(contents):
+    for path, content in contents.items():
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_bytes(content)
+
+
 def make_stored(random):
     """The first line names the file that is damaged."""
-    name = random.choice(sorted(name for name in _files() if ".json" in name))
-    lines = [json.loads(line) for line in _files()[name].splitlines()]
+    name = random.choice(sorted(name for name in files() if ".json" in name))
+    lines = [json.loads(line) for line in files()[name].splitlines()]
 
     def encode(lines):
         return "\n".join(json.dumps(line, separators=(",", ":")) for line in lines).encode()
@@ -61,11 +67,9 @@ def make_stored(random):
 
 def use_stored(data, folder):
     name, _, damaged = data.partition(b"\n")
-    files, errors = _files() | {name.decode(): damaged}, []
+    errors = []
     with TemporaryDirectory(dir=folder) as project, chdir(project):
-        for path, content in files.items():
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_bytes(content)
+        write(files() | {name.decode(): damaged})
         store.findings(RUN)
         for command, arguments in _COMMANDS:
             error = CliRunner().invoke(command, arguments).exception

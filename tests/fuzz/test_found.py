@@ -8,9 +8,9 @@ import pytest
 from retape import config
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import Settings
-from retape.history import lookup
+from retape.history import lookup, store
 from retape.replayer.noise import shapes
-from tests.fuzz import agent_messages, seeds, targets
+from tests.fuzz import agent_messages, seeds, stored_runs, targets
 
 STEP = '{"run_id": "a", "step": 1, "tool": "t", "args": {}, "output_sha": "ab"}'
 
@@ -119,3 +119,42 @@ def test_a_scenario_that_the_locale_cannot_spell_is_refused_with_the_remedy(tmp_
     (tmp_path / "retape.toml").write_bytes('scenarios.a = "ask café"'.encode())
     with pytest.raises(RetapeError, match=r"line 1: scenario a: .* ascii, lacks\. Set PYTHONUTF8"):
         config.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("redact.patterns = ['a{99999999999}']", "not a regular expression"),
+        (f"redact.patterns = ['{'(' * 2000}']", "not a regular expression"),
+        ("rules = [{ pattern = '(?L)a' }]", "not a regular expression"),
+        ("rules = [{ path = '' }]", "not a JSONPath"),
+    ],
+    ids=["repeat", "nested", "bytes-only", "empty-path"],
+)
+def test_a_pattern_that_its_library_cannot_compile_is_refused(tmp_path, line, message):
+    (tmp_path / "retape.toml").write_text(line)
+    with pytest.raises(RetapeError, match=f"line 1: .*{message}"):
+        config.load(tmp_path)
+
+
+@pytest.mark.parametrize("host", [b"a..test", b"x" * 300 + b".test"], ids=["empty", "long"])
+def test_a_tunnel_to_a_host_with_an_invalid_label_gets_a_tls_answer(tmp_path, host):
+    opening = b"CONNECT %s:443 HTTP/1.1\r\nHost: a\r\n\r\n" % host
+    heard = targets.use_connect(opening + seeds.PAUSE + seeds.OPENINGS[0], tmp_path, gated=False)
+    assert heard.partition(b"\r\n\r\n")[2].startswith(b"\x16\x03")
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_listed"),
+    [
+        ({"saved_at": 1e308}, False),
+        ({"saved_at": float("nan")}, False),
+        ({"tools": "\ud800", "folders": {"cwd": "/caf\udce9"}}, True),
+    ],
+)
+def test_odd_metadata_leaves_a_stored_run_readable(tmp_path, monkeypatch, fields, is_listed):
+    monkeypatch.chdir(tmp_path)
+    stored_runs.write(stored_runs.files())
+    path = store.files(stored_runs.RUN)[0]
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+    assert (len(store.listing()), len(store.load(stored_runs.RUN).steps)) == (is_listed, 4)
