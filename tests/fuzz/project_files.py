@@ -80,6 +80,9 @@ def use_settings(data, folder):
 class _Disposable(View):
     is_throwaway = True
 
+    def holds(self, path):
+        return path.is_relative_to(self.root)
+
 
 def _git(root, *arguments):
     identity = {"NAME": "a", "EMAIL": "a@a.test", "DATE": "2026-03-02T12:00:00Z"}
@@ -119,13 +122,15 @@ def _record_edits(root, committed, untracked, new):
     return snapshot.finish(Originals(root, "run"))
 
 
-def _undo(root, stored):
-    setup = SimpleNamespace(outline=SimpleNamespace(outcome={"workspace": stored}), cassette="a")
+def _parsed(data):
+    outline = SimpleNamespace(outcome={"workspace": json.loads(data)})
+    return workspace.recorded(SimpleNamespace(outline=outline, cassette="a"))
+
+
+def _undo(root, recorded):
     warnings = []
-    if recorded := workspace.recorded(setup):
-        undo = Undo(_Disposable(root), recorded, Originals(root, "run"))
-        undo.run(_own(root), None, warnings.append)
-    return "".join(warnings).encode(errors="backslashreplace")
+    Undo(_Disposable(root), recorded, Originals(root, "run")).run(_own(root), None, warnings.append)
+    return warnings
 
 
 _NAMES = ("src/a.jsonl", "notes.txt", "new/b.py")
@@ -150,9 +155,10 @@ def make_workspace(random):
 def use_workspace(data, folder):
     # Even if retape's own check of paths failed, nothing outside the new folder could be named.
     if not re.search(rb'"/|\.\./\.\.', data):
+        recorded = _parsed(data)
         with _new_folder(folder) as root:
             _record_edits(root, *_NAMES)
-            _undo(root, json.loads(data))
+            _undo(root, recorded)
             assert os.listdir(root.parent) == [root.name]
 
 
@@ -171,12 +177,12 @@ def make_names(random):
 def use_names(data, folder):
     committed, untracked, new = names = os.fsdecode(data).split("\0")
     with _new_folder(folder) as root, chdir(root.parent):
-        stored = json.loads(json.dumps(converter.unstructure(_record_edits(root, *names))))
+        recorded = _parsed(json.dumps(converter.unstructure(_record_edits(root, *names))))
         with chdir(root):
             [versions] = Commit("main").cassettes(root.parent)
         assert versions.old == root / committed
-        warnings = _undo(root, stored)
+        warnings = _undo(root, recorded)
         if b"\xff" not in data:  # A cassette cannot hold a name that is not UTF-8.
-            assert (warnings, Git(str(root)).branch()) == (b"", "main")
+            assert (warnings, Git(str(root)).branch()) == ([], "main")
             assert (root / committed).read_bytes() == seeds.CASSETTE.read_bytes()
             assert ((root / untracked).read_text(), (root / new).exists()) == ("before", False)

@@ -12,7 +12,7 @@ from tests.fuzz.targets import TARGETS, attempt
 
 CASES = {"cassette": 40, "trace": 25, "sse": 150, "import": 60, "connect": 100}
 CASES |= {"dialect": 20, "framing": 20, "text": 10, "screen": 10, "shim-log": 20, "value": 100}
-CASES |= {"shim-socket": 8, "worker": 40, "settings": 15, "workspace": 2, "git": 1, "stored": 8}
+CASES |= {"shim-socket": 8, "worker": 40, "settings": 15, "workspace": 8, "git": 1, "stored": 8}
 
 
 @pytest.mark.parametrize("target", TARGETS)
