@@ -1,0 +1,103 @@
+"""edited.py [EDIT]: replay and diff after one edit, as multiples of the same work without it.
+
+EDIT is `prompt` (the default), `tool`, `task`, `result` or `noise`; see tool_agent.py. A step is a
+model call or a tool call, so each turn of the agent is two steps.
+"""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from timing import RETAPE, medians, process, row
+
+AGENT = Path(__file__).with_name("tool_agent.py")
+EDIT = sys.argv[1] if sys.argv[1:] else "prompt"
+
+
+class Model(BaseHTTPRequestHandler):
+    """Asks for one tool in each answer, under a new call id, as a provider does."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        turn = self.rfile.read(int(self.headers["Content-Length"])).count(b'"tool_call_id"')
+        name = ("order", "invoice", "parcel")[turn % 3]
+        function = {"name": name, "arguments": json.dumps({"number": turn * 7919 % 100003})}
+        call = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
+        message = {"role": "assistant", "content": f"Next, {name} {turn}.", "tool_calls": [call]}
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls"}
+        body = json.dumps({"choices": [choice]}).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def judged(*command, roots, **options):
+    """A job that runs a whole process, whose summary must count this many root causes."""
+
+    def job():
+        result = subprocess.run([RETAPE, *command], capture_output=True, text=True, **options)
+        summary = (result.stdout + result.stderr).splitlines()[-1]
+        found = sum(f" 1 {severity}" in summary for severity in ("fatal", "suspicious"))
+        assert summary.startswith(("PASS", "FAIL")) and found == roots, summary
+
+    return job
+
+
+def compare(steps, url, folder):
+    agent = "--", sys.executable, AGENT, str(steps // 2)
+    environ = {"PATH": os.environ["PATH"], "HOME": folder, "OPENAI_BASE_URL": url}
+    same = {"cwd": folder, "env": environ}
+    edited = {"cwd": folder, "env": environ | {"EDIT": EDIT}}
+    roots = int(EDIT != "noise")
+
+    process(RETAPE, "record", "before", *agent, **same)()
+    replay = "replay", "before", "--trace"
+    jobs = {
+        "same": judged(*replay, "same.jsonl", *agent, roots=0, **same),
+        "edited": judged(*replay, "loose.jsonl", "--loose", *agent, roots=roots, **edited),
+    }
+    took = medians(jobs, rounds=5 if steps < 1000 else 3)
+    row(f"unchanged replay, {steps:,} steps", f"{took['same']:.2f} s")
+    row(f"--loose after an edit, {steps:,} steps", f"{took['edited'] / took['same']:.2f}")
+    if steps < 1000:
+        return
+
+    process(RETAPE, "record", "after", *agent, **edited)()
+    pairs = {
+        "same replay": ("same.jsonl", 0),
+        "edited replay": ("loose.jsonl", roots),
+        "same recording": ("before", 0),
+        "edited recording": ("after", roots),
+    }
+    jobs = {what: judged("diff", "before", b, roots=n, **same) for what, (b, n) in pairs.items()}
+    took = medians(jobs, rounds=3)
+    for kind in ("replay", "recording"):
+        equal = took[f"same {kind}"]
+        row(f"diff with an equal {kind}, {steps:,} steps", f"{equal:.2f} s")
+        ratio = took[f"edited {kind}"] / equal
+        row(f"diff with an edited {kind}, {steps:,} steps", f"{ratio:.2f}")
+
+
+def main():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for steps in (300, 3000):
+            with tempfile.TemporaryDirectory() as folder:
+                compare(steps, f"http://127.0.0.1:{server.server_port}/v1", folder)
+
+
+if __name__ == "__main__":
+    main()
