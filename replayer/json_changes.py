@@ -1,11 +1,12 @@
 """How two JSON values differ, and how alike they are."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from enum import Enum
 from functools import lru_cache
-from itertools import takewhile
+from itertools import compress, count
+from operator import is_not
 
 import attrs
 
@@ -76,13 +77,28 @@ def changes(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Change]:
         yield Change(path, old, new)
 
 
+def unshared(old: Iterable[Json], new: Iterable[Json]) -> Iterator[int]:
+    """The positions at which two lists hold different objects, up to the end of the shorter."""
+    return compress(count(), map(is_not, old, new))
+
+
+def _equal_count(old: list[Json], new: list[Json]) -> int:
+    """How many items at the start of both lists are equal."""
+    differing = (at for at in unshared(old, new) if not jsons.same(old[at], new[at]))
+    return next(differing, min(len(old), len(new)))
+
+
 def _differing_items(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]]:
     """Yields (index, old item, new item), aligned so that one inserted item is one change."""
-    head = sum(takewhile(bool, map(jsons.same, old, new)))
-    tail = sum(takewhile(bool, map(jsons.same, old[head:][::-1], new[head:][::-1])))
+    if len(old) == len(new):
+        differing = (at for at in unshared(old, new) if not jsons.same(old[at], new[at]))
+        yield from ((at, old[at], new[at]) for at in differing)
+        return
+    head = _equal_count(old, new)
+    tail = _equal_count(old[head:][::-1], new[head:][::-1])
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     blocks = [(0, len(old), 0, len(new))]
-    if len(old) != len(new) and 1 < len(old) * len(new) < 250_000:
+    if 1 < len(old) * len(new) < 250_000:
         spellings = [jsons.spell(item) for item in old], [jsons.spell(item) for item in new]
         opcodes = SequenceMatcher(None, *spellings).get_opcodes()
         blocks = [(a, b, c, d) for tag, a, b, c, d in opcodes if tag != "equal"]
@@ -118,7 +134,7 @@ def similarity(old: Json, new: Json, depth: int = 6) -> float:
     if isinstance(old, list):
         # Scoring the last 8 differing items is enough: two conversations usually differ at the
         # end, or in a single early message.
-        differing = [(a, b) for a, b in zip(old, new, strict=False) if a is not b and a != b]
+        differing = [(old[at], new[at]) for at in unshared(old, new) if old[at] != new[at]]
         score = min(len(old), len(new)) - len(differing)
         return (score + sum(similarity(a, b, depth - 1) for a, b in differing[-8:])) / max(
             len(old), len(new)

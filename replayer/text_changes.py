@@ -1,6 +1,7 @@
 """Finds every place at which two texts differ, in time that grows with their length."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from retape.startup import lazy_pattern
@@ -90,6 +91,7 @@ def fragments(old: str, new: str, most: int) -> tuple[list[tuple[str, str]], int
     return shown, len(found) - len(shown)
 
 
+@lru_cache(1024)
 def edits(old: str, new: str) -> frozenset[tuple[str, str]]:
     """The words that were replaced, with their replacements, wherever in the text they stand."""
     olds, news, _, _ = _words(old, new)

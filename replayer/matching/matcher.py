@@ -18,7 +18,7 @@ from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Cassette, Exchange, Request
 from retape.cassettes.settings import Settings
-from retape.replayer.json_changes import ABSENT, Change, changes
+from retape.replayer.json_changes import ABSENT, Change, changes, unshared
 from retape.replayer.matching.headers import (
     UNCHANGED,
     HeaderChanges,
@@ -26,6 +26,7 @@ from retape.replayer.matching.headers import (
     RequestHeaders,
 )
 from retape.replayer.matching.nearest import nearest
+from retape.replayer.matching.rivals import Rivals
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable, Scope, host_of
@@ -50,6 +51,10 @@ class Recording:
     claimed: bool = False
     """For WebSockets. A handshake plays the next recording, but a client that sends the first
     message then claims the recording that starts with that message."""
+
+    @property
+    def unused(self) -> bool:
+        return not (self.played or self.loosely_matched)
 
     @property
     def awaits_client(self) -> bool:
@@ -119,6 +124,10 @@ class Matcher:
         self._by_caller: dict[str, deque[Recording]] = {}
         self._by_caller_and_key: dict[tuple[str, tuple[str, str]], deque[Recording]] = {}
         self._by_tool: dict[str, list[Recording]] = {}
+        self._by_length: dict[tuple[str, int], deque[Recording]] = {}
+        self._rivals = Rivals(lambda tool: (r.call for r in self._by_tool[tool]))
+        self._edited_pairs: dict[tuple[int, int], object] = {}
+        """Like `_explained_pairs`, for the pieces by which the loose matches differed."""
         self._explained_pairs: dict[tuple[int, int], object] = {}
         """Pairs of list items, such as chat messages, that differ only in noise or in unchecked
         results, and need no second comparison.
@@ -127,11 +136,15 @@ class Matcher:
             for queue in self._queues(recording):
                 queue.append(recording)
             self._by_tool.setdefault(recording.call.tool, []).append(recording)
+            if loose:
+                self._by_length.setdefault(_length(recording.call), deque()).append(recording)
 
     def match(self, call: Call, caller: str = "", request: Request | None = None) -> Hit | Miss:
         """`request` gives the headers. Without it, the call has none."""
         headers = self._headers.read(request or Request("", ""))
         equal = self._closest_headers(_unplayed(self._by_key.get(call.key)), headers)
+        if self._loose and not equal and (edited := self._match_edited(call, headers)):
+            return edited
         if own := self._match_own(call, headers, caller, equal):
             return own
         if equal and not equal.changes.counted:
@@ -143,14 +156,36 @@ class Matcher:
                 return self._hit(found, call, headers, noise)
         return self._match_nearest(call, headers, equal)
 
+    def _match_edited(self, call: Call, headers: RequestHeaders) -> Hit | None:
+        """The loose match, if it can be told from the recordings of the call's length alone."""
+        if not self._edited_pairs:
+            return None
+
+        def repeats_edits(recording: Recording) -> bool:
+            pieces = self._differing_pieces(recording.call, call)
+            return all((id(a), id(b)) in self._edited_pairs for _, a, b in pieces)
+
+        def is_noise(change: Change) -> bool:
+            return not self.noise.split([change], applicable, stop_early=True)[0]
+
+        queue = self._by_length.get(_length(call))
+        closest = next(filter(repeats_edits, islice(_unused(queue), _MAX_CANDIDATES)), None)
+        closest = closest or nearest((call.tool, call.args), list(_unused(queue)), _tool_and_args)
+        if closest is None:
+            return None
+        real, noise = self.compare(closest, closest.call, call)
+        applicable = self._applicable(closest, call.tool, closest.call.args, call.args)
+        if not real or any(self._rivals.may_exist(closest.call, edit, is_noise) for edit in real):
+            return None
+        changed = self._headers.changes(closest.index, headers)
+        return self._loose_hit(_Candidate(closest, changed), call, real, noise)
+
     def _match_nearest(
         self, call: Call, headers: RequestHeaders, equal: _Candidate | None
     ) -> Hit | Miss:
         same_tool = self._by_tool.get(call.tool, [])
-        unused = [r for r in same_tool if not (r.played or r.loosely_matched)]
-        fallback = same_tool or sorted(
-            self._recordings, key=lambda r: r.played or r.loosely_matched
-        )
+        unused = [r for r in same_tool if r.unused]
+        fallback = same_tool or sorted(self._recordings, key=lambda r: not r.unused)
         closest: Recording | None
         if equal and not equal.recording.loosely_matched:
             closest = equal.recording
@@ -165,9 +200,7 @@ class Matcher:
         if not (real or changed.counted or closest.played):
             return self._hit(_Candidate(closest, changed), call, headers, noise)
         if self._loose and _may_match_loosely(closest, call):
-            closest.loosely_matched = True
-            self.noise.accept(list(chain.from_iterable(noise.values())))
-            return Hit(closest, noise, changes=real, headers=changed)
+            return self._loose_hit(_Candidate(closest, changed), call, real, noise)
         if changed.counted:
             return Miss(closest, real + changed.counted, 0, HeaderChanges(changed.counted))
         played = sum(recording.call.key == call.key for recording in same_tool)
@@ -216,6 +249,8 @@ class Matcher:
         recording.played = recording.loosely_matched = False
         for queue in self._queues(recording):
             queue.appendleft(recording)
+        if self._loose:
+            self._by_length[_length(recording.call)].appendleft(recording)
 
     def _queues(self, recording: Recording) -> list[deque[Recording]]:
         call, caller = recording.call, recording.exchange.caller
@@ -290,8 +325,9 @@ class Matcher:
         for key in old.args | new.args:
             before, after = old.args.get(key, ABSENT), new.args.get(key, ABSENT)
             if is_history(before) and is_history(after) and len(before) == len(after):
-                for index, (a, b) in enumerate(zip(before, after, strict=True)):
-                    if a is not b and (id(a), id(b)) not in self._explained_pairs:
+                for index in unshared(before, after):
+                    a, b = before[index], after[index]
+                    if (id(a), id(b)) not in self._explained_pairs:
                         yield (key, index), a, b
             elif before is not after:
                 yield (key,), before, after
@@ -317,11 +353,27 @@ class Matcher:
                 self._explained_pairs[id(before), id(after)] = before, after
         return Hit(recording, noise, headers=changed)
 
+    def _loose_hit(
+        self, found: _Candidate, call: Call, real: list[Change], noise: NoiseChanges
+    ) -> Hit:
+        recording, changed = found
+        recording.loosely_matched = True
+        self.noise.accept(list(chain.from_iterable(noise.values())))
+        for _, before, after in self._differing_pieces(recording.call, call):
+            self._edited_pairs[id(before), id(after)] = before, after
+        return Hit(recording, noise, changes=real, headers=changed)
+
 
 def _unplayed(queue: deque[Recording] | None) -> Iterator[Recording]:
     while queue and queue[0].played:
         queue.popleft()
     return (recording for recording in queue or () if not recording.played)
+
+
+def _unused(queue: deque[Recording] | None) -> Iterator[Recording]:
+    while queue and not queue[0].unused:
+        queue.popleft()
+    return (recording for recording in queue or () if recording.unused)
 
 
 def _began_during(later: Exchange, earlier: Exchange) -> bool:
@@ -339,6 +391,11 @@ def _list_lengths(call: Call) -> dict[str, int]:
     return {key: len(value) if type(value) is list else 0 for key, value in call.args.items()}
 
 
+def _length(call: Call) -> tuple[str, int]:
+    """The endpoint and the length of the longest list, which in a conversation is the history."""
+    return call.tool, max(_list_lengths(call).values(), default=0)
+
+
 def _tool_and_args(recording: Recording) -> tuple[str, object]:
     return recording.call.tool, recording.call.args
 
@@ -348,4 +405,4 @@ def _may_match_loosely(recording: Recording, call: Call) -> bool:
     old, new = recording.call.tool.split("/"), call.tool.split("/")
     differing = sum(map(str.__ne__, old, new))
     aligned = old[0] == new[0] and len(old) == len(new) and differing <= (len(old) > 2)
-    return aligned and not (recording.played or recording.loosely_matched)
+    return aligned and recording.unused

@@ -5,7 +5,8 @@ equal. A value that came from a response is never noise; sending a wrong value i
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -35,6 +36,7 @@ from retape.replayer.noise.text_tokens import ID_IN_TEXT as ID_IN_TEXT
 
 _MAX_REAL_DIFFERENCES = 200
 """After this many real differences in one text, the rest of it is not searched for noise."""
+_MAX_REMEMBERED = 20_000
 
 
 class _Explanation(NamedTuple):
@@ -58,6 +60,11 @@ class NoiseClassifier:
         self.bindings = Bindings()
         """Each accepted persistent substitution."""
         self.accepted: dict[tuple[str, str], Substitution] = {}
+        self._remembered: dict[Hashable, tuple[_Explanation, int, list[Rule]]] = {}
+        """Explanations that only a new binding can alter. With each are the length that the
+        bindings' history had, and the rules whose ids are in the key."""
+        self._open_questions = 0
+        """How often a difference was not excused, but might be once there is more evidence."""
 
     def split(
         self, changes: Sequence[Change], applicable: rules.Applicable, stop_early: bool = False
@@ -72,7 +79,7 @@ class NoiseClassifier:
 
         def explain(change: Change, whole: bool) -> _Explanation:
             path_rules = list(applicable.at(change.path, built_in=not self._strict))
-            return self._explain(change, path_rules, pending, whole)
+            return self._explain_once(change, path_rules, pending, whole)
 
         def explain_key(old: str, new: str) -> list[Substitution]:
             found, _ = self._explain(Change("key", old, new), [], Bindings(pending), whole=False)
@@ -151,6 +158,35 @@ class NoiseClassifier:
             return False
         return not (self._old.issued(old) or self._new.issued(new))
 
+    def _explain_once(
+        self, change: Change, path_rules: list[Rule], pending: Bindings, whole: bool
+    ) -> _Explanation:
+        """`_explain`, remembered: each turn of a conversation repeats the earlier changes."""
+        old, new = change.old, change.new
+        if not (type(old) is type(new) is str and isinstance(change.path, tuple)):
+            return self._explain(change, path_rules, pending, whole)
+
+        def has_new_binding(since: int) -> bool:
+            added = chain(self.bindings.history[since:], pending.history)
+            return any(bound.old in old or bound.new in new for bound in added)
+
+        key = change.path, old, new, whole, *map(id, path_rules)
+        known = self._remembered.pop(key, None)
+        if known and not has_new_binding(known[1]):
+            explanation = known[0]
+        else:
+            open_questions = self._open_questions
+            explanation = self._explain(change, path_rules, pending, whole)
+            is_accepted = all(self.accepted.get(s[:2]) == s for s in explanation.substitutions)
+            # A walk that ends at a real difference may have bound values that it does not return.
+            is_settled = is_accepted and not has_new_binding(len(self.bindings.history))
+            if not is_settled or open_questions != self._open_questions:
+                return explanation
+        if len(self._remembered) >= _MAX_REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = explanation, len(self.bindings.history), path_rules
+        return explanation
+
     def _explain(
         self, change: Change, path_rules: list[Rule], pending: Bindings, whole: bool
     ) -> _Explanation:
@@ -202,6 +238,8 @@ class NoiseClassifier:
                 at_new = token.start + difference.shift + len(token.substitution.new)
                 continue
             real_differences += 1
+            if self._generated and any(self._generated.parts_at(difference)):
+                self._open_questions += 1
             if not whole or real_differences > _MAX_REAL_DIFFERENCES:
                 return tokens, False
             resynchroniser = resynchroniser or Resynchroniser(old, new)
@@ -252,6 +290,7 @@ class NoiseClassifier:
         if (old, new) in self.accepted:
             return Substitution(old, new, "clock")
         if not clock_noise.explains(old, new, self._old, self._new):
+            self._open_questions += 1
             return None
         if clocks.spelling(old) == "uuid":
             bindable = self._may_bind(old, new, pending)

@@ -68,18 +68,24 @@ class Generated:
         self, difference: Difference, bindings: Bindings, issued: Callable[[str], bool]
     ) -> Iterator[Token]:
         """`issued` says whether the old run got a value from a response."""
-        old, new, at, shift, floor = difference
+        for start, part in self.parts_at(difference):
+            for offset, before, after in _candidates(
+                part, difference.new, start + difference.shift
+            ):
+                if form := self._form_holding(after):
+                    if self._may_pair(part, before, after, form, bindings, issued):
+                        found = Substitution(before, after, "generated", persistent=True)
+                        yield Token(start + offset, found)
+                    break
+
+    def parts_at(self, difference: Difference) -> Iterator[tuple[int, str]]:
+        """The old run's generated parts in which the difference lies, each with its start."""
+        old, _, at, _, floor = difference
         for length in self._lengths:
             for start in range(max(floor, at - length + 1), at + 1):
                 part = old[start : start + length]
-                if len(part) < length or part not in self._parts:
-                    continue
-                for offset, before, after in _candidates(part, new, start + shift):
-                    if form := self._form_holding(after):
-                        if self._may_pair(part, before, after, form, bindings, issued):
-                            found = Substitution(before, after, "generated", persistent=True)
-                            yield Token(start + offset, found)
-                        break
+                if len(part) == length and part in self._parts:
+                    yield start, part
 
     def _form_holding(self, part: str) -> str | None:
         for value in self._read_values(self._value_count):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 from retape.startup import lazy_pattern
@@ -47,10 +48,13 @@ class Resynchroniser:
 def _lines(text: str) -> tuple[list[int], list[Hashable]]:
     """Where each line starts, and its words, with those that may be noise left blank."""
     starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
-    return starts, [
-        tuple("" if _MAY_VARY.search(word) else word for word in line.split())
-        for line in _LINE_END.split(text)
-    ]
+    return starts, list(map(_line_key, _LINE_END.split(text)))
+
+
+# A prompt with a clock reading is a new text in each turn, but nearly all its lines are not new.
+@lru_cache(4096)
+def _line_key(line: str) -> Hashable:
+    return tuple("" if _MAY_VARY.search(word) else word for word in line.split())
 
 
 def _phrases(text: str) -> tuple[list[int], list[Hashable]]:

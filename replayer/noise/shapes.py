@@ -1,12 +1,14 @@
 """Finds the tokens at which two values differ, and says which are shaped like noise."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import accumulate
 from os.path import commonprefix
 from typing import Literal, NamedTuple
 
+from retape.cassettes import jsons
 from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.identifiers import UUID, ends_with_id_label
 from retape.replayer.json_changes import Change
@@ -174,8 +176,16 @@ def escape(text: str) -> str:
 
 
 def looks_like_noise(changes: list[Change]) -> bool:
-    found = [varying(change) for change in changes[:20]]
-    return bool(found) and all(
-        tokens and all(shape((token.old, token.new), token.label) for token in tokens)
-        for tokens in found
+    return bool(changes) and all(
+        not isinstance(c.old, dict | list)
+        and not isinstance(c.new, dict | list)
+        and _has_noise_shapes(c.path, c.old, c.new)
+        for c in changes[:20]
     )
+
+
+# Each turn of a conversation repeats the changes of the turn before.
+@lru_cache(256, typed=True)
+def _has_noise_shapes(path: jsons.Path | str, old: Hashable, new: Hashable) -> bool:
+    tokens = varying(Change(path, old, new)) or ()
+    return bool(tokens) and all(shape((token.old, token.new), token.label) for token in tokens)

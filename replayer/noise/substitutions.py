@@ -50,8 +50,13 @@ class Bindings:
         self._olds: dict[str, str] = {}
         self._lengths: set[int] = set()
         self._parent = parent
+        self.history: list[Substitution] = []
+        """The bindings in the order of their making, less those that the parent has alike."""
 
     def add(self, substitution: Substitution) -> None:
+        bound = self.get(substitution.old)
+        if bound is None or bound.new != substitution.new:
+            self.history.append(substitution)
         known = self.own.get(substitution.old)
         if known is None or known.new != substitution.new:
             self.own[substitution.old] = substitution
