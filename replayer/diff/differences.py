@@ -25,6 +25,7 @@ class Differences(NamedTuple):
     """For each affected step of the new run, its root cause."""
     unreached: set[int]
     """The baseline's steps that the new run never completed, because of a miss or a failure."""
+    alignment: Alignment
 
 
 def differences(
@@ -52,7 +53,7 @@ def differences(
     failed = outcome is not None and outcome.severity != "expected"
     unreached = _unreached(alignment, failed)
     tool_calls.mark(causes.located(), alignment, unreached)
-    return Differences(findings, causes.roots, unreached)
+    return Differences(findings, causes.roots, unreached, alignment)
 
 
 def _unreached(alignment: Alignment, failed: bool) -> set[int]:

@@ -48,7 +48,8 @@ def diff(
             noted, unchecked = NoiseFindings(), unchecked.against(old)
     found = differences(old, new, settings.rules, noise, noted, unchecked, actual)
     if not is_replay:
-        header_findings.add(found.findings, new, header_findings.between(old, new, settings, noise))
+        changed = header_findings.between(found.alignment, settings, noise)
+        header_findings.add(found.findings, new, changed)
     endings = ending.findings(old, new, settings.rules, noise, found.findings)
     return [*found.findings, *endings, *_patterns(old, new, settings, found), *shown.findings()]
 

@@ -70,9 +70,10 @@ def _name(change: Change) -> str:
 
 
 def between(
-    old: Run, new: Run, settings: Settings, noise: NoiseClassifier
+    alignment: Alignment, settings: Settings, noise: NoiseClassifier
 ) -> Iterator[tuple[Step, HeaderChanges]]:
     """The header changes between two runs. Only a run traced from a cassette has headers."""
+    old, new = alignment.old, alignment.new
     if not (old.cassette and new.cassette):
         return
     steps = {index: old.numbered[number] for number, index in old.exchanges.items()}
@@ -87,9 +88,8 @@ def between(
     unpaired: dict[str | None, dict[int, None]] = {}
     for index, step in steps.items():
         unpaired.setdefault(step.args_sha, {})[index] = None
-    pairs = Alignment(old, new, settings.rules).pairs
     for number, position in new.exchanges.items():
-        before = pairs.get(number)
+        before = alignment.pairs.get(number)
         equals = unpaired.get(before.args_sha, {}) if before else {}
         headers = comparison.read(new.cassette.exchanges[position].request)
         if best := comparison.best(islice(equals, _MAX_CANDIDATES), headers):

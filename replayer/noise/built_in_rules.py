@@ -10,6 +10,7 @@ import msgspec
 
 from retape.cassettes import jsons
 from retape.cassettes.settings import Rule
+from retape.replayer.noise.clocks import DIGITS_TO_ZERO
 from retape.replayer.noise.printed_text import PrintedText
 
 FOLDER = os.path.join(os.path.dirname(__file__), "built_in")
@@ -86,7 +87,20 @@ def _spans(pattern: str, text: str) -> dict[tuple[int, int], bool]:
 _printed = lru_cache(4)(PrintedText)
 
 
+@lru_cache(4)
+def _zeroed(text: str) -> str:
+    return text.translate(DIGITS_TO_ZERO)
+
+
+@lru_cache(2048)
+def _occurs(pattern: str, text: str) -> bool:
+    return bool(_compiled(pattern).search(text))
+
+
 def _groups(pattern: str, text: str) -> Iterator[tuple[tuple[int, int], bool]]:
+    # No pattern names a digit but 0, so a prompt in which only a clock moves is searched once.
+    if not _occurs(pattern, _zeroed(text)):
+        return
     for match in _compiled(pattern).finditer(text):
         ids = {number for name, number in match.re.groupindex.items() if name.startswith("id")}
         for group in range(1, match.re.groups + 1) or (0,):

@@ -96,7 +96,9 @@ class NoiseClassifier:
         # Id fields first, since the same request may quote an id elsewhere too.
         for change in sorted(changes, key=lambda change: not _is_id_field(change)):
             found[change] = explain(change, whole=False)
-            if found[change].rest and stop_early and not applicable.any:
+            # Under a rule, a later change may bind a value that explains this text or number.
+            is_final = not (applicable.any and _may_hold_tokens(change))
+            if found[change].rest and stop_early and is_final:
                 return [change], {}
         real = []
         for change in changes:
@@ -196,7 +198,7 @@ class NoiseClassifier:
             old, new = str(change.old), str(change.new)
             persistent = kinds == {str} and is_distinctive(old) and not rule_tokens.is_quantity(old)
             return _Explanation([Substitution(old, new, "rule", persistent)], None)
-        if kinds != {str} and not kinds <= {int, float, ExactNumber}:
+        if not _may_hold_tokens(change):
             return _Explanation([], change)
         old, new = str(change.old), str(change.new)
         if _is_id_field(change) and (substitution := self._named_id(old, new, pending)):
@@ -314,6 +316,12 @@ def _substituted(text: str, tokens: list[Token]) -> str:
         parts += text[done : token.start], token.substitution.new
         done = token.end
     return "".join([*parts, text[done:]])
+
+
+def _may_hold_tokens(change: Change) -> bool:
+    """Whether both values are text, or both are numbers."""
+    kinds = {type(change.old), type(change.new)}
+    return kinds == {str} or kinds <= {int, float, ExactNumber}
 
 
 def _is_id_field(change: Change) -> bool:

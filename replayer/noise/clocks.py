@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from retape.startup import lazy_pattern
@@ -57,6 +58,7 @@ _VARYING_PARTS = (
     (" +", " "),
 )
 
+DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 _TOLERANCE = timedelta(minutes=5)
 
 
@@ -107,6 +109,7 @@ class Span(NamedTuple):
         return False
 
 
+@lru_cache(16)  # Judging one pair of readings asks this many times.
 def spelling(text: str) -> str | None:
     """The name of the format of `text`, or None. A date without a time gets the suffix " date"."""
     match = READING.fullmatch(text)
@@ -125,9 +128,14 @@ def form(text: str) -> tuple[str | None, str]:
     kind = spelling(text)
     if kind in ("uuid", "epoch"):
         return kind, text[14] if kind == "uuid" else str(len(text.partition(".")[0]))
+    return kind, _without_varying_parts(text.translate(DIGITS_TO_ZERO))
+
+
+@lru_cache(256)
+def _without_varying_parts(text: str) -> str:
     for pattern, mark in _VARYING_PARTS:
         text = re.sub(pattern, mark, text)
-    return kind, text
+    return text
 
 
 def stated_offset(text: str) -> timedelta | None:

@@ -18,6 +18,8 @@ from retape.replayer.shim_log import ShimLog
 from retape.startup import lazy_pattern
 
 _SEARCHED_BODY_BYTES = 4 * 1024 * 1024
+# Every time such as 9:30:00, also where two overlap. A search that begins with a colon is quick.
+_TIME_OF_DAY = lazy_pattern(rb":(?<=(\d):)(?=(\d\d:\d\d))")
 _SHIMMED_PROGRAM = lazy_pattern(r"python[\d.]*|node")
 # Python's standard library runs these to describe the machine, and they print no time.
 _PLATFORM_PROBES = frozenset({"uname", "file", "ldconfig", "ip", "ifconfig"})
@@ -55,19 +57,25 @@ class Served:
     def __init__(self) -> None:
         self._text = bytearray()
         self._unread: list[Response] = []
+        self._times: set[tuple[bytes, bytes]] = set()
+        """The times of day in the text, so that most clock readings need no search of it."""
 
     def add(self, response: Response | None) -> None:
         if response:
             self._unread.append(response)
 
     def holds(self, value: str) -> bool:
+        known = len(self._text)
         for response in self._unread:
             headers = (text for name, text in response.headers if name.lower() != "date")
             self._text += (
                 "\n".join(headers).encode() + b"\n" + response.body[:_SEARCHED_BODY_BYTES] + b"\n"
             )
         self._unread.clear()
+        self._times.update(_TIME_OF_DAY.findall(self._text, known))
         data = value.encode()
+        if not self._times.issuperset(_TIME_OF_DAY.findall(data)):
+            return False
         at = self._text.find(data)
         while at >= 0 and data:
             end = at + len(data)

@@ -40,6 +40,7 @@ class NoiseFreeKey:
     def __init__(self, run: Run, noise_rules: Sequence[Rule]) -> None:
         self._run, self._rules = run, noise_rules
         self._evidence = Traced(run)
+        self._lines: dict[str, list[tuple[int, int]]] = {}
 
     def key(self, step: Step) -> Hashable:
         key = call_key(step)
@@ -69,16 +70,25 @@ class NoiseFreeKey:
         blanked = self._blanked_text(text, path_rules)
         return value if blanked == text else blanked
 
+    def _noisy(self, line: str) -> list[tuple[int, int]]:
+        """The places of the clock readings and ids in a line. Prompts repeat most lines."""
+        if line not in self._lines:
+            readings, ids = clocks.READING.finditer(line), ID_IN_TEXT.finditer(line)
+            self._lines[line] = [
+                *(match.span() for match in readings if self._evidence.span.holds(match[0])),
+                *(match.span(1) for match in ids if is_generated(match[1])),
+            ]
+        return self._lines[line]
+
     def _blanked_text(self, text: str, path_rules: list[Rule]) -> str:
         spans = [
             span for rule in path_rules if rule.pattern for span in rules.spans(rule.pattern, text)
         ]
         if len(text) < 100_000:
-            readings = clocks.READING.finditer(text)
-            spans += [match.span() for match in readings if self._evidence.span.holds(match[0])]
-            spans += [
-                found.span(1) for found in ID_IN_TEXT.finditer(text) if is_generated(found[1])
-            ]
+            offset = 0
+            for line in text.split("\n"):
+                spans += [(offset + start, offset + end) for start, end in self._noisy(line)]
+                offset += len(line) + 1
         parts, consumed = [], 0
         for start, end in sorted(spans):
             if start >= consumed and not self._evidence.issued(text[start:end]):

@@ -48,13 +48,18 @@ class Resynchroniser:
 def _lines(text: str) -> tuple[list[int], list[Hashable]]:
     """Where each line starts, and its words, with those that may be noise left blank."""
     starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
-    return starts, list(map(_line_key, _LINE_END.split(text)))
+    return starts, [
+        _remembered_key(line) if len(line) < _WINDOW_CHARS else _line_key(line)
+        for line in _LINE_END.split(text)
+    ]
+
+
+def _line_key(line: str) -> Hashable:
+    return tuple("" if _MAY_VARY.search(word) else word for word in line.split())
 
 
 # A prompt with a clock reading is a new text in each turn, but nearly all its lines are not new.
-@lru_cache(4096)
-def _line_key(line: str) -> Hashable:
-    return tuple("" if _MAY_VARY.search(word) else word for word in line.split())
+_remembered_key = lru_cache(4096)(_line_key)
 
 
 def _phrases(text: str) -> tuple[list[int], list[Hashable]]:

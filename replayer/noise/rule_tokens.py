@@ -34,8 +34,7 @@ def is_quantity(value: str) -> bool:
 
 def tokens(path_rules: Iterable[Rule], difference: Difference) -> Iterator[Token]:
     old, new, at, shift, _ = difference
-    for pattern in (rule.pattern for rule in path_rules if rule.pattern):
-        spans = _spans(pattern, old)
+    for pattern, spans in _spans(old, *[rule.pattern for rule in path_rules if rule.pattern]):
         index = bisect_right(spans, (at, len(old)))
         for start, end in spans[max(0, index - 8) : index]:
             stop = _ends(pattern, new).get(start + shift) if at <= end else None
@@ -51,9 +50,10 @@ def tokens(path_rules: Iterable[Rule], difference: Difference) -> Iterator[Token
 
 
 # A text is scanned once for each pattern, however many differences and candidates it has.
-@lru_cache(1024)
-def _spans(pattern: str, text: str) -> list[tuple[int, int]]:
-    return sorted(rules.spans(pattern, text))
+@lru_cache(512, typed=True)
+def _spans(text: str, *patterns: str) -> list[tuple[str, list[tuple[int, int]]]]:
+    """Each pattern that occurs in `text`, with its places in order."""
+    return [(p, spans) for p in patterns if (spans := sorted(rules.spans(p, text)))]
 
 
 @lru_cache(256)

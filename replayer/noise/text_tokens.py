@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from retape.cassettes.identifiers import REQUEST_ID_NAME
 from retape.cassettes.placeholders import ANONYMOUS
@@ -34,12 +35,16 @@ def matches(
 ) -> Iterator[tuple[int, str, str]]:
     """The start and both texts of each match that begins at the same place on both sides."""
     old, new, at, shift, _ = difference
+    for start, end in _near(pattern, group, old, at).items():
+        if start <= at <= end:
+            stop = _near(pattern, group, new, at + shift).get(start + shift)
+            if stop is not None:
+                yield start, old[start:end], new[start + shift : stop]
 
-    def near(text: str, at: int) -> Iterator[tuple[int, int]]:
-        found = pattern.finditer(text, max(0, at - _WINDOW_CHARS), at + _WINDOW_CHARS)
-        return (match.span(group) for match in found)
 
-    ends = dict(near(new, at + shift))
-    for start, end in near(old, at):
-        if start <= at <= end and (stop := ends.get(start + shift)) is not None:
-            yield start, old[start:end], new[start + shift : stop]
+# A recorded text is compared with many requests, and they often differ from it at one place.
+@lru_cache(2048)
+def _near(pattern: re.Pattern[str], group: int, text: str, at: int) -> dict[int, int]:
+    """The start and end of each match around `at`."""
+    found = pattern.finditer(text, max(0, at - _WINDOW_CHARS), at + _WINDOW_CHARS)
+    return dict(match.span(group) for match in found)

@@ -128,6 +128,12 @@ def test_a_value_that_only_resembles_noise_is_a_change(text, old, new):
     assert not matches(chat(text.format(old)), chat(text.format(new)))
 
 
+@each_rule
+def test_a_pattern_names_no_digit_but_zero(entry):
+    """A text is skipped if the pattern does not occur in it with zeros for all its digits."""
+    assert not re.search("[1-9]", re.sub(r"\{[\d,]+\}|0-9|\?P<\w+>", "", entry["pattern"]))
+
+
 def test_a_duration_that_a_call_asks_for_is_a_change():
     assert not matches({"duration_ms": 200}, {"duration_ms": 900})
 
