@@ -32,6 +32,8 @@ class Noise(Detail, frozen=True):
 class NoiseFindings:
     def __init__(self) -> None:
         self._found: dict[Hashable, Finding] = {}
+        self._counted: set[tuple[Finding, int]] = set()
+        """A loosely matched step is noted twice: by the matcher, and by the diff."""
 
     def add(self, run: Run, step: Step, noted: NoiseChanges) -> None:
         tool = step.tool if step.kind == "model" else run.owner(step).tool
@@ -45,9 +47,10 @@ class NoiseFindings:
                 )
                 finding = Finding("noise", "expected", tool, [step], Noise(kinds, 1), [shown])
                 self._found[tool, place, *kinds] = finding
-            elif finding.steps[-1] is not step:
+            elif (finding, step.step) not in self._counted:
                 finding.steps.append(step)
                 finding.detail = Noise(kinds, len(finding.steps))
+            self._counted.add((finding, step.step))
 
     def findings(self) -> list[Finding]:
         return list(self._found.values())

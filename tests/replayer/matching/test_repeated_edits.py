@@ -113,6 +113,14 @@ def test_a_replay_equals_one_that_searches_and_explains_anew_in_every_turn(seed,
     assert quick == replay(*runs)
 
 
+def test_noise_beside_an_edit_counts_each_step_once():
+    old = conversation("a", 5, ["clock"], NOON)
+    _, findings = replay(old, conversation("a", 5, ["clock", "prompt"], LATER))
+    assert [detail.step_count for pattern, _, _, detail, *_ in findings if pattern == "noise"] == [
+        5
+    ]
+
+
 @pytest.fixture
 def calls(monkeypatch):
     """Counts the calls of the functions that compare requests and texts."""
