@@ -1,7 +1,7 @@
 """edited.py [EDIT]: replay and diff after one edit, as multiples of the same work without it.
 
-EDIT is `prompt` (the default), `tool`, `task`, `result` or `noise`; see tool_agent.py. A step is a
-model call or a tool call, so each turn of the agent is two steps.
+EDIT is `prompt` (the default), `tool`, `task` or `result`, or the noise `id` or `clock`; see
+tool_agent.py. A step is a model call or a tool call, so each turn of the agent is two steps.
 """
 
 import json
@@ -61,34 +61,36 @@ def compare(steps, url, folder):
     environ = {"PATH": os.environ["PATH"], "HOME": folder, "OPENAI_BASE_URL": url}
     same = {"cwd": folder, "env": environ}
     edited = {"cwd": folder, "env": environ | {"EDIT": EDIT}}
-    roots = int(EDIT != "noise")
+    is_noise = EDIT in ("id", "clock")
+    roots = int(not is_noise)
 
-    process(RETAPE, "record", "before", *agent, **same)()
-    replay = "replay", "before", "--trace"
+    process(RETAPE, "record", "plain", *agent, **same)()
+    before = "noisy" if is_noise else "plain"
+    if is_noise:
+        process(RETAPE, "record", before, *agent, **edited)()
+    loose = "replay", before, "--loose", "--trace", "loose.jsonl"
     jobs = {
-        "same": judged(*replay, "same.jsonl", *agent, roots=0, **same),
-        "edited": judged(*replay, "loose.jsonl", "--loose", *agent, roots=roots, **edited),
+        "same": judged("replay", "plain", "--trace", "same.jsonl", *agent, roots=0, **same),
+        "edited": judged(*loose, *agent, roots=roots, **edited),
     }
-    took = medians(jobs, rounds=5 if steps < 1000 else 3)
+    took = medians(jobs, rounds=5 if steps < 1000 else 1)
     row(f"unchanged replay, {steps:,} steps", f"{took['same']:.2f} s")
     row(f"--loose after an edit, {steps:,} steps", f"{took['edited'] / took['same']:.2f}")
     if steps < 1000:
         return
 
     process(RETAPE, "record", "after", *agent, **edited)()
-    pairs = {
-        "same replay": ("same.jsonl", 0),
-        "edited replay": ("loose.jsonl", roots),
-        "same recording": ("before", 0),
-        "edited recording": ("after", roots),
-    }
-    jobs = {what: judged("diff", "before", b, roots=n, **same) for what, (b, n) in pairs.items()}
-    took = medians(jobs, rounds=3)
-    for kind in ("replay", "recording"):
-        equal = took[f"same {kind}"]
-        row(f"diff with an equal {kind}, {steps:,} steps", f"{equal:.2f} s")
-        ratio = took[f"edited {kind}"] / equal
-        row(f"diff with an edited {kind}, {steps:,} steps", f"{ratio:.2f}")
+    for kind, equal, other in (
+        ("replay", "same.jsonl", "loose.jsonl"),
+        ("recording", "plain", "after"),
+    ):
+        jobs = {
+            "same": judged("diff", "plain", equal, roots=0, **same),
+            "edited": judged("diff", before, other, roots=roots, **same),
+        }
+        took = medians(jobs, rounds=3)
+        row(f"diff with an equal {kind}, {steps:,} steps", f"{took['same']:.2f} s")
+        row(f"diff with an edited {kind}, {steps:,} steps", f"{took['edited'] / took['same']:.2f}")
 
 
 def main():

@@ -7,16 +7,15 @@ import json
 import os
 import sys
 import uuid
+from datetime import UTC, datetime
 
 import requests
 
 turns, edit = int(sys.argv[1]), os.environ.get("EDIT", "")
 rules = [f"Rule {n}: check ledger {n * 37 % 101} before you answer." for n in range(45)]
 rules[20] = "Answer in French." if edit == "prompt" else "Answer in English."
-if edit == "noise":
+if edit == "id":
     rules[0] = f"request_id: {uuid.UUID(bytes=os.urandom(16), version=4)}"
-else:
-    rules[0] = "request_id: 0b9f3c52-7a41-4d6e-9c18-5e2f8a7d4b63"
 tools = [
     {
         "type": "function",
@@ -34,6 +33,8 @@ messages = [{"role": "system", "content": "\n".join(rules)}, {"role": "user", "c
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 with requests.Session() as session:
     for turn in range(turns):
+        if edit == "clock":
+            messages[0]["content"] = "\n".join([f"It is {datetime.now(UTC)}.", *rules[1:]])
         response = session.post(url, json={"model": "m", "tools": tools, "messages": messages})
         messages.append(response.json()["choices"][0]["message"])
         for call in messages[-1]["tool_calls"]:
