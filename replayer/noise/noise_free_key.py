@@ -58,6 +58,8 @@ class NoiseFreeKey:
             return "*"
         if isinstance(value, dict):
             return {k: self._blanked(v, (*path, k), applicable) for k, v in value.items()}
+        if _is_small_numbers(value) and not (path_rules or applicable.selects_within(path)):
+            return value
         if isinstance(value, list):
             items = [self._blanked(v, (*path, n), applicable) for n, v in enumerate(value)]
             return sorted(items, key=_SORTED.encode) if path in applicable.unordered else items
@@ -95,3 +97,11 @@ class NoiseFreeKey:
                 parts.append(text[consumed:start])
                 consumed = end
         return "*".join([*parts, text[consumed:]])
+
+
+def _is_small_numbers(value: Json) -> bool:
+    """Whether `value` is a vector whose numbers are all too small to be a time or an id."""
+    try:
+        return jsons.is_vector(value) and max(map(abs, value)) < 1_000_000
+    except TypeError:
+        return False

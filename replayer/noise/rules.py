@@ -69,6 +69,10 @@ class Applicable:
     def args(self) -> Sequence[Json]:
         return self._args
 
+    def selects_within(self, path: jsons.Path) -> bool:
+        """Whether a rule's path selects the value at `path`, or a part of it."""
+        return any(p[: len(path)] == path for paths in self._selected.values() for p in paths)
+
     def at(self, path: jsons.Path | str, built_in: bool = True) -> Iterator[Rule]:
         """The rules for `path`. With no arguments (a tool's output), patterns apply everywhere.
 
