@@ -73,7 +73,7 @@ def compare(steps, url, folder):
         "same": judged("replay", "plain", "--trace", "same.jsonl", *agent, roots=0, **same),
         "edited": judged(*loose, *agent, roots=roots, **edited),
     }
-    took = medians(jobs, rounds=5 if steps < 1000 else 1)
+    took = medians(jobs, rounds=5 if steps < 1000 else 0)  # A long replay is timed once.
     row(f"unchanged replay, {steps:,} steps", f"{took['same']:.2f} s")
     row(f"--loose after an edit, {steps:,} steps", f"{took['edited'] / took['same']:.2f}")
     if steps < 1000:
@@ -88,7 +88,7 @@ def compare(steps, url, folder):
             "same": judged("diff", "plain", equal, roots=0, **same),
             "edited": judged("diff", before, other, roots=roots, **same),
         }
-        took = medians(jobs, rounds=3)
+        took = medians(jobs, rounds=2)
         row(f"diff with an equal {kind}, {steps:,} steps", f"{took['same']:.2f} s")
         row(f"diff with an edited {kind}, {steps:,} steps", f"{took['edited'] / took['same']:.2f}")
 
