@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.support import models
 
 AGENT = """
@@ -46,7 +44,6 @@ COMMANDS = [
 ]
 
 
-@pytest.mark.installed
 def test_real_tools_replay_and_diff_clean_until_a_result_changes(project, origin):
     calls = [[("shell", {"command": command})] for command in COMMANDS]
     origin.routes.update(models.routes(models.turns(*calls, "Done.")))
@@ -54,7 +51,7 @@ def test_real_tools_replay_and_diff_clean_until_a_result_changes(project, origin
     agent = project.agent(AGENT)
     env = {**models.urls(origin), "PYTHON": agent[0], "TESTS": str(project.path), "TOTAL": "6"}
     first, second = ({**env, "WHEN": f"{day}T12:00:00"} for day in ("2020-03-02", "2021-11-25"))
-    project.preloaded.record(agent, env=first)
+    project.record(agent, env=first)
     recorded = project.cassette().read_text()
     assert all(text in recorded for text in ("Ran 1 test", "2020 cart.py", "(root-commit)"))
 
@@ -62,11 +59,10 @@ def test_real_tools_replay_and_diff_clean_until_a_result_changes(project, origin
         return {finding["pattern"] for finding in report["findings"] if finding["state"] == "new"}
 
     assert new_patterns(project.replay(agent, env=second).report) == {"noise"}
-    project.preloaded.record(agent, name="again", env=second)
+    project.record(agent, name="again", env=second)
     assert new_patterns(json.loads(project.retape("diff", "run", "again", "--json").stdout)) == {
         "noise"
     }
     assert (
-        "FAIL: test_total"
-        in project.preloaded.replay(agent, env={**second, "TOTAL": "4"}, status=1).stderr
+        "FAIL: test_total" in project.replay(agent, env={**second, "TOTAL": "4"}, status=1).stderr
     )

@@ -35,13 +35,12 @@ def test_a_python_agent_and_its_child_read_the_recorded_clock_and_zone(project, 
         urllib.request.urlopen("{origin.url}", repr(seen).encode())
         print(*seen, sep="|")
     """)
-    record_at(project, agent, THEN, env=TOKYO)
+    record_at(project.preloaded, agent, THEN, env=TOKYO)
     seen = project.replay(agent, "--strict").stdout.splitlines()[0]
     assert seen == "2024-12-20 12 JST|2024-12-20 12 Stamp|2024-12-20|2024-12-20 12|2024-12-20"
     assert "2024-12-20" not in project.replay(agent, "--clock", "now", status=None).stdout[:10]
 
 
-@pytest.mark.installed
 @needs_node
 def test_a_node_agent_and_its_worker_read_the_recorded_clock_and_zone(project, origin):
     origin.routes["*"] = lambda call: {}

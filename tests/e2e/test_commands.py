@@ -92,11 +92,10 @@ def test_a_swallowed_miss_fails_and_names_the_path_and_both_values(recorded, age
     assert result.report["summary"]["runs"][1]["exit_code"] == 0
 
 
-@pytest.mark.installed
 def test_the_same_exit_status_passes_and_says_so_and_a_fix_is_expected(project, agent):
-    project.preloaded.record(agent("users", status=3), status=3)
+    project.record(agent("users", status=3), status=3)
     assert "status 3, as the recording did" in project.replay(agent("users", status=3)).stderr
-    assert patterns(project.preloaded.replay(agent("users")).report) == [("outcome", "expected")]
+    assert patterns(project.replay(agent("users")).report) == [("outcome", "expected")]
 
 
 @pytest.mark.installed

@@ -152,7 +152,6 @@ def test_equal_prompts_get_their_callers_answers_and_a_real_swap_fails(project, 
     project.replay(command, env={"CHANGE": "swap"}, status=1)
 
 
-@pytest.mark.installed
 @needs_node
 def test_node_requests_are_told_apart_by_their_order_of_creation(project, origin):
     command = ["node", project.write("agent.cjs", NODE), serve(origin)]

@@ -43,7 +43,6 @@ def test_the_demo_fails_when_a_step_ends_otherwise_than_it_should(clone):
     assert "--accept" not in result.stdout
 
 
-@pytest.mark.installed
 @pytest.mark.usefixtures("quick_imports")
 def test_the_sample_replays_with_no_service_key_or_settings(clone):
     result = clone.replay(["python", "examples/agent.py"], name=SAMPLE)

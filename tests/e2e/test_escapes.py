@@ -96,10 +96,9 @@ def test_an_escape_fails_a_replay_only_when_asked_to(project, mail):
     assert (finding["pattern"], finding["tool"]) == ("escape", f"127.0.0.1:{mail}")
 
 
-@pytest.mark.installed
 def test_an_isolated_replay_says_that_the_connection_was_blocked(project, mail):
     agent = project.agent(f"import socket; socket.socket().connect_ex(('127.0.0.1', {mail}))")
-    project.preloaded.record(agent)
+    project.record(agent)
     replay = project.replay(agent, "--isolate", status=None)
     if replay.returncode == 2 and "namespace" in replay.stderr:
         pytest.skip("network namespaces are forbidden here")

@@ -73,7 +73,7 @@ def test_an_export_never_replaces_a_cassette(project):
 @pytest.mark.installed
 def test_spans_carry_the_genai_names_and_the_graph(project):
     text = project.retape("export", SAMPLE, "--format", "otlp").stdout
-    assert text == project.retape("export", SAMPLE, "--format", "otlp").stdout
+    assert text == project.preloaded.retape("export", SAMPLE, "--format", "otlp").stdout
     assert "arguments" not in text
     (root, *spans), steps = spans_in(text), project.steps(SAMPLE)
     number = {span.span_id: n for n, span in enumerate([root, *spans])}
@@ -140,5 +140,5 @@ def test_a_folder_is_imported_as_a_tree_past_its_bad_files(project):
     assert "bad.yaml, line 1" in said and said.count("would become") == 2
     assert said.count("can never match") == 1
 
-    project.retape("import", "old/b", "--beside")
+    project.preloaded.retape("import", "old/b", "--beside")
     assert (project.path / "old/b/one.jsonl").exists()

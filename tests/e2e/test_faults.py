@@ -20,11 +20,10 @@ def post(url, body):
     return curl(url, "--json", json.dumps(body))
 
 
-@pytest.mark.installed
 def test_one_changed_word_fails_the_replay_and_is_shown(project, origin):
     origin.routes["/chat"] = lambda call: {"answer": "stale"}
     prompt = "Read the ticket with care. " * 20 + "Then {} the order. " + "Be brief. " * 20
-    project.preloaded.record(post(f"{origin.url}/chat", {"prompt": prompt.format("refund")}))
+    project.record(post(f"{origin.url}/chat", {"prompt": prompt.format("refund")}))
     replay = project.replay(post(f"{origin.url}/chat", {"prompt": prompt.format("void")}), status=1)
     assert "stale" not in replay.stdout
     for text in replay.stdout, replay.stderr:

@@ -21,7 +21,6 @@ def test_minimal_traces_show_a_repeat_and_a_drift(project, start, between):
     assert len(project.steps("t.jsonl")) == 3
 
 
-@pytest.mark.installed
 def test_two_tools_with_equal_arguments_are_not_the_same_call(project):
     project.write("t.jsonl", "\n".join([line("r", 1, "a"), line("r", 2, "b")]))
     assert json.loads(project.retape("check", "t.jsonl", "--json").stdout)["findings"] == []

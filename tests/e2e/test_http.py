@@ -41,7 +41,6 @@ def raw(call, data):
     call.disconnect()
 
 
-@pytest.mark.installed
 def test_redirects_cross_between_http_and_https(project, origin, plain_origin):
     plain_origin.routes["/a"] = lambda call: call.reply(b"", 307, {"Location": f"{origin.url}/b"})
     origin.routes["/b"] = lambda call: call.reply(call.body, 303, {"Location": "/c"})

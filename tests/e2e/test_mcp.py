@@ -241,7 +241,6 @@ server.ask("tools/list")
     assert ("changed", "roots/list plain_server.py") in findings(moved.report)
 
 
-@pytest.mark.installed
 def test_a_changed_tool_list_is_drift_and_a_shuffled_one_is_not(project):
     def tool(name, kind="string"):
         return {"name": name, "inputSchema": {"properties": {"id": {"type": kind}}}}
@@ -255,7 +254,7 @@ def test_a_changed_tool_list_is_drift_and_a_shuffled_one_is_not(project):
         "lost": [tool("put")],
     }.items():
         project.write("tools.json", json.dumps(tools))
-        project.preloaded.record(agent, name=name)
+        project.record(agent, name=name)
         report = json.loads(project.retape("diff", "base", name, "--json", status=None).stdout)
         found[name] = [
             (f["pattern"], f["cause"], f["severity"], f["changes"][0]["path"])

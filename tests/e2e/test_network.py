@@ -120,7 +120,6 @@ def test_a_port_that_the_agent_gave_up_is_no_longer_its_own():
     assert ports.holder(port) == "nobody"
 
 
-@pytest.mark.installed
 def test_passthrough_is_live_in_both_modes_and_listed(project, origin, plain_origin, certificate):
     with Origin(certificate) as partly:
         for server in (origin, plain_origin, partly):

@@ -39,6 +39,7 @@ def test_output_is_shown_kept_redacted_and_compared_through_noise(project, origi
     assert files and not any(KEY[9:] in path.read_text() for path in files)
     same = project.replay(command, "--save", "copy", env={"ANSWER": "\x1b[1m42\x1b[0m"})
     assert "\x1b[1m42" in same.stdout
+    project = project.preloaded
     project.retape("diff", "run", "last")
     assert "  answer: 42" in project.retape("show", "copy").stdout
 
@@ -48,7 +49,7 @@ def test_output_is_shown_kept_redacted_and_compared_through_noise(project, origi
     assert "answer: None" in project.retape("diff", "run", "last", status=1).stdout
 
     project.retape("refresh", "run", "--", *command, env=env | {"ANSWER": "43"})
-    project.preloaded.replay(command, env={"ANSWER": "43"})
+    project.replay(command, env={"ANSWER": "43"})
 
 
 def test_learn_writes_a_rule_for_the_output_that_leaves_the_answer_checked(project, origin):

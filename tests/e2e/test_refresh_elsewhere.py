@@ -3,8 +3,6 @@
 import itertools
 import shutil
 
-import pytest
-
 AGENT = """
     import json, os, sys, urllib.request, uuid
 
@@ -18,12 +16,11 @@ AGENT = """
 """
 
 
-@pytest.mark.installed
 def test_a_renewed_cassette_names_one_checkout_and_one_runs_ids(project, origin, tmp_path_factory):
     counter = itertools.count()
     origin.routes["*"] = lambda call: {"n": next(counter) if call.path == "/changing" else 0}
     command, first = [*project.agent(AGENT), origin.url], project.path
-    project.preloaded.record(command)
+    project.record(command)
 
     project.path = shutil.copytree(first, tmp_path_factory.mktemp("second") / "checkout")
     project.retape("refresh", "run", "--", *command)
@@ -31,4 +28,4 @@ def test_a_renewed_cassette_names_one_checkout_and_one_runs_ids(project, origin,
     assert str(first) not in project.cassette().read_text()
 
     project.path = shutil.copytree(project.path, tmp_path_factory.mktemp("third") / "checkout")
-    project.preloaded.replay(command)
+    project.replay(command)

@@ -90,7 +90,7 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
     before, other = project.cassette().read_text(), elsewhere(project, "-b")
     edit = {"PROMPT": "Be brief now.", "SDK": "sdk/2"}
     for change, reason in (({"MODEL": "n"}, "the model changed"), ({"SUFFIX": "!"}, "result")):
-        refused = other.replay(agent, "--accept", env=edit | change, status=1)
+        refused = other.preloaded.replay(agent, "--accept", env=edit | change, status=1)
         assert reason in refused.report["summary"]["revision"]["refusal"]
         assert other.cassette().read_text() == before
 
@@ -107,7 +107,7 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
 @pytest.mark.installed
 def test_an_update_pays_for_the_model_and_repeats_no_write(project, origin, agent):
     before, other = project.cassette().read_text(), elsewhere(project, "-b")
-    assert not other.replay(agent, "--update").report["summary"]["revision"]["written"]
+    assert not other.preloaded.replay(agent, "--update").report["summary"]["revision"]["written"]
     assert origin.calls == []
 
     model(origin, "new", ("order", 18), ("order", 17), ("refund", 17))

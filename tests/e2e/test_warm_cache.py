@@ -1,5 +1,3 @@
-import pytest
-
 from tests.support.models import routes, turns
 
 AGENT = """
@@ -15,11 +13,10 @@ AGENT = """
 """
 
 
-@pytest.mark.installed
 def test_a_cache_that_the_recording_filled_is_suggested_and_clearing_it_helps(project, origin):
     origin.routes |= routes(turns("Water.")) | {"/status": lambda call: {"up": True}}
     agent = [*project.agent(AGENT), origin.url]
-    project.preloaded.record(agent)
+    project.record(agent)
 
     warm = project.replay(agent, status=1)
     assert "2 calls are missing, and the rest of the run is unchanged" in warm.stderr

@@ -63,10 +63,10 @@ def test_a_live_model_meets_recorded_tools_and_the_result_can_be_saved(project, 
     assert project.cassette().read_bytes() == before
     assert project.files_holding(KEY["OPENAI_API_KEY"]) == []
     assert project.preloaded.replay(agent, name="new", env=new).report["findings"] == []
-    project.replay(agent, "--save", "run", status=2)
+    project.preloaded.replay(agent, "--save", "run", status=2)
 
     origin.routes |= script("Bergen")
-    project.replay(agent, "--live", "model", status=1)
+    project.preloaded.replay(agent, "--live", "model", status=1)
     assert set(seen(origin)) == {MODEL}
 
 
@@ -125,11 +125,10 @@ def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
     assert [(f["severity"], f["cause"]) for f in drift] == [("expected", None)]
 
 
-@pytest.mark.installed
 def test_a_live_call_of_unknown_effect_is_named(project, origin):
     origin.routes["/act"] = lambda _: {"ok": True}
     agent = ["curl", "-sd", "x", f"{origin.url}/act"]
-    project.preloaded.record(agent)
+    project.record(agent)
     assert "/act went live and may be a write" in project.replay(agent, "--live", "tools").stderr
 
 
