@@ -108,7 +108,6 @@ def test_serve_ships_each_run_as_it_ends(project, collector, plain_origin):
     assert [(run["steps"], run["replayed"]) for run in runs] == [(1, True), (1, False)]
 
 
-@pytest.mark.installed
 def test_push_splits_a_long_run_and_goes_on_past_one_that_is_refused(project, collector):
     collector.post(step("taken", tool="other"))
     long = [step("long", n, args="word " * 20_000) for n in range(BODY_BYTES // 100_000 + 1)]

@@ -136,8 +136,9 @@ def test_clients_that_reach_a_new_host_at_once_see_one_certificate(tmp_path):
         assert len(set(pool.map(certificate, range(20)))) == 1
 
 
-def test_100_mb_go_down_and_up_unchanged_and_are_redacted(trial):
-    data = random.Random(1).randbytes(1_000_000) * 100
+def test_10_mb_go_down_and_up_unchanged_and_are_redacted(trial):
+    # Large enough to be redacted in the background. test_limits.py sends bodies past the limit.
+    data = random.Random(1).randbytes(1_000_000) * 10
     trial.origin.routes["/down"] = lambda call: call.reply(data)
     trial.origin.routes["/up"] = lambda call: call.body == data + KEY.encode()
     agent = trial.agent("""

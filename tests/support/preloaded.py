@@ -59,6 +59,9 @@ def _serve():
     for name, module in startup._DEFERRED.items():
         if not module.startswith(_NOT_PRELOADED):
             getattr(startup, name)
+    for value in gc.get_objects():
+        if type(value) is startup._LazyPattern:
+            _ = value.search  # Compiles the pattern, which each fork would otherwise do again.
     gc.freeze()
     for line in sys.stdin:
         if (pid := os.fork()) == 0:
