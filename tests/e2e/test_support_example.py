@@ -1,4 +1,4 @@
-"""`make frameworks` runs the same check under crewAI, LlamaIndex and smolagents."""
+"""`make frameworks` runs the same check under crewAI, LlamaIndex, smolagents and Strands."""
 
 import sys
 

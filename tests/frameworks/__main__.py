@@ -13,6 +13,7 @@ PACKAGES = {
     "crewai": "crewai==1.15.44",
     "llamaindex": "llama-index-core==0.14.26 llama-index-llms-openai==0.9.1",
     "smolagents": "smolagents[openai]==1.26.0",
+    "strands": "strands-agents[openai]==1.70.0",
 }
 PYTHONS = ("3.12", "3.13", "3.11")
 

@@ -1,4 +1,4 @@
-"""The example support agent under crewAI, LlamaIndex and smolagents. `make frameworks` runs it."""
+"""The example support agent under the larger frameworks. `make frameworks` runs it."""
 
 import pytest
 
@@ -11,6 +11,7 @@ from tests.support.support_agent import (
 )
 
 AGENTS = ["crewai", "crewai react", "llamaindex", "llamaindex react", "smolagents"]
+AGENTS += ["strands", "strands specs"]
 
 
 def command(agent):

@@ -10,7 +10,7 @@ and False for one that needs no serving, such as a handoff or a final answer.
 
 from typing import Any
 
-from . import crewai, langchain, llama_index, openai_agents, pydantic_ai, smolagents
+from . import crewai, langchain, llama_index, openai_agents, pydantic_ai, smolagents, strands
 
 ADAPTERS: list[Any] = [
     crewai,
@@ -19,4 +19,5 @@ ADAPTERS: list[Any] = [
     openai_agents,
     pydantic_ai,
     smolagents,
+    strands,
 ]
