@@ -47,7 +47,9 @@ _CHATTER = _words(
 _VERSION = _words(r"(?:api|dataservice)?(?:version|revision)|api-?ver")
 _NEGOTIATION = lazy_pattern(r"accept(?:-|$)|prefer$")
 _FROM_ENVIRONMENT = lazy_pattern(r"(?:openai|anthropic|chatgpt)-|x-goog-user-project")
-_NAMES_A_RUN = _words(r"(?:session|conversation|thread|turn|run|task|window|installation)(?:id)?")
+_NAMES_A_RUN = _words(
+    r"(?:session|conversation|thread|turn|run|task|window|installation|affinity)(?:id)?"
+)
 
 # Cookies of load balancers, bot management, analytics and consent banners.
 _CHATTER_COOKIE = lazy_pattern(

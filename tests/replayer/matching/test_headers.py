@@ -182,6 +182,7 @@ def test_supplied_keys_may_rotate_but_not_change_places(environ, keys, worst, ca
         ({"anthropic-beta": "a,b"}, {"Anthropic-Beta": "b, a"}, "quiet"),
         ({"User-Agent": "a/1", "Accept": "*/*"}, {"X-Stainless-Os": "Linux"}, "quiet"),
         ({"X-Session-Id": UUIDS[0]}, {"X-Session-Id": UUIDS[1]}, "quiet"),
+        ({"X-Affinity": UUIDS[0]}, {"X-Affinity": UUIDS[1]}, "quiet"),
         ({"Idempotency-Key": UUIDS[0]}, {"Idempotency-Key": UUIDS[1]}, "quiet"),
         ({"Idempotency-Key": f"stainless-python-retry-{UUIDS[0]}"}, {}, "quiet"),
     ],
