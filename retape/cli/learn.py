@@ -40,10 +40,11 @@ def learn(
     path, settings = outline.existing(name), config.load()
     if not (settings.replay.scratch if options.scratch is None else options.scratch):
         _warn_of_edits(reader.read(path).outcome.workspace)
-    rules, unexplained = learning.learn(path, command, options, settings)
+    rules, unexplained = learning.learn(path, command, options, settings, output.say)
     if rules:
         file, text = rules_file.add(rules)
     # The proof runs with the settings file as it now is, like every later replay.
+    output.say("retape: one ordinary replay, to check the result")
     proof = child_process.replay(Setup(path, options), command)
     if rules:
         output.say(plain(f"learned {count(len(rules), 'rule')} -> {file}"))

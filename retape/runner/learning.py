@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +28,13 @@ class Learned(NamedTuple):
     """Descriptions of the differences between reruns that no rule covers."""
 
 
-def learn(cassette: Path, command: Sequence[str], options: Options, settings: Settings) -> Learned:
+def learn(
+    cassette: Path,
+    command: Sequence[str],
+    options: Options,
+    settings: Settings,
+    say: Callable[[str], None],
+) -> Learned:
     """The rules to add to `settings`. No rerun is stored, since the next could see its files."""
     options = options._replace(loose=True, stored=False)
     runs_folder.prepare()  # The recorded agent saw this folder too.
@@ -40,6 +46,7 @@ def learn(cassette: Path, command: Sequence[str], options: Options, settings: Se
         findings: list[list[Finding]] = []
         process_ids: list[range] = []
         while len(players) < _MAX_RERUNS_IN_A_ROUND:
+            say(f"retape: rerun {rerun_count + 1}, to see what varies")
             first_id = _next_process_id()
             replayed = replay(Setup(cassette, options, settings), command)
             players.append(replayed.session.player)

@@ -56,6 +56,7 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     assert [failed.report["findings"][0][key] for key in ("pattern", "tool")] == ["drift", "make"]
     learned = project.retape("learn", "run", "--", *agent)
     assert "learned 1 rule" in learned.stderr and "pattern = " in learned.stderr
+    assert learned.stderr.startswith("retape: rerun 1,") and "rerun 3," in learned.stderr
     after = (project.path / file).read_text()
     assert set(before.splitlines()) <= set(after.splitlines())
 
