@@ -42,6 +42,7 @@ _DEFERRED = {
     "terminal": "retape.reports.terminal",
     "trace": "retape.cassettes.traces.trace",
     # Needed by few replays.
+    "folder_name": "retape.replayer.findings.folder_name",
     "leftovers": "retape.replayer.findings.leftovers",
     "mcp_player": "retape.replayer.mcp.mcp_player",
     "streamable_http": "retape.replayer.mcp.streamable_http",
@@ -123,6 +124,7 @@ if TYPE_CHECKING:
     from retape.replayer import report as report
     from retape.replayer.findings import age as age
     from retape.replayer.findings import escapes as escapes
+    from retape.replayer.findings import folder_name as folder_name
     from retape.replayer.findings import judgement as judgement
     from retape.replayer.findings import leftovers as leftovers
     from retape.replayer.findings import unread_traffic as unread_traffic

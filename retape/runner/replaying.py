@@ -193,6 +193,8 @@ class Replay(Session):
             if error := self.setup.diagnostics.first_error:
                 objection = f"retape failed: {self.redactor.text(error)}"
                 result = attrs.evolve(result, objection=objection)
+        if not result.passed:
+            startup.folder_name.explain(result, self.setup.folder.name)
         self._report = result
         return result
 

@@ -19,6 +19,7 @@ _ID_IN_PATH = re.compile(r"(?<=/)(?=[\w-]*\d)[\w-]+")
 _MOST_COMPARED_WORDS = 200
 _MOST_EDITS = 50
 _MOST_CHANGES = 3
+_EDIT_TITLE = "the text of a model request changed"
 _AFTER_A_MISS = ("missing", "outcome", "output")
 """The patterns that follow from any miss, since the agent got an error in place of its answer."""
 
@@ -46,7 +47,7 @@ def causes(report: Report) -> list[Cause]:
         others = [f for f in followers if _changes_behaviour(f, missed) and report.gates(f)]
         if _is_edit(root):
             for finding in filter(_is_edit, [root, *followers]):
-                found += (cause for change in finding.changes for cause in _edits(change))
+                found += (c for change in finding.changes for c in _edits(change, _fix(finding)))
         else:
             found.append(_cause(root))
         found += map(_cause, others)
@@ -95,7 +96,7 @@ def _changes_behaviour(follower: Finding, missed: bool) -> bool:
     return not (missed and follower.pattern in _AFTER_A_MISS)
 
 
-def _edits(change: Change) -> Iterator[Cause]:
+def _edits(change: Change, fix: str) -> Iterator[Cause]:
     """A cause for each run of replaced words. Its key holds neither the path nor nearby words."""
     fragments = text_changes.fragments(change.old, change.new, _MOST_EDITS)[0]
     blocks = sorted(text_changes.edits(change.old, change.new))[:_MOST_EDITS]
@@ -108,7 +109,7 @@ def _edits(change: Change) -> Iterator[Cause]:
         quoted = [*fragments, (old[:160], new[:160])][position((old, new))]
         line = plain(" -> ".join(map(jsons.spell, quoted)), 500)
         for words in _replaced_words(old, new):
-            yield Cause(repr(words), "the text of a model request changed", (line,), is_edit=True)
+            yield Cause(repr(words), _EDIT_TITLE, (line,), fix, is_edit=True)
 
 
 def _replaced_words(old: str, new: str) -> list[tuple[str, str]]:
@@ -139,6 +140,9 @@ def _cause(finding: Finding) -> Cause:
         step.kind != "model" and step.call_id is None and step.effect != "read"
         for step in finding.steps
     )
-    # The summary ends with its own advice on a change that is intended.
-    fix = "" if finding.fix.startswith("Undo the change") else plain(finding.fix, 600)
-    return Cause(key, title, lines, fix, may_write=may_write)
+    return Cause(key, title, lines, _fix(finding), may_write=may_write)
+
+
+def _fix(finding: Finding) -> str:
+    """The summary ends with its own advice on a change that is intended, so that is left out."""
+    return "" if finding.fix.startswith("Undo the change") else plain(finding.fix, 600)

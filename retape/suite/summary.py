@@ -131,6 +131,11 @@ def _only_edited(result: Result) -> bool:
     return bool(result.causes) and all(cause.is_edit for cause in result.causes)
 
 
+def _fix(found: Sequence[Cause], group: Sequence[Result]) -> Iterator[str]:
+    if (fix := found[0].fix) and not all(result.ok for result in group):
+        yield _INDENT + style(f"fix: {fix}", dim=True)
+
+
 def _edits(results: Sequence[Result], wording: Wording) -> Iterator[str]:
     groups = _grouped(results, edits=True)
     for found, group in groups[:_MOST_DETAILED]:
@@ -139,6 +144,7 @@ def _edits(results: Sequence[Result], wording: Wording) -> Iterator[str]:
         yield from (_INDENT + quote for quote in quotes[:_MOST_QUOTES])
         if len(quotes) > _MOST_QUOTES:
             yield f"{_INDENT}… and {count(len(quotes) - _MOST_QUOTES, 'more edit')}"
+        yield from _fix(found, group)
         yield from _names([result.name for result in group if _only_edited(result)])
         if others := [result.name for result in group if not _only_edited(result)]:
             yield from _names(others, "with other changes too, shown below: ")
@@ -159,8 +165,7 @@ def _other_causes(results: Sequence[Result], wording: Wording) -> Iterator[str]:
             if details and len(group) > 1:
                 details[0] = f"in {plain(group[0].name, 120)}: {details[0]}"
             yield from (_INDENT + line for line in details)
-            if (fix := found[0].fix) and not all(result.ok for result in group):
-                yield _INDENT + style(f"fix: {fix}", dim=True)
+            yield from _fix(found, group)
         yield from _names([result.name for result in group])
 
 

@@ -140,3 +140,9 @@ def test_recorded_text_stays_text_in_every_report(tmp_path):
         assert not {"\x1b", "\x00"} & set(written[suffix])
     assert "<script>" not in written[".html"] + written[".xml"]
     assert "\n````text\n" in written[".md"]
+
+
+def test_an_edit_that_looks_like_noise_points_to_learn_and_a_reworded_prompt_does_not():
+    old, new = (f"This is batch {batch}." for batch in ("0e741f310af29020", "6717a9b46c5262ff"))
+    assert "retape learn" in text([edited("a", old, new)])
+    assert "fix:" not in text([edited("a", "Be short.", "Be brief.")])
