@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from urllib.parse import unquote
 
 import attrs
@@ -25,6 +26,11 @@ class _Turn:
     node: Node
     history: list[Json]
     tools: list[Node]
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether no answered request has carried a result of this turn's tools."""
+        return all(not t.answered_by or t.answered_by.source == "miss" for t in self.tools)
 
 
 class Conversations:
@@ -56,6 +62,8 @@ class Conversations:
                     history = args.get(dialect.HISTORY)
                     history = history if is_history(history) else []
                     previous, added = self._continuation(dialect, args, history)
+                    if node.source == "miss" and not (previous and previous.is_waiting):
+                        previous, added = self._waiting_turn(history) or (previous, added)
                     results = [result for item in added for result in dialect.results(item)]
                     if previous and previous.tools and not results:
                         asked = [ToolCall(t.tool, t.args, t.call_id or "") for t in previous.tools]
@@ -103,6 +111,18 @@ class Conversations:
             return turn, [error]
         turn = self._previous(dialect, args, history)
         return turn, _added(history, turn.history) if turn else history
+
+    def _waiting_turn(self, history: list[Json]) -> tuple[_Turn, list[Json]] | None:
+        """The turn whose open tool calls a missed request repeats, and the items that it adds.
+
+        A replay is compared with its noise reset in every request but a missed one, whose history
+        then no longer continues its turn's. Without call ids, only the calls tie the two.
+        """
+        for turn in islice(reversed(self._by_position.values()), _LOOK_BACK):
+            added = history[len(turn.history) :]
+            if turn.is_waiting and added[1:] and _resemblance(turn, jsons.spell(added[0])) == 0:
+                return turn, added
+        return None
 
     def _previous(self, dialect: Dialect, args: Json, history: list[Json]) -> _Turn | None:
         response_id = args.get("previous_response_id") or args.get("previous_interaction_id")

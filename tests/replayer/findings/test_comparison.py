@@ -1,7 +1,9 @@
 """What a replay that ended early says."""
 
+import pytest
+
 from retape.replayer.findings import leftovers
-from tests.support.conversations import conversation, replay
+from tests.support.conversations import DIALECTS, conversation, replay
 
 
 def polling(*statuses, prompt="help"):
@@ -31,3 +33,16 @@ def test_a_failure_after_the_last_result_blames_no_tool():
     recorded = polling("done")
     [finding] = replay(recorded, recorded, exit_code=1).report.findings
     assert finding.pattern == "outcome" and "--tools" not in finding.fix
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("noise_in_prompt", [False, True])
+def test_a_tools_new_result_is_the_cause_though_earlier_turns_hold_noise(dialect, noise_in_prompt):
+    def run(pid, content):
+        results = {"start": f"PID: {pid}", "list": "cart.py", "read": content}
+        turns = [([(name, name, {})], [(name, name, r, False)]) for name, r in results.items()]
+        turns.insert(2, ([("top", "top", {})], [("top", "top", f"PID: {pid}", False)]))
+        return conversation(turns, dialect, f"Your PID: {pid}" if noise_in_prompt else "help")
+
+    roots = replay(run(4121, "a + b"), run(5232, "a - b")).roots
+    assert [root for root in roots if root[1] == "fatal"] == [("drift", "fatal", "read")]
