@@ -96,8 +96,10 @@ def _keeps_every_digit(value: object, data: bytes) -> bool:
 
     Only a number that is written back differently can need one, and few of a vector's are.
     """
-    sent = msgspec.json.format(data, indent=-1).split(b",")
-    written = _SHORTEST(value).split(b",")
+    compact, again = msgspec.json.format(data, indent=-1), _SHORTEST(value)
+    if compact == again:
+        return True
+    sent, written = compact.split(b","), again.split(b",")
     if len(sent) != len(written):
         return False
     different = b",".join(compress(sent, map(ne, sent, written)))

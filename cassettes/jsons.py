@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from json.encoder import encode_basestring
 
 import msgspec
 
@@ -123,6 +124,8 @@ def too_deep(value: Json, limit: int = NESTING) -> bool:
 
 def spell(value: Json) -> str:
     """`value` as canonical JSON: sorted keys, no spaces, and only the required escapes."""
+    if type(value) is str:
+        return encode_basestring(value)
     if is_vector(value):
         with suppress(TypeError):
             return _spelled_numbers(value)
@@ -141,7 +144,9 @@ def is_vector(value: Json) -> bool:
 def _holds_vector(value: Json) -> bool:
     """A quick guess, which reads only the first item of each list."""
     if type(value) is dict:
-        return any(_holds_vector(v) for v in value.values() if type(v) is list or type(v) is dict)
+        for child in value.values():
+            if (type(child) is list or type(child) is dict) and _holds_vector(child):
+                return True
     return type(value) is list and bool(value) and (is_vector(value) or _holds_vector(value[0]))
 
 

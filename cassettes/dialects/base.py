@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-import attrs
+import msgspec
 
 from retape.cassettes.jsons import Path
 from retape.cassettes.model import Json
 
 
-@attrs.frozen
-class ToolResult:
+class ToolResult(msgspec.Struct, frozen=True):
     output: Json
     """Text blocks are joined, and text that holds a JSON object or array is parsed."""
     id: str = ""
@@ -18,8 +17,7 @@ class ToolResult:
     failed: bool = False
 
 
-@attrs.frozen
-class ToolCall:
+class ToolCall(msgspec.Struct, frozen=True):
     name: str
     args: Json
     id: str = ""
@@ -31,8 +29,7 @@ class ToolCall:
     """The group of tools that `name` belongs to, in an API that has such groups."""
 
 
-@attrs.frozen
-class Usage:
+class Usage(msgspec.Struct, frozen=True):
     input: int = 0
     """Cached tokens included."""
     output: int = 0
@@ -47,8 +44,7 @@ class Usage:
     """Those of `cache_written` that are kept for an hour."""
 
 
-@attrs.frozen
-class Answer:
+class Answer(msgspec.Struct, frozen=True):
     """A model's answer. Streamed and unstreamed responses give the same value."""
 
     text: str = ""
@@ -62,13 +58,11 @@ class Answer:
     """An error that arrived in place of the answer, or inside its stream."""
 
 
-@attrs.frozen
-class Reasoning:
+class Reasoning(msgspec.Struct, frozen=True):
     text: str
 
 
-@attrs.frozen
-class Attachment:
+class Attachment(msgspec.Struct, frozen=True):
     """An image, a file, or any other part of a message that is not text."""
 
     kind: str
@@ -79,15 +73,13 @@ class Attachment:
 type Part = str | Reasoning | Attachment | ToolCall | ToolResult
 
 
-@attrs.frozen
-class ChatMessage:
+class ChatMessage(msgspec.Struct, frozen=True):
     role: str
     """One of "system", "user" and "assistant", or else the API's own word, such as "developer"."""
     parts: tuple[Part, ...]
 
 
-@attrs.frozen
-class ToolDefinition:
+class ToolDefinition(msgspec.Struct, frozen=True):
     name: str
     description: str = ""
     parameters: Json = None

@@ -1,6 +1,6 @@
 """Cohere's chat, version 2. Its requests have the shape of OpenAI's Chat Completions."""
 
-import attrs
+from msgspec.structs import replace
 
 from retape.cassettes.dialects import openai_chat, reading
 from retape.cassettes.dialects.base import Answer, ChatMessage, Usage
@@ -47,7 +47,7 @@ def answer(content: Json) -> Answer:
     else:
         end = content
         found = openai_chat.answer({"choices": [{"message": _as_openai(content["message"])}]})
-    return attrs.evolve(
+    return replace(
         found,
         finish=text(end.get("finish_reason")),
         usage=usage(end.get("usage")),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-import attrs
+from msgspec.structs import replace
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
@@ -124,7 +124,7 @@ def answer(content: Json) -> Answer:
         for position, piece in enumerate(objects(chunk.get("candidates"))):
             candidates.setdefault(count(piece.get("index", position)), []).append(_fields(piece))
     first, *rest = [_candidate(candidates[index]) for index in sorted(candidates)] or [Answer()]
-    return attrs.evolve(
+    return replace(
         first,
         finish=first.finish or str(_fields(merged.get("promptFeedback")).get("blockReason", "")),
         usage=_usage(usage) if usage else None,
@@ -163,7 +163,7 @@ def _candidate(pieces: list[Object]) -> Answer:
                     calls.append(ToolCall(text(call["name"]), args, text(call.get("id"))))
                 for partial in map(_fields, objects(call.get("partialArgs"))):
                     args = _insert(calls[-1].args, _SEGMENT.findall(partial["jsonPath"]), partial)
-                    calls[-1] = attrs.evolve(calls[-1], args=args)
+                    calls[-1] = replace(calls[-1], args=args)
                 continues = bool(call.get("willContinue"))
             elif not _add_hosted(part, calls):
                 other += reading.extras(**present(part, but=("thought", "thoughtSignature")))
@@ -210,7 +210,7 @@ def _add_hosted(part: Object, calls: list[ToolCall]) -> bool:
         result = ToolResult(output, text(tool_result.get("id")), failed=failed)
         for index, earlier in enumerate(calls):
             if earlier.hosted and not earlier.result and result.id in ("", earlier.id):
-                calls[index] = attrs.evolve(earlier, result=result)
+                calls[index] = replace(earlier, result=result)
                 return True
         return False
     return bool(code or call)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-import attrs
+from msgspec.structs import replace
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
@@ -108,7 +108,7 @@ def answer(content: Json) -> Answer:
             case str():
                 texts.append(part)
             case ToolCall():
-                calls.append(attrs.evolve(part, result=results_by_id.get(part.id)))
+                calls.append(replace(part, result=results_by_id.get(part.id)))
             case Reasoning():
                 other.append({"reasoning": part.text})
             case Attachment():

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-import attrs
+import msgspec
+from msgspec.structs import replace
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
@@ -99,7 +100,7 @@ def answer(content: Json) -> Answer:
             choice.finish = text(part.get("finish_reason")) or choice.finish
             usage, error = part.get("usage") or usage, part.get("error") or error
     first, *rest = [choices[index].answer() for index in sorted(choices)] or [Answer()]
-    return attrs.evolve(
+    return replace(
         first,
         usage=_usage(usage) if usage else None,
         id=answer_id,
@@ -108,14 +109,13 @@ def answer(content: Json) -> Answer:
     )
 
 
-@attrs.define
-class _Call:
+class _Call(msgspec.Struct):
     """A tool call whose arguments may still be arriving in fragments."""
 
     index: Json
     id: str
     name: str = ""
-    fragments: list[str] = attrs.Factory(list)
+    fragments: list[str] = msgspec.field(default_factory=list)
 
     def args(self) -> Json:
         return reading.arguments("".join(self.fragments))
@@ -126,10 +126,9 @@ class _Call:
         return last[-1] in "}]" and any(self.fragments) and not isinstance(self.args(), str)
 
 
-@attrs.define
-class _Choice:
-    texts: dict[str, list[str]] = attrs.Factory(dict)
-    calls: list[_Call] = attrs.Factory(list)
+class _Choice(msgspec.Struct):
+    texts: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    calls: list[_Call] = msgspec.field(default_factory=list)
     finish: str = ""
 
     def add(self, message: Object, streamed: bool) -> None:

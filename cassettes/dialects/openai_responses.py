@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-import attrs
+from msgspec.structs import replace
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import reading
@@ -135,7 +135,7 @@ def answer(content: Json) -> Answer:
         elif _is_call(item):
             call = _call(item)
             result = results_by_id.get(call.id)
-            calls.append(attrs.evolve(call, hosted=True, result=result) if result else call)
+            calls.append(replace(call, hosted=True, result=result) if result else call)
         elif not _is_result(item) or _ends_earlier_program(item, calls):
             other.append({text(item.get("type")): present(item, but=_METADATA)})
     reason = (response.get("incomplete_details") or {}).get("reason")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-import attrs
+from msgspec.structs import replace
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects.base import Answer, Part, ToolDefinition, ToolResult, Usage
@@ -41,7 +41,7 @@ def usage(
 
 
 def with_cache_writes(counts: Usage, written: Json, for_an_hour: Json = 0) -> Usage:
-    return attrs.evolve(counts, cache_written=count(written), cache_written_1h=count(for_an_hour))
+    return replace(counts, cache_written=count(written), cache_written_1h=count(for_an_hour))
 
 
 def present(value: Object | None, *, but: tuple[str, ...] = ()) -> Object:
@@ -86,7 +86,7 @@ def result_parts(found: ToolResult, read: Callable[[Object], Iterable[Part]]) ->
     """A result, and then its text and attachments if it is a list of blocks that mixes them."""
     output = found.output
     if any(_MEDIA_BLOCKS & {str(b.get("type", next(iter(b), "")))} for b in objects(output)):
-        yield attrs.evolve(found, output="")
+        yield replace(found, output="")
         yield from parts(output, read)
     else:
         yield found

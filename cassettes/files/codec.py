@@ -7,23 +7,23 @@ comes from that request alone, so a line stays valid when responses change or ot
 import base64
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
+from datetime import datetime
 from urllib.parse import urlsplit
 
-import attrs
+import msgspec
 
 from retape.cassettes import jsons
-from retape.cassettes.convert import converter, structure
+from retape.cassettes.convert import moment, timestamp
 from retape.cassettes.files import edits, stored
 from retape.cassettes.http.intake import whole
 from retape.cassettes.http.pieces import is_history
-from retape.cassettes.model import Body, Chunk, Exchange, Json, Message, Request, Response
+from retape.cassettes.model import Body, Chunk, Exchange, Failure, Json, Message, Request, Response
 
 _MIN_BYTES_FOR_EDITS = 512
 """A body with fewer bytes is written whole, because edits would only make it harder to read."""
 
 
-@attrs.frozen
-class _WrittenRequest:
+class _WrittenRequest(msgspec.Struct, frozen=True):
     id: str
     request: Request
     value: Json
@@ -43,7 +43,7 @@ class Encoder:
         self, exchange: Exchange, name: str | None = None, written: stored.Request | None = None
     ) -> bytes:
         """`name` and `written` are the id and the stored request to keep from an earlier file."""
-        request = exchange.request
+        request, error = exchange.request, exchange.error
         value = _editable(request.body)
         if written is None:
             body = self._as_edits(request, value) or _as_whole_body(request, value)
@@ -55,13 +55,13 @@ class Encoder:
         line = stored.Exchange(
             id=name,
             order=exchange.order,
-            started=exchange.started,
+            started=timestamp(exchange.started) if exchange.started else None,
             latency_ms=exchange.latency_ms,
             caller=exchange.caller,
             accepted=None if exchange.accepted == inherited else exchange.accepted,
             request=written,
             response=_stored_response(exchange.response) if exchange.response else None,
-            error=exchange.error,
+            error=stored.Failure(kind=error.kind, message=error.message) if error else None,
             messages=[
                 stored.Message(
                     sender=m.sender, kind=m.kind, at_ms=m.at_ms, **stored.content(m.data)
@@ -69,7 +69,7 @@ class Encoder:
                 for m in exchange.messages
             ],
         )
-        return jsons.encode(converter.unstructure(line)) + b"\n"
+        return jsons.encode(line) + b"\n"
 
     def holds(self, name: str, exchange: Exchange) -> None:
         """Lets later lines build on a line that is in the file already."""
@@ -126,7 +126,7 @@ class Decoder:
 
     def exchange(self, data: Json) -> Exchange:
         """Raises ValueError for a line that is not an exchange."""
-        line = structure(data, stored.Exchange)
+        line = stored.checked(data, stored.Exchange)
         if line.response is None and line.error is None:
             raise ValueError("it has neither a response nor an error")
         request = self._requests[line.id] = request_of(
@@ -137,11 +137,11 @@ class Decoder:
         return Exchange(
             request,
             _response(line.response) if line.response else None,
-            line.error,
+            Failure(line.error.kind, line.error.message) if line.error else None,
             line.order,
-            line.started,
+            None if line.started is None else _started(line.started),
             line.latency_ms,
-            tuple(Message(m.sender, m.to_bytes(), m.kind, m.at_ms) for m in line.messages),
+            tuple(Message(m.sender, stored.to_bytes(m), m.kind, m.at_ms) for m in line.messages),
             line.caller,
             accepted,
         )
@@ -167,6 +167,13 @@ def request_of(line: stored.Request, base: Request | None) -> Request:
     elif not isinstance(value, dict | list):
         raise ValueError("its request's json is neither an object nor an array")
     return Request(line.method, line.url, headers, value)
+
+
+def _started(text: str) -> datetime:
+    try:
+        return moment(text)
+    except ValueError:
+        raise ValueError("expected an RFC 3339 time @ $.started") from None
 
 
 def _editable(body: Body) -> Json:
@@ -206,8 +213,8 @@ def _stored_response(response: Response) -> stored.Response:
 
 def _response(line: stored.Response) -> Response:
     if line.chunks is None:
-        chunks = whole(line.to_bytes())
+        chunks = whole(stored.to_bytes(line))
     else:
-        chunks = tuple(Chunk(chunk.to_bytes(), chunk.at_ms) for chunk in line.chunks)
+        chunks = tuple(Chunk(stored.to_bytes(chunk), chunk.at_ms) for chunk in line.chunks)
     headers, streamed = tuple(line.headers), line.chunks is not None
     return Response(line.status, line.reason, headers, chunks, streamed, tuple(line.trailers))

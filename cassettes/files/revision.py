@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from retape.cassettes import atomic, exact_numbers, jsons
-from retape.cassettes.convert import converter, structure
+from retape.cassettes.convert import converter
 from retape.cassettes.errors import file_errors
 from retape.cassettes.files import lines, reader, stored
 from retape.cassettes.files.codec import Encoder, request_of
@@ -62,7 +62,7 @@ def _lines(data: list[bytes], exchanges: list[Exchange]) -> Iterator[_Line]:
     by_id: dict[str | None, _Line] = {}
     for position, (line, exchange) in enumerate(zip(data, exchanges, strict=True)):
         fields = exact_numbers.decode_object(line)
-        name, request = fields["id"], structure(fields["request"], stored.Request)
+        name, request = fields["id"], stored.checked(fields["request"], stored.Request)
         base, accepted = by_id.get(request.base), fields.get("accepted")
         by_id[name] = _Line(position, line, exchange, name, request, base, accepted)
         yield by_id[name]

@@ -19,7 +19,9 @@ from retape.cassettes.redaction.redactor import Redactor
 _TRAFFIC = ("request", "response", "error", "messages")
 # These fields hold names of files and variables as keys, which say nothing about their values.
 _OWN_FIELDS = {
-    field.name for part in (Header, Outcome, stored.Exchange) for field in attrs.fields(part)
+    *attrs.fields_dict(Header),
+    *attrs.fields_dict(Outcome),
+    *stored.Exchange.__struct_fields__,
 }
 
 

@@ -2,13 +2,12 @@
 
 import base64
 import json
-from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-import attrs
+import msgspec
 
 from retape.cassettes import jsons
-from retape.cassettes.model import Failure, Json
+from retape.cassettes.model import Json
 
 # The common ways in which servers format JSON. Cassettes name these layouts, so none may change.
 _LAYOUTS = {
@@ -21,28 +20,40 @@ _MAX_JSON_BYTES = 256 * 1024
 """A longer body is stored as text, which a replay can send without parsing and spelling it."""
 
 
-@attrs.frozen(kw_only=True)
-class Content:
-    """Bytes, stored as the first of JSON, text and base64 that reproduces them exactly."""
+type _Integer = Annotated[int, msgspec.Meta(ge=1 - 2**63, le=2**63 - 1)]
 
-    json: Json = None
-    layout: str = "compact"
-    text: str | None = None
-    base64: str | None = None
 
-    def to_bytes(self) -> bytes:
-        if self.json is not None:
-            name = self.layout.removesuffix(_NEWLINE)
-            if name not in _LAYOUTS:
-                raise ValueError(f"unknown layout {self.layout!r}")
-            return (_LAYOUTS[name].encode(self.json) + "\n" * (name != self.layout)).encode()
-        if self.base64 is not None:
-            return base64.b64decode(self.base64, validate=True)
-        return (self.text or "").encode()
+class _Fields(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A Struct, because one line may hold a million chunks to check."""
+
+
+def checked[T](data: Json, kind: type[T]) -> T:
+    """`data` as `kind`. Raises ValueError, with the path of the first value that does not fit."""
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        # The message takes the form of a StructureError's.
+        reason, at, path = str(error).rpartition(" - at `")
+        reason, path = (reason, path.removesuffix("`")) if at else (path, "$")
+        if reason.startswith(("Expected `int` <=", "Expected `int` >=")):
+            reason = "the number is out of range"
+        raise ValueError(f"{reason[:1].lower()}{reason[1:]} @ {path}") from None
+
+
+def to_bytes(fields: "Chunk | Response | Message") -> bytes:
+    """The bytes that `content` stored."""
+    if fields.json is not None:
+        name = fields.layout.removesuffix(_NEWLINE)
+        if name not in _LAYOUTS:
+            raise ValueError(f"unknown layout {fields.layout!r}")
+        return (_LAYOUTS[name].encode(fields.json) + "\n" * (name != fields.layout)).encode()
+    if fields.base64 is not None:
+        return base64.b64decode(fields.base64, validate=True)
+    return (fields.text or "").encode()
 
 
 def content(data: bytes, try_json: bool = True) -> dict[str, Json]:
-    """The fields of the Content that holds `data`."""
+    """The fields that hold `data` as the first of JSON, text and base64 that gives it back."""
     try:
         text = data.decode()
     except UnicodeDecodeError:
@@ -52,12 +63,12 @@ def content(data: bytes, try_json: bool = True) -> dict[str, Json]:
         value, without_newline = json.loads(text), text.removesuffix("\n")
         for name, layout in _LAYOUTS.items():
             if layout.encode(value) == without_newline:
-                return {"json": value, "layout": name + _NEWLINE * (without_newline != text)}
+                name += _NEWLINE * (without_newline != text)
+                return {"json": value} if name == "compact" else {"json": value, "layout": name}
     return {"text": text} if text else {}
 
 
-@attrs.frozen(kw_only=True)
-class Request:
+class Request(_Fields, frozen=True, kw_only=True):
     method: str
     url: str
     headers: list[tuple[str, str]] | None = None
@@ -69,45 +80,50 @@ class Request:
     base64: str | None = None
 
 
-@attrs.frozen(kw_only=True)
-class Chunk(Content):
-    at_ms: int = 0
+class Chunk(_Fields, frozen=True, kw_only=True):
+    json: Json = None
+    layout: str = "compact"
+    text: str | None = None
+    base64: str | None = None
+    at_ms: _Integer = 0
 
 
-@attrs.frozen(kw_only=True)
-class Response:
-    status: int = attrs.field(validator=[attrs.validators.ge(100), attrs.validators.le(999)])
+class Response(_Fields, frozen=True, kw_only=True):
+    status: Annotated[int, msgspec.Meta(ge=100, le=999)]
     reason: str = ""
-    headers: list[tuple[str, str]] = attrs.Factory(list)
+    headers: list[tuple[str, str]] = msgspec.field(default_factory=list)
     json: Json = None
     layout: str = "compact"
     text: str | None = None
     base64: str | None = None
     chunks: list[Chunk] | None = None
-    trailers: list[tuple[str, str]] = attrs.Factory(list)
-
-    def to_bytes(self) -> bytes:
-        fields = Content(json=self.json, layout=self.layout, text=self.text, base64=self.base64)
-        return fields.to_bytes()
+    trailers: list[tuple[str, str]] = msgspec.field(default_factory=list)
 
 
-@attrs.frozen(kw_only=True)
-class Message(Content):
+class Message(_Fields, frozen=True, kw_only=True):
     sender: Literal["client", "server"]
+    json: Json = None
+    layout: str = "compact"
+    text: str | None = None
+    base64: str | None = None
     kind: Literal["text", "binary", "close"] = "text"
-    at_ms: int = 0
+    at_ms: _Integer = 0
 
 
-@attrs.frozen(kw_only=True)
-class Exchange:
+class Failure(_Fields, frozen=True, kw_only=True):
+    kind: Literal["disconnect", "abandoned", "omitted"]
+    message: str = ""
+
+
+class Exchange(_Fields, frozen=True, kw_only=True):
     id: str
-    order: float
-    started: datetime | None = None
-    latency_ms: int = 0
+    order: _Integer | float
+    request: Request
+    started: str | None = None
+    latency_ms: _Integer = 0
     caller: str = ""
     accepted: bool | None = None
     """None when it is as on the line of the base request, or false for a request with no base."""
-    request: Request
     response: Response | None = None
     error: Failure | None = None
-    messages: list[Message] = attrs.Factory(list)
+    messages: list[Message] = msgspec.field(default_factory=list)

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlsplit
 
 import attrs
@@ -49,6 +50,7 @@ class Canonicalizer:
         self._pieces = Rewriter(self._piece)
         self._encoded = Memo(jsons.dumps)
         self._hash_states: dict[tuple[bytes, int], tuple[list[Json], hashlib._Hash]] = {}
+        self._parts_of_url = lru_cache(256)(_parts_of_url)
         self._calls = Memo(self.call)
 
     def cached_call(self, request: Request) -> Call:
@@ -56,12 +58,9 @@ class Canonicalizer:
         return self._calls(request)
 
     def call(self, request: Request) -> Call:
-        url = _split_url(_without_generated_values(request.url))
-        host = url.netloc.rpartition("@")[2].lower()
-        host = host.removesuffix({"http": ":80", "https": ":443"}.get(url.scheme, ""))
-        tool = f"{request.method} {host}{_normalised_path(url.path)}"
+        scheme, place, query = self._parts_of_url(request.url)
+        tool = f"{request.method} {place}"
         kind, args = self._body(request)
-        query = {k: v for k, v in _parse_form(url.query).items() if k not in _NOISY_QUERY}
         extra = {f"?{name}" if kind else name: value for name, value in query.items()}
         counted: dict[str, list[str]] = {}
         for name, value in request.headers:
@@ -72,7 +71,7 @@ class Canonicalizer:
         if extra.keys() & args.keys():
             kind, args = f"nested {kind}", {"body": args}
         args |= extra
-        form = " ".join((url.scheme, kind, *sorted(extra if kind else ()))).strip()
+        form = " ".join((scheme, kind, *sorted(extra if kind else ()))).strip()
         return Call(tool, args, form, self.sha(tool, args))
 
     def sha(self, tool: str, args: dict[str, Json]) -> str:
@@ -149,6 +148,15 @@ def _without_generated_values(text: str) -> str:
     if placeholders.MARK in text:
         text = placeholders.SUPPLIED.sub(placeholders.ANONYMOUS, text)
     return _INVENTED_CALL_ID.sub("pyd_ai_", text) if "pyd_ai_" in text else text
+
+
+def _parts_of_url(text: str) -> tuple[str, str, dict[str, Json]]:
+    """The scheme, the host with the path, and the query, each in canonical form."""
+    url = _split_url(_without_generated_values(text))
+    host = url.netloc.rpartition("@")[2].lower()
+    host = host.removesuffix({"http": ":80", "https": ":443"}.get(url.scheme, ""))
+    query = {k: v for k, v in _parse_form(url.query).items() if k not in _NOISY_QUERY}
+    return url.scheme, host + _normalised_path(url.path), query
 
 
 def _split_url(url: str) -> SplitResult:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-import attrs
+import msgspec
 
 from retape.cassettes.http import bodies
 from retape.cassettes.http.canonical import Call
@@ -14,8 +14,7 @@ CONVERSATION = "a WebSocket conversation"
 UNFINISHED_STREAM = "a stream that was not recorded to its end"
 
 
-@attrs.define
-class StepFields:
+class StepFields(msgspec.Struct):
     """The part of a step that its own exchange decides. The trace adds timing and parents."""
 
     tool: str
@@ -28,7 +27,7 @@ class StepFields:
     """With None, the settings may still name the step as a tool, or a dialect as a model call."""
     is_tool: bool = False
     server: str = ""
-    declared_effects: Mapping[str, Effect] = attrs.Factory(dict)
+    declared_effects: Mapping[str, Effect] = msgspec.field(default_factory=dict)
     """What the response says about the tools of `server`, by name. Holds for the whole run."""
 
 

@@ -111,6 +111,8 @@ class Finder:
 
     def _outside_numbers(self, data: bytes) -> Iterable[SecretSpan]:
         """What the built-in rules find in `data`, which they read without its vectors."""
+        if len(data) < number_runs.MIN_BYTES:
+            return self._built_in(data)
         short, found = number_runs.Shortened(data), []
         for start, end, name, quote in self._built_in(short.text):
             span = short.original(start, end)

@@ -10,13 +10,15 @@ _NUMBER_BYTES = b"0123456789.,+-eE \t\r\n"
 _MASK = bytes(ord("x" if byte in _NUMBER_BYTES else " ") for byte in range(256))
 _KEPT_BYTES = 1024
 """How much stays at each end of a run. No rule looks farther than this around its secret."""
-_LONG_RUN = b"x" * 3 * _KEPT_BYTES
+MIN_BYTES = 3 * _KEPT_BYTES
+"""A shorter run stays whole."""
+_LONG_RUN = b"x" * MIN_BYTES
 
 
 class Shortened:
     def __init__(self, data: bytes) -> None:
         starts, parts = [0], []
-        mask = data.translate(_MASK) if len(data) >= len(_LONG_RUN) else b""
+        mask = data.translate(_MASK)
         run = mask.find(_LONG_RUN)
         while run >= 0:
             end = mask.find(b" ", run)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote, quote_plus, unquote
 
-import attrs
+import msgspec
 
 from retape.cassettes import placeholders
 from retape.startup import lazy_pattern
@@ -17,8 +17,7 @@ _BEFORE_JSON_STRING = lazy_pattern(rb"[{\[:,]\s*\\*\Z")
 _AFTER_JSON_STRING = lazy_pattern(rb"\s*[}\]:,]")
 
 
-@attrs.define(eq=False)
-class Secret:
+class Secret(msgspec.Struct, eq=False):
     value: str
     name: str
     placeholder: str

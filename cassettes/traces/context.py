@@ -1,6 +1,7 @@
 """What a model had before it at one call: from a cassette's request, or rebuilt from a trace."""
 
 import attrs
+from msgspec.structs import replace
 
 from retape.cassettes.dialects.base import (
     ChatMessage,
@@ -120,7 +121,7 @@ def _with_result_names(run: Run, messages: list[ChatMessage]) -> tuple[ChatMessa
     for message in messages:
         names |= {part.id: part.name for part in message.parts if isinstance(part, ToolCall)}
         parts = (
-            attrs.evolve(part, name=names.get(part.id, ""))
+            replace(part, name=names.get(part.id, ""))
             if isinstance(part, ToolResult) and not part.name
             else part
             for part in message.parts

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from urllib.parse import unquote
 
-import attrs
+import msgspec
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS, text_tools
@@ -21,8 +21,7 @@ _LOOK_BACK = 200
 """How many items from the end of a conversation the previous turn's last item may lie."""
 
 
-@attrs.define(eq=False)
-class _Turn:
+class _Turn(msgspec.Struct, eq=False):
     node: Node
     history: list[Json]
     tools: list[Node]

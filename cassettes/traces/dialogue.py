@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import attrs
+from msgspec.structs import replace
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects import DIALECTS
@@ -130,7 +131,7 @@ def _ask(
             if isinstance(part, ToolCall):
                 names[part.id] = part.name
             elif isinstance(part, ToolResult) and not part.name:
-                part = attrs.evolve(part, name=names.get(part.id, ""))
+                part = replace(part, name=names.get(part.id, ""))
             if not (previous and message.role == "assistant" and _repeats(part, previous.answer)):
                 parts.append(part)
         if parts:
@@ -196,4 +197,4 @@ def answer_parts(answer: Answer) -> Iterator[Part]:
     for call in answer.tool_calls:
         yield call
         if call.result:
-            yield attrs.evolve(call.result, name=call.name)
+            yield replace(call.result, name=call.name)

@@ -1,15 +1,14 @@
 """The mutable form of a trace step, used while a trace is built. Nodes refer to each other
 directly, because steps are numbered only at the end."""
 
-import attrs
+import msgspec
 
 from retape.cassettes.dialects.base import Usage
 from retape.cassettes.model import Effect, Exchange, Json
 from retape.cassettes.traces.steps import Kind, Source
 
 
-@attrs.define(eq=False)
-class Node:
+class Node(msgspec.Struct, eq=False):
     kind: Kind
     tool: str
     args: Json
@@ -29,11 +28,11 @@ class Node:
     usage: Usage | None = None
     api: str | None = None
     """For a model call, the name of the provider API that it used."""
-    parents: list["Node"] = attrs.Factory(list)
+    parents: list["Node"] = msgspec.field(default_factory=list)
     """The earlier steps that this step follows from."""
     within: "Node | None" = None
     """The tool call during which this step was made. `children` is the reverse link."""
-    children: list["Node"] = attrs.Factory(list)
+    children: list["Node"] = msgspec.field(default_factory=list)
     call_id: str | None = None
     """The model's id for a tool call, or "" if it gave none. None for any other step."""
     answered_by: "Node | None" = None

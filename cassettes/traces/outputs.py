@@ -1,5 +1,7 @@
 """Shortens the large values of a step, and fingerprints the shape of its output."""
 
+from functools import cache
+
 from retape.cassettes import jsons
 from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.http.pieces import map_strings
@@ -71,5 +73,14 @@ def shape(value: Json) -> Json:
     if isinstance(value, dict):
         return {key: shape(child) for key, child in value.items()}
     if isinstance(value, list):
-        return sorted({jsons.sha(shape(item)) for item in value[:20]})
+        return sorted({_shape_sha(item) for item in value[:20]})
     return json_type(value)
+
+
+def _shape_sha(value: Json) -> str:
+    return (
+        jsons.sha(shape(value)) if isinstance(value, dict | list) else _type_sha(json_type(value))
+    )
+
+
+_type_sha = cache(jsons.sha)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import attrs
+import msgspec
 
 from retape.cassettes import jsons
 from retape.cassettes.dialects.reading import Object
@@ -21,11 +22,10 @@ from retape.cassettes.traces.nodes import Node
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
 
 
-@attrs.define
-class _Call:
+class _Call(msgspec.Struct):
     request: Message
-    events: list[Object] = attrs.Factory(list)
-    times_ms: list[int] = attrs.Factory(list)
+    events: list[Object] = msgspec.field(default_factory=list)
+    times_ms: list[int] = msgspec.field(default_factory=list)
 
 
 def nodes(connection: Node, canonicalizer: Canonicalizer) -> Iterator[Node]:

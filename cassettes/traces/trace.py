@@ -181,7 +181,7 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette, readings: Re
         run_id=cassette.header.run_id,
         step=number,
         tool=node.tool,
-        args=outputs.abridged(node.args),
+        args=readings.once(node.args, "abridged", lambda: outputs.abridged(node.args)),
         output_sha=output.sha,
         tokens=node.usage.total if node.usage else 0,
         ts=timestamp(start),

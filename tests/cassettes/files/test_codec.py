@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from importlib.resources import files
 
 import jsonschema
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from retape.cassettes import jsons
 from retape.cassettes.files import edits
+from retape.cassettes.files.codec import Decoder
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import Chunk, Exchange, Failure, Message, Response
 from tests.support.builders import NOON, exchanges, objects, request, response, values, written
@@ -116,3 +118,26 @@ def test_a_response_is_json_only_where_that_gives_its_bytes_back(tmp_path, body,
     read = written(path, exchanges([(request(body), response(body))]))
     assert read.exchanges[0].response.body == body
     assert form in json.loads(path.read_text().split("\n")[1])["response"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"order": "1"}, "$.order"),
+        ({"request": {}}, "$.request"),
+        ({"order": True}, "$.order"),
+        ({"latency_ms": 2**63}, "$.latency_ms"),
+        ({"started": "noon"}, "$.started"),
+        ({"caller": None}, "$.caller"),
+        ({"error": {"kind": "lost"}}, "$.error.kind"),
+        ({"response": {"status": 99}}, "$.response.status"),
+        ({"response": {"status": 200, "headers": [["a"]]}}, "$.response.headers[0]"),
+        ({"response": {"status": 200, "chunks": [{}, {"text": 1}]}}, "$.response.chunks[1].text"),
+    ],
+)
+def test_a_field_of_the_wrong_kind_is_refused_with_its_path(fields, path):
+    line = {"id": "a", "order": 1, "request": {"method": "GET", "url": "http://a.test/"}}
+    line |= {"response": {"status": 200}}
+    assert Decoder().exchange(line).status == 200
+    with pytest.raises(ValueError, match=re.escape(f" @ {path}")):
+        Decoder().exchange(line | fields)
