@@ -69,6 +69,8 @@ class Finding:
     """What the wording calls the earlier run: "recording" in a replay."""
     call: Step | None = None
     """The tool call that changed, or is added or missing. A report shows it under any root."""
+    run_id: str = ""
+    """The run that a check of several runs found this in. A run's budget has no step to name it."""
 
     @property
     def message(self) -> str:

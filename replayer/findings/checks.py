@@ -31,7 +31,9 @@ def check(runs: list[Run], settings: Settings) -> list[Finding]:
     answers: dict[Hashable, list[Step]] = defaultdict(list)
     for run in runs:
         groups = patterns.calls(run, settings.rules)
-        findings += [occurrence.finding for occurrence in check_run(run, groups, settings, None)]
+        for occurrence in check_run(run, groups, settings, None):
+            occurrence.finding.run_id = run.id
+            findings.append(occurrence.finding)
         for key, steps in groups.items() if len(runs) > 1 else ():
             answers[key].append(steps[-1])
     return findings + list(_drift_between_runs(runs, answers, Outputs(runs, settings.rules)))

@@ -267,7 +267,7 @@ class ToolPlayer:
                 ):
                     if sent.path and served.path and sent.fields != served.fields:
                         restored = respelling.restored(restored, sent.path[:-1], sent, served)
-                        self._note(f"the agent spelled the served result of {call.name} otherwise")
+                        self._note(f"the served result of {call.name} was sent in another format")
                     break
             else:
                 call = calls[-1] if calls and result.id else None

@@ -19,7 +19,7 @@ COMMANDS = {
     "mcp": ("mcp", "Stand in for a stdio MCP server's command."),
     "runs": ("browse", "List the runs made in this folder, newest first."),
     "show": ("browse", "Print a run as a tree."),
-    "diff": ("browse", "Compare two runs; by default, the two latest."),
+    "diff": ("browse", "Compare two runs; by default, the latest with its baseline."),
     "check": ("check", "Look for bad patterns and broken invariants."),
     "ui": ("ui", "Browse and compare this folder's runs in a web page."),
     "prune": ("prune", "Remove old runs from this folder or from a collector."),

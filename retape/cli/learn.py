@@ -66,7 +66,8 @@ def learn(
 def _warn_of_edits(workspace: Workspace | None) -> None:
     if workspace is None:
         return
-    edited = [path for path, edit in workspace.files.items() if edit.before != edit.after]
+    changed = (path for path, edit in workspace.files.items() if edit.before != edit.after)
+    edited = [path for path in changed if "__pycache__" not in path.split("/")]
     if edited:
         others = f" and {count(len(edited) - 1, 'other file')}" * (len(edited) > 1)
         output.say(

@@ -63,11 +63,12 @@ def _is_notable(follower: Finding, root: Finding) -> bool:
 
 def title(finding: Finding, name_run: bool = False) -> str:
     step = finding.steps[0] if finding.steps else None
-    run = f" of {plain(step.run_id, 40)}" if step and name_run else ""
+    run = plain(step.run_id if step else finding.run_id, 40) if name_run else ""
+    place = f"step {step.step}{run and f' of {run}'}" if step else run and f"run {run}"
     parts = (
         style(finding.severity, _COLOURS[finding.severity], bold=True),
         finding.pattern,
-        f"step {step.step}{run}" if step else "",
+        place,
         style(plain(finding.tool, 120), bold=True) if finding.tool else "",
         f"({finding.cause})" if finding.cause else "",
         _STATES[finding.state].format(finding.baseline),

@@ -69,13 +69,14 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
 
 
 EDITOR = """
-    import json, os, pathlib, secrets, sys, urllib.request
+    import json, os, pathlib, py_compile, secrets, sys, urllib.request
 
     source = pathlib.Path("calc.py")
     text = f"Editor {os.getpid()} opened buffer {secrets.token_hex(8)}: {source.read_text()}"
     body = {"model": "m", "messages": [{"role": "user", "content": text}]}
     urllib.request.urlopen(sys.argv[1] + "/v1/chat/completions", json.dumps(body).encode())
     source.write_text(source.read_text().replace("-", "+"))
+    py_compile.compile("calc.py")
 """
 
 
@@ -95,7 +96,7 @@ def test_learn_with_scratch_sees_through_the_recordings_edits(project, origin):
     rules = (project.path / "retape.toml").read_text()
 
     unaided = project.retape("learn", "run", "--", *agent, status=1)
-    assert re.match("warning: the recording changed calc.py.*--scratch", unaided.stderr)
+    assert re.match("warning: the recording changed calc.py, so.*--scratch", unaided.stderr)
     assert (project.path / "retape.toml").read_text() == rules
 
     project.write("calc.py", "a * b")
