@@ -61,8 +61,9 @@ class Conversations:
                     history = args.get(dialect.HISTORY)
                     history = history if is_history(history) else []
                     previous, added = self._continuation(dialect, args, history)
-                    if node.source == "miss" and not (previous and previous.is_waiting):
-                        previous, added = self._waiting_turn(history) or (previous, added)
+                    is_replayed = node.source in ("cassette", "miss")
+                    if is_replayed and not (previous and previous.is_waiting):
+                        previous, added = self._waiting_turn(history, previous) or (previous, added)
                     results = [result for item in added for result in dialect.results(item)]
                     if previous and previous.tools and not results:
                         asked = [ToolCall(t.tool, t.args, t.call_id or "") for t in previous.tools]
@@ -111,16 +112,21 @@ class Conversations:
         turn = self._previous(dialect, args, history)
         return turn, _added(history, turn.history) if turn else history
 
-    def _waiting_turn(self, history: list[Json]) -> tuple[_Turn, list[Json]] | None:
-        """The turn whose open tool calls a missed request repeats, and the items that it adds.
+    def _waiting_turn(
+        self, history: list[Json], after: _Turn | None
+    ) -> tuple[_Turn, list[Json]] | None:
+        """The turn, later than `after`, whose open tool calls a request repeats, and the items
+        that the request adds to it.
 
-        A replay is compared with its noise reset in every request but a missed one, whose history
+        A replay is compared with its noise reset in every request but a changed one, whose history
         then no longer continues its turn's. Without call ids, only the calls tie the two.
         """
+        shortest = len(after.history) if after else 0
         for turn in islice(reversed(self._by_position.values()), _LOOK_BACK):
-            added = history[len(turn.history) :]
-            if turn.is_waiting and added[1:] and _resemblance(turn, jsons.spell(added[0])) == 0:
-                return turn, added
+            size = len(turn.history)
+            fits = shortest < size < len(history) - 1 and turn.is_waiting
+            if fits and _resemblance(turn, jsons.spell(history[size])) == 0:
+                return turn, history[size:]
         return None
 
     def _previous(self, dialect: Dialect, args: Json, history: list[Json]) -> _Turn | None:

@@ -44,5 +44,6 @@ def test_a_tools_new_result_is_the_cause_though_earlier_turns_hold_noise(dialect
         turns.insert(2, ([("top", "top", {})], [("top", "top", f"PID: {pid}", False)]))
         return conversation(turns, dialect, f"Your PID: {pid}" if noise_in_prompt else "help")
 
-    roots = replay(run(4121, "a + b"), run(5232, "a - b")).roots
-    assert [root for root in roots if root[1] == "fatal"] == [("drift", "fatal", "read")]
+    for loose in (False, True):
+        roots = replay(run(4121, "a + b"), run(5232, "a - b"), loose=loose).roots
+        assert [root for root in roots if root[1] == "fatal"] == [("drift", "fatal", "read")]
