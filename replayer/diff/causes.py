@@ -102,10 +102,20 @@ class Causes:
                 last = max(earliest, partners[step.step].step)
             else:
                 missing_after.setdefault(last, []).append(step)
+        if last in missing_after and (miss := self._ending_miss(last or 0)):
+            missing_after[miss.step] = missing_after.pop(last)
         yield from ((_StepId(False, old.step), old) for old in missing_after.get(None, ()))
         for step in self._new.steps:
             yield _StepId(True, step.step), step
             yield from ((_StepId(False, old.step), old) for old in missing_after.get(step.step, ()))
+
+    def _ending_miss(self, after: int) -> Step | None:
+        """A new call that missed and ended the agent, before it reached the remaining steps."""
+        has_failed = self._new.outcome and self._new.outcome.exit_code
+        ending = [step for step in self._new.steps if step.step > after]
+        if not has_failed or any(step.step in self._alignment.pairs for step in ending):
+            return None
+        return next((step for step in ending if step.source == "miss"), None)
 
     def _baseline_id(self, number: int) -> _StepId:
         partner = self._alignment.partners.get(number)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from attrs import evolve
 
 from retape.cassettes.model import Header, Outcome
@@ -65,6 +66,21 @@ def test_one_changed_word_is_one_root_cause_in_several_prompts_and_their_retries
 
     found, _ = replayed(calls("fix"), [*calls("mend"), *calls("mend"), chat("Report the error")])
     assert [root.pattern for root in roots(found)] == ["changed"]
+
+
+@pytest.mark.parametrize("turns_done", [0, 1])
+@pytest.mark.parametrize(("status", "causes"), [(1, ["added"]), (0, ["missing", "added"])])
+def test_a_new_call_that_ends_the_agent_is_the_cause_of_the_calls_it_never_reached(
+    turns_done, status, causes
+):
+    bodies = [chat("plan"), chat("act")]
+    player = playing(cassette((request(body, CHAT), response(SAID)) for body in bodies))
+    for body in bodies[:turns_done]:
+        player.answer("POST", CHAT, (), json.dumps(body).encode())
+    player.answer("GET", "https://files.test/tokenizer", (), b"")
+    judged = judge(player, Header("new", NOON), Outcome(status))
+    found = report(judged.findings, [player.baseline, judged.run], "fatal")
+    assert list(dict.fromkeys(root.pattern for root in roots(found))) == causes
 
 
 def test_two_different_edits_are_two_root_causes():
