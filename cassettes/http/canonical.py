@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlsplit
@@ -48,7 +49,7 @@ class Canonicalizer:
         self._settings, self._exact_numbers = settings, exact_numbers
         self._interned: dict[str, Json] = {}
         self._pieces = Rewriter(self._piece)
-        self._encoded = Memo(jsons.dumps)
+        self._encoded: dict[str, Memo[bytes]] = defaultdict(lambda: Memo(jsons.dumps))
         self._hash_states: dict[tuple[bytes, int], tuple[list[Json], hashlib._Hash]] = {}
         self._parts_of_url = lru_cache(256)(_parts_of_url)
         self._calls = Memo(self.call)
@@ -82,13 +83,13 @@ class Canonicalizer:
         for index, key in enumerate(sorted(args)):
             state.update((b"," if index else b"{") + jsons.dumps(key) + b":")
             if is_history(args[key]):
-                state = self._hash_history(state, args[key])
+                state = self._hash_history(state, key, args[key])
             else:
                 state.update(jsons.dumps(args[key]))
         state.update(b'},"tool":' + jsons.dumps(tool) + b"}")
         return state.hexdigest()
 
-    def _hash_history(self, state: "hashlib._Hash", items: list[Json]) -> "hashlib._Hash":
+    def _hash_history(self, state: "hashlib._Hash", key: str, items: list[Json]) -> "hashlib._Hash":
         """`state` after hashing `items`, resumed from an earlier history that `items` extends."""
         before, done = state.digest(), 0
         for item in reversed(items[-64:]):
@@ -97,7 +98,7 @@ class Canonicalizer:
                 done, state = len(known[0]), known[1].copy()
                 break
         if done < len(items):
-            encoded = map(self._encoded, items[done:])
+            encoded = self._encoded[key].each(items[done:])
             state.update((b"," if done else b"[") + b",".join(encoded))
             if len(items) > 8:  # Shorter lists cost less to hash than to remember.
                 self._hash_states[before, id(items[-1])] = (items, state.copy())

@@ -7,7 +7,8 @@ every later stage can remember its result by identity, and processes only what a
 
 from collections import deque
 from collections.abc import Callable
-from operator import is_
+from itertools import compress, count
+from operator import is_, is_not
 from typing import NamedTuple
 
 import msgspec
@@ -138,9 +139,11 @@ class Memo[T]:
 
     def each(self, values: list[Json]) -> list[T]:
         before, results = self._last
-        if not extends(values, before):
-            before, results = [], []
-        results = results + [self(value) for value in values[len(before) :]]
+        results = results[: len(values)]
+        # An agent may rewrite an early item in each turn, such as a prompt that tells the time.
+        for at in compress(count(), map(is_not, before, values)):
+            results[at] = self(values[at])
+        results += map(self, values[len(before) :])
         self._last = (values, results)
         return results
 
