@@ -142,12 +142,12 @@ def is_vector(value: Json) -> bool:
 
 
 def _holds_vector(value: Json) -> bool:
-    """A quick guess, which reads only the first item of each list."""
+    """A quick guess, which reads only the last item of each list."""
     if type(value) is dict:
         for child in value.values():
             if (type(child) is list or type(child) is dict) and _holds_vector(child):
                 return True
-    return type(value) is list and bool(value) and (is_vector(value) or _holds_vector(value[0]))
+    return type(value) is list and bool(value) and (is_vector(value) or _holds_vector(value[-1]))
 
 
 def _spelled_numbers(numbers: list[float]) -> str:

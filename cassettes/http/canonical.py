@@ -127,7 +127,8 @@ class Canonicalizer:
     def _piece(self, _: str, piece: Json) -> Json:
         text = signatures.masked_in_text(_without_generated_values(jsons.spell(piece)))
         if text not in self._interned:
-            self._interned[text] = jsons.loads(text, self._exact_numbers)
+            exact = self._exact_numbers and jsons.holds_exact_number(piece)
+            self._interned[text] = jsons.loads(text, exact)
         return self._interned[text]
 
 
