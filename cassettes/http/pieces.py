@@ -177,6 +177,8 @@ def map_strings(value: Json, rewrite: Callable[[str, str], str], key: str = "") 
     if type(value) is str:
         text = rewrite(key, value)
         return value if text == value else text
+    if jsons.is_vector(value) and {float, int}.issuperset(map(type, value)):
+        return value
     if type(value) is list:
         items = [map_strings(item, rewrite) for item in value]
         return value if extends(items, value) else items

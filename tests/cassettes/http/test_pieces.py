@@ -69,3 +69,10 @@ def test_a_long_history_is_scanned_once(monkeypatch):
         parser.parse(json.dumps({"messages": LONG + [{"a": 1}] * turns, "n": turns}).encode())
     assert len(scanned) == 3
     assert max(scanned) < 100
+
+
+def test_a_string_at_the_end_of_a_vector_is_rewritten():
+    value = {"plain": [0.5] * 100, "mixed": [0.5] * 100 + ["a"]}
+    rewritten = pieces.map_strings(value, lambda _, text: "b" if text == "a" else text)
+    assert rewritten["plain"] is value["plain"]
+    assert rewritten["mixed"] == [0.5] * 100 + ["b"]
