@@ -33,11 +33,11 @@ def prune(rule: Rule, dry_run: bool) -> Pruned:
         runs = retention.select(sorted(_runs(), key=lambda run: -run.time), rule)
         needed = {run.baseline for run in runs.kept}
         stored = set(filter(store.CONTENT_ID.fullmatch, _run_ids(folder.BASELINES)))
-        used = _values_of([*(run.id for run in runs.kept), *(stored & needed)])
-        values = [path for path in _named(folder.VALUES, _VALUE) if path.name not in used]
         ids = [*(run.id for run in retention.removal_order(runs.removed)), *(stored - needed)]
-        files = [*(path for run_id in ids for path in store.files(run_id)), *values, *_drafts()]
-        freed = sum(_remove(path, dry_run) for path in files)
+        files = [path for run_id in ids for path in store.files(run_id)]
+        used = _used_values(removed=set(files))
+        values = [path for path in _named(folder.VALUES, _VALUE) if path.name not in used]
+        freed = sum(_remove(path, dry_run) for path in [*files, *values, *_drafts()])
     return Pruned(runs, len(stored - needed), len(values), freed)
 
 
@@ -55,12 +55,13 @@ def _runs() -> Iterator[StoredRun]:
             yield StoredRun(run_id, written, "incomplete", protected=waits, is_listed=False)
 
 
-def _values_of(run_ids: list[str]) -> set[str]:
+def _used_values(removed: set[Path]) -> set[str]:
+    """The values of every file that stays, which may be the user's own copy of a trace."""
     used: set[str] = set()
-    for run_id in run_ids:
-        for path in store.files(run_id):
+    for parent in (folder.FOLDER, folder.BASELINES):
+        for path in {parent / name for name in _names(parent)} - removed:
             with file_errors("read", path), suppress(FileNotFoundError):
-                used.update(large_values.used_by(path))
+                used.update(large_values.used_by(path) if path.is_file() else ())
     return used
 
 

@@ -100,6 +100,16 @@ def test_keeping_none_leaves_only_what_is_not_a_run():
     assert {path for path in contents() if path.name != ".gitignore"} == set(others)
 
 
+@pytest.mark.parametrize("parent", [folder.FOLDER, folder.BASELINES])
+def test_a_trace_that_the_user_copied_within_the_folder_keeps_its_values(parent):
+    run, copy = save(new_run()), parent / "good.jsonl"
+    parent.mkdir(exist_ok=True)
+    copy.write_bytes(store.files(run.id)[1].read_bytes())
+    (parent / "a folder.jsonl").mkdir()
+    prune("--keep", "0")
+    assert not listed() and store.read_trace(copy)[0].steps == run.steps
+
+
 def test_a_run_that_waits_for_a_collector_stays_with_its_baseline():
     recording = save(new_run(), 9)
     replay = save(new_run(), 8, recording)
