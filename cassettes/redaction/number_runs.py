@@ -9,7 +9,7 @@ from itertools import accumulate
 _NUMBER_BYTES = b"0123456789.,+-eE \t\r\n"
 _MASK = bytes(ord("x" if byte in _NUMBER_BYTES else " ") for byte in range(256))
 _KEPT_BYTES = 1024
-"""How much stays at each end of a run. No rule looks farther than this around its secret."""
+"""How much stays at each end of a run, so that the rules see how it starts and ends."""
 MIN_BYTES = 3 * _KEPT_BYTES
 """A shorter run stays whole."""
 _LONG_RUN = b"x" * MIN_BYTES
@@ -32,9 +32,10 @@ class Shortened:
         self._starts_in_text = [0, *accumulate(map(len, parts[:-1]))]
 
     def original(self, start: int, end: int) -> tuple[int, int] | None:
-        """Where a span of `text` lies in the whole data. None if the span reaches a cut."""
-        part = bisect_right(self._starts_in_text, start) - 1
-        if part != bisect_right(self._starts_in_text, end) - 1:
+        """Where a span of `text` lies in the whole data. None if it lies in a shortened run,
+        whose middle may then hold more of that secret, or more secrets like it."""
+        part = bisect_right(self._starts_in_text, max(0, start - _KEPT_BYTES)) - 1
+        if part != bisect_right(self._starts_in_text, end + _KEPT_BYTES) - 1:
             return None
         shift = self._starts_in_data[part] - self._starts_in_text[part]
         return start + shift, end + shift

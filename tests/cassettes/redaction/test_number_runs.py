@@ -70,6 +70,14 @@ def test_a_secret_beside_vectors_is_replaced_and_the_vectors_stay(tmp_path, fiel
         assert SECRET not in text and "4815162342" not in text
 
 
+def test_every_secret_in_a_named_list_is_found_although_it_looks_like_numbers():
+    draw = random.Random(0).randrange
+    secrets = sorted(b"%de%de%de%d" % tuple(draw(10**5, 10**6) for _ in "abcd") for _ in range(200))
+    # With the spaces, no secret reaches the place at which the run is cut.
+    data = b'{"api_keys": ["%s"]}' % b",".join([b" " * 1100, *secrets, b" " * 500])
+    assert [value for value, _ in found(data)] == secrets
+
+
 def test_a_secret_that_is_a_long_list_of_numbers_is_replaced_whole():
     redacted = Redactor(Redact(fields=("seed",)), {}).data(b'{"seed": "%s"}' % NUMBERS)
     assert json.loads(redacted) == {"seed": "__REDACTED_SEED__"}
