@@ -14,6 +14,11 @@ OWN_CA_FILE = """
     import sys, urllib3
     print(urllib3.PoolManager(ca_certs=sys.argv[2]).request("GET", sys.argv[1]).json())
 """
+NO_CA_FILE = """
+    import os, sys, urllib3
+    print(urllib3.PoolManager(ca_certs=False).request("GET", sys.argv[1]).json())
+    os.fstat(0)
+"""
 COUNTED_LOADS = """
     import ssl, sys, httpx, httpx2
     loads, load = [], ssl.SSLContext.load_verify_locations
@@ -41,6 +46,13 @@ def test_a_client_connects_whichever_curves_it_prefers_or_allows(project, origin
 def test_urllib3_with_a_ca_file_of_its_own_trusts_retape(project, origin):
     origin.routes["*"] = lambda _: 7
     command = [*project.agent(OWN_CA_FILE), origin.url, make_certificate(project.path)]
+    project.preloaded.record(command)
+    assert project.replay(command).stdout == "7\n"
+
+
+def test_urllib3_with_false_for_its_ca_file_keeps_standard_input_open(project, origin):
+    origin.routes["*"] = lambda _: 7
+    command = ["sh", "-c", '"$@" </dev/null', "sh", *project.agent(NO_CA_FILE), origin.url]
     project.preloaded.record(command)
     assert project.replay(command).stdout == "7\n"
 

@@ -59,6 +59,8 @@ def _trust(context: Any) -> None:
 
 def _holds_our_ca(bundle: Any) -> bool:
     """Whether a CA file starts with retape's. Comparing is much quicker than loading the CA."""
+    if not isinstance(bundle, str):  # FileIO would take False for standard input, and close it.
+        return False
     try:  # Not `open`, which a test may have replaced with a mock.
         with FileIO(setting("RETAPE_SHIM_CA")) as ours, FileIO(bundle) as theirs:
             certificate = ours.readall()
