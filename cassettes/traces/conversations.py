@@ -41,8 +41,12 @@ class Conversations:
         self._by_call: dict[str, _Turn] = {}
         self._by_position: dict[tuple[int, ...], _Turn] = {}
 
-    def interpret(self, node: Node) -> list[Node]:
-        """Makes an HTTP step a model step if a dialect reads it. Returns the tools asked for."""
+    def interpret(self, node: Node, is_changed: bool = False) -> list[Node]:
+        """Makes an HTTP step a model step if a dialect reads it. Returns the tools asked for.
+
+        `is_changed` marks a replayed request that differs from its recording. Any other request
+        must be read exactly as its recording is, or an unchanged replay would have findings.
+        """
         if not node.tool.startswith("POST "):
             return []
         path = "/" + unquote(node.tool.partition("/")[2])
@@ -61,8 +65,7 @@ class Conversations:
                     history = args.get(dialect.HISTORY)
                     history = history if is_history(history) else []
                     previous, added = self._continuation(dialect, args, history)
-                    is_replayed = node.source in ("cassette", "miss")
-                    if is_replayed and not (previous and previous.is_waiting):
+                    if is_changed and not (previous and previous.is_waiting):
                         previous, added = self._waiting_turn(history, previous) or (previous, added)
                     results = [result for item in added for result in dialect.results(item)]
                     if previous and previous.tools and not results:

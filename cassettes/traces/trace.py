@@ -1,6 +1,6 @@
 """Derives a run's trace from its exchanges, as a pure function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import MAXYEAR, datetime, timedelta
 
 from retape.cassettes import jsons
@@ -31,8 +31,10 @@ def trace(
     settings: Settings,
     sources: Sequence[Source] | None = None,
     readings: Readings | None = None,
+    loose: Container[int] = (),
 ) -> Run:
-    """`sources` says where each exchange's answer came from, when the run was a replay.
+    """`sources` says where each exchange's answer came from, when the run was a replay, and
+    `loose` has the indexes of the exchanges that it matched in spite of a change.
 
     Give the same `readings` to traces that share responses.
     """
@@ -55,10 +57,11 @@ def trace(
             node.kind, (node.tool, node.args) = "tool", named
             node.whole_args, node.args_sha = node.args, canonicalizer.sha(node.tool, node.args)
         else:
-            tools_asked[node] = conversations.interpret(node)
+            is_changed = node.source == "miss" or node.index in loose
+            tools_asked[node] = conversations.interpret(node, is_changed)
             functions.expect(tools_asked[node])
             for inner in socket_calls.nodes(node, canonicalizer):
-                asked = conversations.interpret(inner)
+                asked = conversations.interpret(inner, is_changed)
                 if inner.kind == "model":
                     calls.append(inner)
                     in_sockets.add(inner)

@@ -112,8 +112,15 @@ class Player:
             return self._baseline
 
     def trace(self, cassette: Cassette, sources: Sequence[Source] | None = None) -> Run:
-        """The trace of `cassette`, whose responses are read only if no earlier trace read them."""
-        return startup.trace.trace(cassette, self.canon, self.settings, sources, self._readings)
+        """The trace of `cassette`, whose responses are read only if no earlier trace read them.
+
+        With `sources`, its exchanges are those that have been played.
+        """
+        played = self.played if sources else ()
+        loose = {index for index, entry in enumerate(played) if entry.hit and entry.hit.changes}
+        return startup.trace.trace(
+            cassette, self.canon, self.settings, sources, self._readings, loose
+        )
 
     @cached_property
     def _step_numbers(self) -> dict[int, int]:

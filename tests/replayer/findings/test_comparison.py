@@ -47,3 +47,16 @@ def test_a_tools_new_result_is_the_cause_though_earlier_turns_hold_noise(dialect
     for loose in (False, True):
         roots = replay(run(4121, "a + b"), run(5232, "a - b"), loose=loose).roots
         assert [root for root in roots if root[1] == "fatal"] == [("drift", "fatal", "read")]
+
+
+@pytest.mark.parametrize("loose", [False, True])
+def test_an_unchanged_replay_has_its_recordings_trace_though_no_ids_tie_the_turns(loose):
+    def calls(prompt, result):
+        return conversation([([("", "look", {})], [("", "look", result, False)])], "gemini", prompt)
+
+    # The second request resumes another conversation, which holds the call that the first awaits.
+    asks, answers = calls("order 1", "open")
+    sent = [asks, calls("order 2", "closed")[1], answers]
+    run = replay(sent, sent, loose=loose)
+    recorded, replayed = ([(s.args, s.output, s.parents) for s in r.steps] for r in run.runs)
+    assert run.report.passed and replayed == recorded
