@@ -1,7 +1,7 @@
 """How two JSON values differ, and how alike they are."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from difflib import SequenceMatcher
 from enum import Enum
 from functools import lru_cache
@@ -11,6 +11,7 @@ from operator import is_not
 import attrs
 
 from retape.cassettes import jsons
+from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Json
 from retape.replayer import text_changes
 from retape.replayer.text_changes import shared_length as shared_length
@@ -21,6 +22,9 @@ class Absent(Enum):
 
 
 ABSENT = Absent.ABSENT
+
+type Piece = tuple[jsons.Path, Json, Json]
+"""A field of two calls, or an item of a list such as a chat message: its path, and both values."""
 
 _SHORT_CHARS = 80
 _MOST_FRAGMENTS = 10
@@ -75,6 +79,26 @@ def changes(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Change]:
             yield from changes(before, after, (*path, index))
     elif not jsons.same(old, new):
         yield Change(path, old, new)
+
+
+def differing_pieces(
+    old: dict[str, Json], new: dict[str, Json], known: Container[tuple[int, int]] = ()
+) -> Iterator[Piece]:
+    """The parts of two calls' arguments that are not one object. `known` has the `id()`s of pairs
+    of list items to leave out."""
+    for key in old | new:
+        before, after = old.get(key, ABSENT), new.get(key, ABSENT)
+        if is_history(before) and is_history(after) and len(before) == len(after):
+            for index in unshared(before, after):
+                a, b = before[index], after[index]
+                if (id(a), id(b)) not in known:
+                    yield (key, index), a, b
+        elif before is not after:
+            yield (key,), before, after
+
+
+def changes_in(pieces: Iterable[Piece]) -> list[Change]:
+    return [change for path, old, new in pieces for change in changes(old, new, path)]
 
 
 def unshared(old: Iterable[Json], new: Iterable[Json]) -> Iterator[int]:

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.json_changes import Change
-from retape.replayer.noise.classifier import NoiseChanges
+from retape.replayer.noise.substitutions import NoiseChanges, place_and_kinds
 from retape.replayer.report import Detail, Finding
 
 _REASONS = {
@@ -38,8 +38,7 @@ class NoiseFindings:
     def add(self, run: Run, step: Step, noted: NoiseChanges) -> None:
         tool = step.tool if step.kind == "model" else run.owner(step).tool
         for change, swaps in noted.items():
-            kinds = tuple(sorted({swap.kind for swap in swaps}))
-            place = tuple(part for part in change.path if isinstance(part, str))
+            place, kinds = place_and_kinds(change, swaps)
             finding = self._found.get((tool, place, *kinds))
             if finding is None:
                 shown = (

@@ -10,11 +10,12 @@ from retape.replayer.diff import details, drift, tool_output
 from retape.replayer.diff.alignment import Alignment
 from retape.replayer.diff.noise_findings import NoiseFindings
 from retape.replayer.diff.resources import PAGING, Writes, same_resource
-from retape.replayer.json_changes import Change, changes
+from retape.replayer.json_changes import Change, Piece, changes, changes_in, differing_pieces
 from retape.replayer.matching.nearest import differences, nearest
 from retape.replayer.matching.unchecked import UncheckedResults
-from retape.replayer.noise.classifier import NoiseClassifier
+from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.noise_free_key import call_key, scope
+from retape.replayer.noise.repeated_noise import RepeatedNoise
 from retape.replayer.noise.rules import Applicable
 from retape.replayer.noise.shapes import looks_like_noise
 from retape.replayer.report import Detail, Finding
@@ -41,6 +42,7 @@ class StepComparison:
     ) -> None:
         self._unchecked = unchecked
         self._noise, self._rules, self._noted = noise, rules, noted
+        self._repeated = RepeatedNoise(noise.accepted)
         self._pairs = alignment.pairs
         self._old, self._new = alignment.old, alignment.new
         self._is_what_if = any(
@@ -143,12 +145,20 @@ class StepComparison:
         old, new = self._old, self._new
         whole = old.whole_args and new.whole_args
         args = (old.args(before), new.args(step)) if whole else (before.args, step.args)
-        found = differences((before.tool, args[0]), (step.tool, args[1]))
-        found = self.without_noise(step, self._unchecked.checked(found, *args), *args)
+        applicable = self._applicable(step, *args)
+        pieces: list[Piece] = []
+        if step.kind == "model" and before.tool == step.tool and all(type(a) is dict for a in args):
+            pieces += self._repeated.to_compare(differing_pieces(*args), applicable)
+            found = changes_in(pieces)
+        else:
+            found = differences((before.tool, args[0]), (step.tool, args[1]))
+        found, noise = self._noise.split(self._unchecked.checked(found, *args), applicable)
+        self._repeated.remember(pieces, applicable, noise)
+        self._accept(step, noise, in_arguments=True)
         if step.kind != "model":
             return found, found
         self._conversation_changes[step.step] = found
-        seen = self._conversation_changes.get(step.parents[0], []) if step.parents else []
+        seen = set(self._conversation_changes.get(step.parents[0], ()) if step.parents else ())
         return found, [change for change in found if change not in seen]
 
     def _is_replayed(self, step: Step) -> bool:
@@ -168,10 +178,13 @@ class StepComparison:
             real, noted = self._noise.split(found, applicable)
         else:
             real, noted = tool_output.split(self._noise, found, applicable)
-        self._noise.accept([swap for swaps in noted.values() for swap in swaps])
-        if args and step.call_id is None and step.source != "miss":
-            self._noted.add(self._new, step, noted)
+        self._accept(step, noted, in_arguments=bool(args))
         return real
+
+    def _accept(self, step: Step, noise: NoiseChanges, in_arguments: bool) -> None:
+        self._noise.accept([swap for swaps in noise.values() for swap in swaps])
+        if in_arguments and step.call_id is None and step.source != "miss":
+            self._noted.add(self._new, step, noise)
 
     def _applicable(self, step: Step, *args: Json) -> Applicable:
         return Applicable(self._rules, scope(self._new, step), *args)

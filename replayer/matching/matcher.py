@@ -15,10 +15,9 @@ from typing import NamedTuple
 import attrs
 
 from retape.cassettes.http.canonical import Call, Canonicalizer
-from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Cassette, Exchange, Request
 from retape.cassettes.settings import Settings
-from retape.replayer.json_changes import ABSENT, Change, changes, unshared
+from retape.replayer.json_changes import Change, Piece, changes_in, differing_pieces
 from retape.replayer.matching.headers import (
     UNCHANGED,
     HeaderChanges,
@@ -29,6 +28,7 @@ from retape.replayer.matching.nearest import nearest
 from retape.replayer.matching.rivals import Rivals
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
+from retape.replayer.noise.repeated_noise import RepeatedNoise
 from retape.replayer.noise.rules import Applicable, Scope, host_of
 
 _MAX_CANDIDATES = 300
@@ -65,7 +65,7 @@ class Recording:
 class Hit:
     recording: Recording
     noise: NoiseChanges = attrs.Factory(dict)
-    """The request's noise, except noise that an earlier request of the conversation had."""
+    """The request's noise, which may lack substitutions that an earlier request had."""
     exact: bool = False
     """Whether the canonical requests are equal, with no noise and no changed header."""
     changes: list[Change] = attrs.Factory(list)
@@ -126,6 +126,7 @@ class Matcher:
         self._by_tool: dict[str, list[Recording]] = {}
         self._by_length: dict[tuple[str, int], deque[Recording]] = {}
         self._rivals = Rivals(lambda tool: (r.call for r in self._by_tool[tool]))
+        self._repeated = RepeatedNoise(noise.accepted)
         self._edited_pairs: dict[tuple[int, int], object] = {}
         """Like `_explained_pairs`, for the pieces by which the loose matches differed."""
         self._explained_pairs: dict[tuple[int, int], object] = {}
@@ -298,12 +299,21 @@ class Matcher:
             and all(r.pattern for r in self._rules)
         ):
             return [Change("length", None, None)], {}
-        found = [Change("url", old.tool, new.tool)] * (old.tool != new.tool)
-        for path, before, after in self._differing_pieces(old, new):
-            found += changes(before, after, path)
+        applicable = self._applicable(recording, old.tool, old.args, new.args)
+        pieces = list(self._repeated.to_compare(self._differing_pieces(old, new), applicable))
+        found = [Change("url", old.tool, new.tool)] * (old.tool != new.tool) + changes_in(pieces)
         if old.form != new.form and (not found or old.form.split()[:1] != new.form.split()[:1]):
             return [Change("scheme and body type", old.form, new.form), *found], {}
-        applicable = self._applicable(recording, old.tool, old.args, new.args)
+        real, noise = self._split(found, old, new, applicable, stop_early)
+        if (
+            real and self._loose
+        ):  # The items of a match without real changes are `_explained_pairs`.
+            self._repeated.remember(pieces, applicable, noise)
+        return real, noise
+
+    def _split(
+        self, found: list[Change], old: Call, new: Call, applicable: Applicable, stop_early: bool
+    ) -> tuple[list[Change], NoiseChanges]:
         checked = self._unchecked.checked(found, old.args, new.args) if self._unchecked else found
         if self._unchecked is None or len(checked) == len(found):
             return self.noise.split(found, applicable, stop_early=stop_early)
@@ -318,19 +328,9 @@ class Matcher:
         tools = {tool, *(self._tools_of(recording.index) if needs_tool_names else ())}
         return Applicable(self._rules, Scope(tools, host_of(tool)), *args)
 
-    def _differing_pieces(
-        self, old: Call, new: Call
-    ) -> Iterator[tuple[tuple[str | int, ...], object, object]]:
+    def _differing_pieces(self, old: Call, new: Call) -> Iterator[Piece]:
         """The parts of two calls that are not known to agree."""
-        for key in old.args | new.args:
-            before, after = old.args.get(key, ABSENT), new.args.get(key, ABSENT)
-            if is_history(before) and is_history(after) and len(before) == len(after):
-                for index in unshared(before, after):
-                    a, b = before[index], after[index]
-                    if (id(a), id(b)) not in self._explained_pairs:
-                        yield (key, index), a, b
-            elif before is not after:
-                yield (key,), before, after
+        return differing_pieces(old.args, new.args, self._explained_pairs)
 
     def _hit(
         self,

@@ -43,10 +43,10 @@ class Applicable:
     """The rules for one call, given its arguments in each run."""
 
     def __init__(self, rules: Sequence[Rule], scope: Scope, *args: Json) -> None:
-        self._rules = [rule for rule in rules if scope.admits(rule)]
+        self.rules = [rule for rule in rules if scope.admits(rule)]
         self._args = args
         self._root = () if args or scope.host else (built_in_rules.TOOL_OUTPUT,)
-        self.any = bool(self._rules)
+        self.any = bool(self.rules)
         """Whether any of the user's rules applies. A built-in rule always has a pattern."""
 
     @cached_property
@@ -55,14 +55,14 @@ class Applicable:
             rule.path: {
                 tuple(node.location) for args in self._args for node in _query(rule.path).find(args)
             }
-            for rule in self._rules
+            for rule in self.rules
             if rule.path
         }
 
     @cached_property
     def unordered(self) -> set[jsons.Path]:
         """The paths of the lists whose order does not count."""
-        queries = [rule.path for rule in self._rules if rule.unordered and rule.path]
+        queries = [rule.path for rule in self.rules if rule.unordered and rule.path]
         return {path for query in queries for path in self._selected[query]}
 
     @property
@@ -73,12 +73,20 @@ class Applicable:
         """Whether a rule's path selects the value at `path`, or a part of it."""
         return any(p[: len(path)] == path for paths in self._selected.values() for p in paths)
 
+    def selects_in_field(self, name: str | int) -> bool:
+        """`selects_within` for a field of the arguments, in constant time."""
+        return name in self._selected_fields
+
+    @cached_property
+    def _selected_fields(self) -> set[str | int]:
+        return {path[0] for paths in self._selected.values() for path in paths if path}
+
     def at(self, path: jsons.Path | str, built_in: bool = True) -> Iterator[Rule]:
         """The rules for `path`. With no arguments (a tool's output), patterns apply everywhere.
 
         `built_in` says whether the rules that come with retape are among them.
         """
-        for rule in self._rules:
+        for rule in self.rules:
             if rule.path is None or (rule.pattern and not self._args):
                 yield rule
             elif isinstance(path, tuple):

@@ -22,6 +22,14 @@ type NoiseChanges = dict[Change, list[Substitution]]
 """Changes that are noise, each with the substitutions that explain it."""
 
 
+def place_and_kinds(
+    change: Change, swaps: list[Substitution]
+) -> tuple[tuple[str, ...], tuple[Kind, ...]]:
+    """What the changes of one noise finding share: the path without its indexes, and the kinds."""
+    place = tuple(part for part in change.path if isinstance(part, str))
+    return place, tuple(sorted({swap.kind for swap in swaps}))
+
+
 class Difference(NamedTuple):
     """Two texts that differ at `old[at]` and `new[at + shift]`, and agree from `floor` to there."""
 

@@ -9,6 +9,7 @@ import random
 import uuid
 from collections import Counter
 from datetime import timedelta
+from itertools import chain, starmap
 
 import pytest
 
@@ -20,13 +21,22 @@ from retape.replayer.matching import nearest
 from retape.replayer.matching.matcher import Matcher
 from retape.replayer.noise import shapes
 from retape.replayer.noise.classifier import NoiseClassifier
+from retape.replayer.noise.repeated_noise import RepeatedNoise
+from retape.replayer.noise.substitutions import place_and_kinds
 from tests.support.builders import NOON, cassette, playing, request, response
 
 SEEDS = range(int(os.environ.get("RETAPE_SEEDS", "40")))
 URL = "https://api.test/v1/chat/completions"
 LATER = NOON + timedelta(days=3)
 EDITS = ("prompt", "description", "new tool", "task", "early result", "every result", "setting")
-NOISE = ("start time", "clock", "run id", "result id")
+RESULT_NOISE = ("result id", "duration", "early id")
+NOISE = ("start time", "clock", "run id", "result clock", *RESULT_NOISE)
+RULES = (
+    Rule(path="$.seed"),
+    Rule(path="$.messages[-3:].content"),
+    Rule(path="$.messages", unordered=True),
+    Rule(pattern=r"is (open|paid)"),
+)
 WORDS = ("open", "paid", "late", "order", "ledger", "parcel", "check", "list")
 
 
@@ -58,6 +68,9 @@ def conversation(name, turns, traits, now, prompt="Answer briefly.", task="Audit
         is_edited = "every result" in traits or (turn == 1 and "early result" in traits)
         result = f"Order {turn} is {'open' if is_edited else 'paid'}."
         result += f" trace_id: {fresh_id()}" * ("result id" in traits)
+        result += f" request_id: {fresh_id()}" * (turn < 2 and "early id" in traits)
+        result += f"\n3 passed in {ids.uniform(1, 9):.2f}s" * ("duration" in traits)
+        result += f"\nAt {now + timedelta(seconds=turn):%FT%T}Z." * ("result clock" in traits)
         history += [answer, {"role": "tool", "tool_call_id": call["id"], "content": result}]
 
 
@@ -69,7 +82,16 @@ def replay(recorded, sent, rules=()):
     for body, _ in sent:
         player.answer("POST", URL, (), json.dumps(body).encode())
     assert not any(played.refusal for played in player.played)
-    hits = [p.hit and (p.hit.recording.index, p.hit.changes, p.hit.noise) for p in player.played]
+    hits, excused = [], set()
+    for played in player.played:
+        # A hit may leave out substitutions that an earlier one had, but never a clock reading.
+        hit, served = played.hit, played.exchange.response.body
+        noise = hit.noise if hit else {}
+        swaps = list(chain.from_iterable(noise.values()))
+        clocks = [swap for swap in swaps if swap.kind == "clock"]
+        places = set(starmap(place_and_kinds, noise.items()))
+        excused = excused | set(swaps)
+        hits.append(hit and (hit.recording.index, hit.changes, places, clocks, excused, served))
     findings = judge(player, Header("replay", LATER), Outcome(0, LATER)).findings
 
     def facts(f):
@@ -93,14 +115,14 @@ def random_runs(rng):
     noise, edits = rng.sample(NOISE, rng.randint(0, 2)), rng.sample(EDITS, rng.randint(1, 3))
     prompts, old, new = [text(), text()], [], []
     for name in range(rng.randint(1, 4)):
-        turns, texts = rng.randint(1, 7), (rng.choice(prompts), text())
+        turns, texts = rng.randint(1, 8), (rng.choice(prompts), text())
         # Some recordings have an edit already, and so are rivals of the others.
         had = rng.sample(edits, rng.random() < 0.2)
         has = edits if rng.random() < 0.8 else had
         old.append(conversation(name, turns, [*noise, *had], NOON, *texts))
         turns += rng.choice((-1, 0, 0, 0, 1))
         new.append(conversation(name, turns, [*noise, *has], LATER, *texts))
-    rules = [Rule(path="$.seed")] * (rng.random() < 0.2)
+    rules = [rule for rule in RULES if rng.random() < 0.15]
     return list(interleaved(old)), list(interleaved(new)), rules
 
 
@@ -110,6 +132,7 @@ def test_a_replay_equals_one_that_searches_and_explains_anew_in_every_turn(seed,
     quick = replay(*runs)
     monkeypatch.setattr(Matcher, "_match_edited", lambda *_: None)
     monkeypatch.setattr(NoiseClassifier, "_explain_once", NoiseClassifier._explain)
+    monkeypatch.setattr(RepeatedNoise, "remember", lambda *_: None)
     assert quick == replay(*runs)
 
 
@@ -137,12 +160,13 @@ def calls(monkeypatch):
 
     count(Matcher, "compare")
     count(NoiseClassifier, "_walk")
+    count(NoiseClassifier, "_explain_once")
     count(nearest, "likeness")
     count(shapes, "varying")
     return counts
 
 
-@pytest.mark.parametrize("noise", ["", *NOISE])
+@pytest.mark.parametrize("noise", ["", "start time", "clock", "run id", *RESULT_NOISE])
 @pytest.mark.parametrize("edit", ["prompt", "description", "new tool", "task", "early result"])
 def test_twice_the_turns_take_about_twice_the_comparisons(edit, noise, calls):
     def work(turns):
@@ -154,6 +178,13 @@ def test_twice_the_turns_take_about_twice_the_comparisons(edit, noise, calls):
 
     short, long = work(12), work(24)
     assert all(long[name] <= 2.4 * short[name] + 2 for name in long), (short, long)
+
+
+def test_a_late_answer_gets_the_clock_reading_of_an_early_result():
+    old = list(conversation("a", 8, ["result clock"], NOON))
+    old[-1][1]["choices"][0]["message"]["content"] = f"Read at {NOON:%FT%H:%M}:02Z."
+    hits, _ = replay(old, conversation("a", 8, ["result clock", "prompt"], LATER))
+    assert f"Read at {LATER:%FT%H:%M}:02Z.".encode() in hits[-1][-1]
 
 
 def test_separate_calls_with_one_edited_prompt_are_each_compared_once(calls):
