@@ -1,7 +1,8 @@
 """edited.py [EDIT]: replay and diff after one edit, as multiples of the same work without it.
 
 EDIT is `prompt` (the default), `tool`, `task` or `result`, or the noise `id` or `clock`; see
-tool_agent.py. A step is a model call or a tool call, so each turn of the agent is two steps.
+tool_agent.py. `prompt+result-ids` edits the prompt of an agent whose every tool result holds a
+fresh id. A step is a model call or a tool call, so each turn of the agent is two steps.
 """
 
 import json
@@ -65,9 +66,10 @@ def compare(steps, url, folder):
     roots = int(not is_noise)
 
     process(RETAPE, "record", "plain", *agent, **same)()
-    before = "noisy" if is_noise else "plain"
-    if is_noise:
-        process(RETAPE, "record", before, *agent, **edited)()
+    noise = EDIT if is_noise else EDIT.partition("+")[2]
+    before = "noisy" if noise else "plain"
+    if noise:
+        process(RETAPE, "record", before, *agent, cwd=folder, env=environ | {"EDIT": noise})()
     loose = "replay", before, "--loose", "--trace", "loose.jsonl"
     jobs = {
         "same": judged("replay", "plain", "--trace", "same.jsonl", *agent, roots=0, **same),

@@ -1,6 +1,7 @@
 """tool_agent.py TURNS: resends its history, and runs the tool that each answer asks for.
 
-The variable EDIT names one thing that this run does otherwise than a run without it.
+The variable EDIT names one thing that this run does otherwise than a run without it. With
+`result-ids`, every tool result holds a fresh id; `prompt+result-ids` also edits the prompt.
 """
 
 import json
@@ -12,6 +13,8 @@ from datetime import UTC, datetime
 import requests
 
 turns, edit = int(sys.argv[1]), os.environ.get("EDIT", "")
+has_result_ids = edit.endswith("result-ids")
+edit = edit.removesuffix("+result-ids")
 rules = [f"Rule {n}: check ledger {n * 37 % 101} before you answer." for n in range(45)]
 rules[20] = "Answer in French." if edit == "prompt" else "Answer in English."
 if edit == "id":
@@ -40,6 +43,8 @@ with requests.Session() as session:
         for call in messages[-1]["tool_calls"]:
             state = "open" if (edit, turn) == ("result", 1) else "paid"
             result = json.loads(call["function"]["arguments"]) | {"state": state, "cents": turn * 7}
+            if has_result_ids:
+                result["request_id"] = str(uuid.UUID(bytes=os.urandom(16), version=4))
             messages.append(
                 {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result)}
             )
