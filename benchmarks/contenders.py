@@ -20,7 +20,7 @@ PACKAGES = {
     "timefork": ["timefork==0.3.3"],
     "reeltime": ["reeltime==1.0.0"],
     "cassetter": ["cassetter==0.17.0"],
-    "vcrpy": ["vcrpy==9.4.2"],
+    "vcrpy": ["vcrpy==10.0.0"],
     "mitmdump": ["mitmproxy==12.3.2"],
 }
 PEERS = [name for name in PACKAGES if name not in ("plain", "retape")]
