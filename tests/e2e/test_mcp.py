@@ -110,6 +110,7 @@ def test_the_sdk_replays_in_another_order_without_its_server(project, generation
     assert ("changed", "price") in findings(changed.report)
 
 
+@pytest.mark.installed
 def test_outside_a_run_the_wrapper_becomes_the_server(project):
     stale = Path(f"/tmp/retape-run-{os.getpid()}-stale")
     stale.mkdir(0o700)

@@ -62,14 +62,14 @@ def test_learn_writes_a_rule_for_the_output_that_leaves_the_answer_checked(proje
 
 def test_a_child_that_keeps_the_pipe_neither_holds_retape_nor_loses_its_output(project):
     script = "exec 3<&0; (read line <&3; echo $line) & echo first"
-    with project.start("record", "run", "--output", "--", "sh", "-c", script) as process:
+    with project.fork("record", "run", "--output", "--", "sh", "-c", script) as process:
         assert process.wait(60) == 0
         assert process.communicate("late\n", 60)[0] == "first\nlate\n"
     assert '"output":{"text":"first"}' in (project.path / "cassettes/run.jsonl").read_text()
 
 
 def test_a_closed_pipe_reaches_the_agent(project):
-    with project.start("record", "run", "--output", "--", "yes") as process:
+    with project.fork("record", "run", "--output", "--", "yes") as process:
         assert os.read(process.stdout.fileno(), 2) == b"y\n"
         process.stdout.close()
         assert process.wait(60) == -signal.SIGPIPE

@@ -81,7 +81,7 @@ def test_an_interactive_agent_has_the_terminal_and_gets_each_ctrl_c_once(project
 def test_sigterm_arrives_once_whether_sent_to_retape_or_to_its_group(project):
     agent = [*project.agent(COUNTER), "3"]
     for mode in ("record", "replay"):
-        with project.start(mode, "run", "--", *agent, start_new_session=True) as process:
+        with project.fork(mode, "run", "--", *agent, setup="import os; os.setsid()") as process:
             counts = []
             for send in (os.kill, os.killpg, os.kill):
                 assert process.stdout.readline() == "ready\n"
@@ -96,11 +96,11 @@ def test_a_signal_in_the_agents_first_instant_is_forwarded(project):
     assert '"exit_code":-15' in project.cassette().read_text()
 
 
-@pytest.mark.installed
 def test_the_hash_seed_is_chosen_unless_set_and_is_reused(project):
     agent = [sys.executable, "-c", "import os; print(os.environ['PYTHONHASHSEED'], hash('a'))"]
     assert project.record(agent).stdout == project.replay(agent).stdout
-    given = project.record(agent, "--force", env={"PYTHONHASHSEED": "0"}).stdout
+    set_seed = "import os; os.environ['PYTHONHASHSEED'] = '0'"
+    given = project.record(agent, "--force", setup=set_seed).stdout
     assert given.startswith("0 ")
     assert project.replay(agent).stdout == given
 
@@ -142,7 +142,7 @@ def test_a_cassette_sets_no_variable_but_secrets_and_a_valid_seed(project, seed)
 
 def test_two_runs_side_by_side_keep_to_their_own_calls(project, calling):
     for mode in ("record", "replay"):
-        both = {n: project.start(mode, n, "--", *calling("echo; read _", n)) for n in "ab"}
+        both = {n: project.fork(mode, n, "--", *calling("echo; read _", n)) for n in "ab"}
         for name, process in both.items():
             assert json.loads(process.stdout.readline()) == {"path": f"/{name}"}
         for process in both.values():
@@ -176,7 +176,7 @@ def test_a_recording_in_progress_is_private_and_survives_kill_9(project, calling
     good = project.cassette().read_bytes()
     # The first call is on disk by the time that the second is answered.
     agent = calling(f"{calling(path='b')[2]}; echo; read _")
-    with project.start("record", "run", "--", *agent) as process:
+    with project.fork("record", "run", "--", *agent) as process:
         process.stdout.readline()
         (file,) = project.path.glob("cassettes/.unfinished/*.jsonl")
         assert [stat.S_IMODE(p.stat().st_mode) for p in (file, file.parent)] == [0o600, 0o700]

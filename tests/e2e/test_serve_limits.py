@@ -52,10 +52,8 @@ class Served:
 
 @contextmanager
 def serving(project, *flags, limit=(resource.RLIMIT_NOFILE, DESCRIPTORS)):
-    def set_limit():
-        resource.setrlimit(limit[0], (limit[1], limit[1]))
-
-    with project.start("serve", "run", *flags, preexec_fn=set_limit) as process:
+    set_limit = f"import resource; resource.setrlimit({limit[0]}, [{limit[1]}] * 2)"
+    with project.fork("serve", "run", *flags, setup=set_limit) as process:
         try:
             yield Served(process)
         finally:
@@ -114,9 +112,7 @@ def test_a_recording_that_ran_out_of_descriptors_fails_and_keeps_its_runs(projec
 def test_a_replay_that_ran_out_of_descriptors_says_so_and_is_stored(project, plain_origin):
     plain_origin.routes["*"] = lambda _: {}
     url = f"{plain_origin.url}/a"
-    project.preloaded.record(
-        project.agent(f"import urllib.request as u; u.urlopen({url!r}).read()")
-    )
+    project.record(["curl", "-sS", url])
     with serving(project) as served, ExitStack() as stack:
         assert served.get(url)[0] == 200
         served.use_every_descriptor(stack)

@@ -1,8 +1,11 @@
 """Runs retape's entry point in a fork of a process that has already imported retape.
 
-Imports are most of what a short command costs. The server is this file run as a program. It takes
-one command on each line of its input, and ends with its input. A pytest process starts one server,
-and another only when its threads run commands at the same time.
+Imports are most of what a short command costs. The server is this file run as a program, and each
+pytest process starts one. Its input is a socket, and it ends with that input. For each command it
+is sent four descriptors: the three standard streams, and a socket on which it reads the command
+and answers with the process id and then the exit status.
+
+`setup` is Python source that runs in retape's process before the command does.
 """
 
 import atexit
@@ -10,10 +13,15 @@ import gc
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from retape import startup
@@ -22,34 +30,96 @@ from retape.cli.commands import COMMANDS, cli
 
 _TIMEOUT_S = 120
 _NOT_PRELOADED = ("retape.testing", "retape.collector.server", "retape.proxy.shims")
-_idle_servers = []
+_server_lock = threading.Lock()
 
 
-def run(arguments, cwd, env):
-    """Like `subprocess.run`, with no input and with both outputs captured as text."""
-    try:
-        server = _idle_servers.pop()
-    except IndexError:
-        server = _start_server()
+class Fork:
+    """The part of `subprocess.Popen` that the tests use. A stream that is not given is a pipe."""
+
+    def __init__(self, arguments, cwd, env, setup="", files=(None, None, None)):
+        self.args, self.returncode = arguments, None
+        streams = [_stream(file, mode) for file, mode in zip(files, "wrr", strict=True)]
+        (self.stdin, self.stdout, self.stderr), descriptors = zip(*streams, strict=True)
+        self._channel, theirs = socket.socketpair()
+        with theirs, _server_lock:
+            socket.send_fds(_server(), [b"."], [*descriptors, theirs.fileno()])
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self._channel.sendall(json.dumps([arguments, str(cwd), env, setup]).encode())
+        self._channel.shutdown(socket.SHUT_WR)
+        self.pid = self._receive_number()
+
+    def _receive_number(self):
+        number = self._channel.recv(4)
+        assert number, "the server of preloaded commands has ended"
+        return int.from_bytes(number, signed=True)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            self._channel.settimeout(timeout)
+            self.returncode = self._receive_number()
+            self._channel.close()
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def communicate(self, input="", timeout=None):
+        pool = ThreadPoolExecutor(2)
+        outputs = [pool.submit(pipe.read) for pipe in (self.stdout, self.stderr)]
+        pool.shutdown(wait=False)
+        with suppress(BrokenPipeError), self.stdin:
+            self.stdin.write(input)
+        self.wait(timeout)
+        return tuple(output.result(timeout) for output in outputs)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for pipe in (self.stdout, self.stderr, self.stdin):
+            pipe.close()
+        self.wait()
+
+
+def _stream(file, mode):
+    """Our end of a standard stream, if it is a pipe, and the descriptor for the fork."""
+    if file:
+        return None, os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    reading, writing = os.pipe()
+    ours, theirs = (reading, writing) if mode == "r" else (writing, reading)
+    return open(ours, mode), theirs
+
+
+def run(arguments, cwd, env, setup="", input=None, text=True):
+    """Like `subprocess.run`, with both outputs captured."""
     with tempfile.TemporaryDirectory() as folder:
-        outputs = [str(Path(folder, name)) for name in ("stdout", "stderr")]
-        print(json.dumps([arguments, str(cwd), env, outputs]), file=server.stdin, flush=True)
-        status = int(server.stdout.readline())
-        texts = [Path(output).read_text() for output in outputs]
-    _idle_servers.append(server)
-    return subprocess.CompletedProcess(arguments, status, *texts)
+        outputs = [Path(folder, name) for name in ("stdout", "stderr")]
+        fork = Fork(arguments, cwd, env, setup, [os.devnull if input is None else None, *outputs])
+        if input is not None:
+            with suppress(BrokenPipeError), fork.stdin:
+                fork.stdin.buffer.write(input.encode() if text else input)
+        status = fork.wait()
+        captured = [output.read_text() if text else output.read_bytes() for output in outputs]
+    return subprocess.CompletedProcess(arguments, status, *captured)
 
 
-def _start_server():
-    server = subprocess.Popen(
-        [sys.executable, "-P", __file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={"LANG": "C.UTF-8"},
-        text=True,
-    )
-    atexit.register(server.communicate)
-    return server
+@cache
+def _server():
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", __file__]
+        server = subprocess.Popen(
+            command, stdin=theirs, stdout=subprocess.PIPE, env={"LANG": "C.UTF-8"}
+        )
+    atexit.register(server.wait)
+    atexit.register(ours.shutdown, socket.SHUT_WR)
+    return ours
 
 
 def _serve():
@@ -63,22 +133,50 @@ def _serve():
         if type(value) is startup._LazyPattern:
             _ = value.search  # Compiles the pattern, which each fork would otherwise do again.
     gc.freeze()
-    for line in sys.stdin:
-        if (pid := os.fork()) == 0:
-            _become_retape(*json.loads(line))
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    commands = socket.socket(fileno=os.dup(0))
+    while descriptors := socket.recv_fds(commands, 1, 4)[1]:
+        if os.fork() == 0:
+            commands.close()
+            _supervise(descriptors[:3], socket.socket(fileno=descriptors[3]))
+        for descriptor in descriptors:
+            os.close(descriptor)
+        _reap(os.WNOHANG)
+    _reap(0)
 
 
-def _become_retape(arguments, cwd, env, outputs):
+def _reap(options):
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, options)[0]:
+            pass
+
+
+def _supervise(streams, channel):
+    """Starts retape and waits for it, so that the server is free for the next command."""
+    with channel.makefile() as file:
+        command = json.load(file)
+    if (pid := os.fork()) == 0:
+        channel.close()
+        _become_retape(streams, *command)
+    for descriptor in streams:
+        os.close(descriptor)
+    with suppress(BrokenPipeError):
+        channel.sendall(pid.to_bytes(4))
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        channel.sendall(status.to_bytes(4, signed=True))
+    os._exit(0)
+
+
+def _become_retape(streams, arguments, cwd, env, setup):
     signal.alarm(_TIMEOUT_S)
-    for number, (name, mode) in enumerate(zip([os.devnull, *outputs], "raa", strict=True)):
-        with open(name, mode) as file:
-            os.dup2(file.fileno(), number)
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     time.tzset()
     sys.argv = ["retape", *arguments]
+    exec(setup, {})
     sys.exit(script())
 
 

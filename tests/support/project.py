@@ -41,6 +41,13 @@ def _checked(result, status):
     return result
 
 
+def _program(setup):
+    """The command that starts retape in a new process, after the Python source `setup`."""
+    if not setup:
+        return [RETAPE]
+    return [sys.executable, "-P", "-c", f"{setup}\nfrom retape.cli import script\nscript()"]
+
+
 class Project:
     def __init__(self, path, home, certificate):
         self.path = path
@@ -96,18 +103,28 @@ class Project:
         )
         return _checked(result, status)
 
-    def retape(self, *arguments, env=None, status=0, **options):
-        # A fork takes no options of `subprocess.run`, and its interpreter has already started.
-        needs_new_process = options or any(name.startswith("PYTHON") for name in env or ())
-        if needs_new_process or not self.is_preloaded:
-            return self.run(RETAPE, *arguments, env=env, status=status, **options)
-        result = preloaded.run(list(map(str, arguments)), self.path, self.env | (env or {}))
-        return _checked(result, status)
+    def _can_fork(self, env):
+        # A fork's interpreter has already started, so Python's own variables would do nothing.
+        return self.is_preloaded and not any(name.startswith("PYTHON") for name in env or ())
 
-    def start(self, *arguments, env=None, **options):
+    def retape(self, *arguments, env=None, status=0, setup="", **options):
+        """`setup` is Python source that runs in retape's process before the command does."""
+        setup = textwrap.dedent(setup)
+        if options.keys() - {"input", "text"} or not self._can_fork(env):
+            return self.run(*_program(setup), *arguments, env=env, status=status, **options)
+        arguments, env = list(map(str, arguments)), self.env | (env or {})
+        return _checked(preloaded.run(arguments, self.path, env, setup, **options), status)
+
+    def fork(self, *arguments, env=None, setup=""):
+        """Like `start`, but preloaded unless the test is marked `installed`."""
+        if not self._can_fork(env):
+            return self.start(*arguments, env=env, setup=setup)
+        return preloaded.Fork(list(map(str, arguments)), self.path, self.env | (env or {}), setup)
+
+    def start(self, *arguments, env=None, setup="", **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen(
-            [RETAPE, *map(str, arguments)],
+            [*_program(setup), *map(str, arguments)],
             cwd=self.path,
             env=self.env | (env or {}),
             **{"text": True, **pipes, **options},
