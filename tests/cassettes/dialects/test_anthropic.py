@@ -1,5 +1,11 @@
+import time
+from datetime import timedelta
+
 import pytest
 
+from retape.cassettes.model import Response
+from retape.replayer.server.retry_delays import without_delays
+from tests.support.builders import NOON
 from tests.support.sdk_traffic import Script
 
 pytestmark = pytest.mark.slow
@@ -62,3 +68,20 @@ def test_a_call_keeps_its_toolset(ask):
     seen, steps = ask([CLICK | {"toolset_name": "browser"}])
     assert steps[0].output["tool_calls"][0]["namespace"] == seen.content[0].toolset_name
     assert steps[1].tool == "click"
+
+
+def test_the_sdk_sits_through_a_recorded_wait_and_not_a_replayed_one(plain_origin, monkeypatch):
+    import anthropic
+
+    def waits(response):
+        slept = []
+        monkeypatch.setattr(time, "sleep", slept.append)
+        plain_origin.routes["*"] = lambda call: call.reply({}, 429, dict(response.headers))
+        client = anthropic.Anthropic(api_key="k", base_url=plain_origin.url)
+        with client, pytest.raises(anthropic.RateLimitError):
+            client.messages.create(**ASK)
+        return slept
+
+    recorded = Response(429, "", (("Retry-After", "1"),))
+    assert waits(recorded) == [1, 1]
+    assert waits(without_delays(recorded, NOON, NOON + timedelta(seconds=2))) == [0.001, 0.001]

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import jsonschema
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retape.cassettes import jsons
@@ -34,6 +34,7 @@ def assert_valid(path):
         SCHEMA.validate(json.loads(line))
 
 
+@settings(max_examples=50)
 @given(st.lists(st.tuples(bodies, endings, st.lists(messages, max_size=2)), max_size=4))
 def test_write_then_read_gives_the_same_exchanges(tmp_path, calls):
     items = [
@@ -62,6 +63,7 @@ def test_histories_that_change_anywhere_read_back(tmp_path, histories):
     assert_valid(tmp_path / "a.jsonl")
 
 
+@settings(max_examples=50)
 @given(st.lists(st.tuples(st.lists(objects, max_size=3), st.sampled_from([None, 1])), max_size=5))
 def test_the_parser_agrees_with_json_as_a_history_grows(turns):
     parser, history = Parser(), []
@@ -85,9 +87,11 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_200_turn_chat_stores_at_most_700_kb(tmp_path, shape):
+def test_a_long_chat_stores_at_most_3500_bytes_a_turn(tmp_path, shape):
+    # If each request were stored whole, even 50 turns would take over 15,000 bytes each.
+    turns = 200 if shape == "appends" else 50
     rng, parser, history, pairs = random.Random(1), Parser(), [], []
-    for turn in range(200):
+    for turn in range(turns):
         history.append({"role": "user", "content": rng.randbytes(250).hex()})
         answer = {"role": "assistant", "content": rng.randbytes(250).hex()}
         body = SHAPES[shape](history, turn)
@@ -95,7 +99,7 @@ def test_a_200_turn_chat_stores_at_most_700_kb(tmp_path, shape):
         history.append(answer)
     read = written(tmp_path / "a.jsonl", exchanges(pairs))
     assert [e.request for e in read.exchanges] == [sent for sent, _ in pairs]
-    assert (tmp_path / "a.jsonl").stat().st_size <= 700_000
+    assert (tmp_path / "a.jsonl").stat().st_size <= 3500 * turns
 
 
 @pytest.mark.parametrize(

@@ -84,14 +84,14 @@ FAULTS = (
 )
 
 
-def comparisons(old, script, replayable, shuffle=False):
+def comparisons(old, old_stored, script, replayable, shuffle=False):
     new = live(script, "new", old.agent.dialect, shuffle)
     yield "live", new, compared(old.run, new.run)
-    yield "live, stored", new, compared(stored(old.run), stored(new.run))
+    yield "live, stored", new, compared(old_stored, stored(new.run))
     if replayable:
         new = replay(old, script, shuffle=shuffle)
         yield "replay", new, compared(old.run, new.run)
-        yield "replay, stored", new, compared(stored(old.run), stored(new.run))
+        yield "replay, stored", new, compared(old_stored, stored(new.run))
         new = replay(old, script, loose=True, shuffle=shuffle)
         yield "loose replay", new, compared(old.run, new.run)
 
@@ -100,7 +100,8 @@ def recordings():
     for seed in SEEDS:
         rng, dialect = random.Random(seed), DIALECTS[seed % 3]
         script = random_script(rng, dialect)
-        yield seed, rng, script, live(script, dialect=dialect)
+        old = live(script, dialect=dialect)
+        yield seed, rng, script, old, stored(old.run)
 
 
 def names(found, label, old, new, by_model):
@@ -127,14 +128,14 @@ def names(found, label, old, new, by_model):
 def test_the_first_root_cause_names_the_injected_step():
     total, named, alone, wrong, unreported = Counter(), Counter(), Counter(), [], []
     faults = 0
-    for seed, rng, script, old in recordings():
+    for seed, rng, script, old, old_stored in recordings():
         dialect = old.agent.dialect
         for fault in FAULTS if dialect else FAULTS[:-3]:
             faulty = copy.deepcopy(script)
             label, replayable = inject(fault, faulty, rng, dialect)
             by_model = bool(dialect) and (label == "extra" or fault.endswith("by the model"))
             faults += 1
-            for mode, new, found in comparisons(old, faulty, replayable):
+            for mode, new, found in comparisons(old, old_stored, faulty, replayable):
                 total[mode] += 1
                 if all(finding.severity == "expected" for finding in found):
                     unreported.append((seed, fault, mode))
@@ -156,9 +157,9 @@ def test_the_first_root_cause_names_the_injected_step():
 
 def test_unchanged_and_reordered_runs_raise_nothing_above_expected():
     total, alarms = 0, []
-    for seed, rng, script, old in recordings():
+    for seed, rng, script, old, old_stored in recordings():
         for shuffle in (False, True):
-            for mode, _, found in comparisons(old, script, True, shuffle):
+            for mode, _, found in comparisons(old, old_stored, script, True, shuffle):
                 total += 1
                 raised = [f for f in found if f.severity != "expected" or not shuffle]
                 alarms += [(seed, mode, f.pattern, f.message) for f in raised]
@@ -166,7 +167,9 @@ def test_unchanged_and_reordered_runs_raise_nothing_above_expected():
             # A write and a call that are given the same id are not independent.
             if not any(use.method == "PUT" and use.needs for use in turn):
                 rng.shuffle(turn)
-        for mode, _, found in comparisons(old, script, replayable=not old.agent.dialect):
+        for mode, _, found in comparisons(
+            old, old_stored, script, replayable=not old.agent.dialect
+        ):
             total += 1
             alarms += [
                 (seed, mode, f.pattern, f.message) for f in found if f.severity != "expected"

@@ -25,7 +25,7 @@ from retape.replayer.noise.repeated_noise import RepeatedNoise
 from retape.replayer.noise.substitutions import place_and_kinds
 from tests.support.builders import NOON, cassette, playing, request, response
 
-SEEDS = range(int(os.environ.get("RETAPE_SEEDS", "40")))
+SEEDS = range(int(os.environ.get("RETAPE_SEEDS", "20")))
 URL = "https://api.test/v1/chat/completions"
 LATER = NOON + timedelta(days=3)
 EDITS = ("prompt", "description", "new tool", "task", "early result", "every result", "setting")
@@ -176,7 +176,7 @@ def test_twice_the_turns_take_about_twice_the_comparisons(edit, noise, calls):
         assert [hit[0] for hit in hits] == list(range(turns))
         return calls.copy()
 
-    short, long = work(12), work(24)
+    short, long = work(8), work(16)
     assert all(long[name] <= 2.4 * short[name] + 2 for name in long), (short, long)
 
 

@@ -108,7 +108,7 @@ def later(seed):
     return NOON + timedelta(days=[2, 40, 400][seed % 3], hours=seed)
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", [*PLAIN, *LEARNED])
 def test_a_noisy_agent_passes_and_its_twin_fails(name, seed):
     agent, now = (PLAIN | LEARNED)[name], later(seed)

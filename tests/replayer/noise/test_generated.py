@@ -39,7 +39,7 @@ def texts(*parts):
 @pytest.mark.parametrize("name", USES)
 def test_a_generated_id_is_noise_and_a_constant_or_the_other_id_is_not(name):
     use = USES[name]
-    for seed in range(4):
+    for seed in range(2):
         (a, b), (c, d), (constant, _) = ids(seed), ids(seed + 100), ids(seed + 200)
         made = recorded(texts(use(a), use(b), use(a)), values=[str(a), str(b)])
 

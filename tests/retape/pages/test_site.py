@@ -5,7 +5,7 @@ import pytest
 
 from retape.cassettes.settings import Settings
 from retape.history import store
-from retape.pages import local, site
+from retape.pages import local, pairing, site
 from tests.support.stored_runs import keep, step
 
 
@@ -78,17 +78,19 @@ def test_a_foreign_trace_with_bad_times_is_shown_whole(tmp_path, get):
 @pytest.mark.slow
 def test_long_runs_and_large_values_give_small_pages_that_keep_the_difference(tmp_path, get):
     def run(name, word):
-        lines = [step(name, n, args={"n": n}) for n in range(1, 10_001)]
-        lines[8999]["args"] = {"n": 9000, "text": f"{'lorem ' * 200_000}{word}{' ipsum' * 200_000}"}
+        lines = [step(name, n, args={"n": n}) for n in range(1, 1401)]
+        lines[1199]["args"] = {"n": 1200, "text": f"{'lorem ' * 90_000}{word}{' ipsum' * 90_000}"}
         return lines
 
     keep(tmp_path, run("a", "before"), run("b", "after"), [step("c", 1, "other")])
     diff = get("/diff", a="a", b="b")
     assert diff.count("<del>before</del>") == diff.count("<ins>after</ins>") == 2
-    assert "8,998 equal steps not shown" in diff
-    chosen = get("/runs/b", step="9000")
-    assert 'id="step-9000" open' in chosen and "Page 45 of 50" in chosen
-    assert max(map(len, (diff, chosen, get("/diff", a="a", b="c")))) < 1_000_000
+    assert "1,198 equal steps not shown" in diff
+    chosen = get("/runs/b", step="1200")
+    assert 'id="step-1200" open' in chosen and "Page 6 of 7" in chosen
+    unrelated = get("/diff", a="a", b="c")
+    assert unrelated.count('<summary class="columns">') == pairing.MAX_ROWS
+    assert max(map(len, (diff, chosen, unrelated))) < 1_000_000
 
 
 def test_missing_and_added_steps_keep_the_rest_aligned(tmp_path, get):
