@@ -59,7 +59,6 @@ def test_a_mistyped_field_ends_the_replay_and_names_its_line(project):
     refused(project, "replay", "run", "--", "sleep", "600", saying=saying)
 
 
-@pytest.mark.installed
 def test_a_missing_cassette_gets_the_nearest_name(project):
     project.write("cassettes/triage.jsonl", GOOD)
     saying = ["cassettes/triag.jsonl", "Did you mean triage?", "retape record"]
@@ -106,7 +105,6 @@ def test_an_unwritable_folder_is_refused_before_the_agent_starts(project, folder
     refused(project, "record", "run", *flags, "--", *AGENT, saying=[folder, "writable"])
 
 
-@pytest.mark.installed
 def test_a_missing_empty_or_reserved_name_runs_nothing(project):
     refused(project, "record", "--", "env", *AGENT, saying=["NAME is missing"])
     refused(project, "record", "", "--", *AGENT, saying=["empty"])

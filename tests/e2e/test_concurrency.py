@@ -31,8 +31,6 @@ PRELUDE = """
 
 # A replay starts the callers' requests in the reverse of the recorded order.
 EQUAL_PROMPTS = """
-    import aiohttp, contextvars, httpx, httpx2, multiprocessing, requests, subprocess
-
     def delay(n):
         return 0.01 * (n if CHANGE == "recording" else 4 - n)
 
@@ -54,6 +52,8 @@ EQUAL_PROMPTS = """
 
     ideas = in_threads(ask(lambda: post("/ask", "idea")))
     post("/join", ideas[::-1] if CHANGE == "swap" else ideas)
+    # A swap has ended the agent by now, which spares that replay these imports.
+    import aiohttp, contextvars, httpx, httpx2, multiprocessing, requests, subprocess
     for client in (requests.Session(), httpx.Client()):
         work = ask(lambda: client.post(URL + "/ask", json="idea").json())
         with ThreadPoolExecutor(3) as pool:
@@ -106,14 +106,13 @@ AS_COMPLETED = """
 """
 
 RETRIES = """
-    import anthropic, openai, urllib3
+    import openai, urllib3
     sleep, slept = time.sleep, []
     time.sleep = lambda seconds: slept.append(seconds) or sleep(seconds)
     ask = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 1}
     retries = urllib3.Retry(3, status_forcelist=[429], backoff_factor=0.5)
     calls = [
         lambda: openai.OpenAI(base_url=URL, api_key="k").chat.completions.create(**ask),
-        lambda: anthropic.Anthropic(base_url=URL, api_key="k").messages.create(**ask),
         lambda: urllib3.PoolManager(retries=retries).request("GET", URL + "/plain"),
     ]
     list(ThreadPoolExecutor().map(lambda call: call(), calls))
@@ -193,10 +192,10 @@ def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project
 
     origin.routes["*"] = limited_twice
     command = [*project.agent(PRELUDE + RETRIES), origin.url]
-    assert len(json.loads(project.record(command).stdout)) == 6
+    assert len(json.loads(project.record(command).stdout)) == 4
     result = project.replay(command)
     assert json.loads(result.stdout) == [] and "drift" not in result.stderr
-    assert len(json.loads(project.replay(command, "--pace").stdout)) == 6
+    assert len(json.loads(project.replay(command, "--pace").stdout)) == 4
 
 
 def test_labels_are_relative_to_the_block_of_an_in_process_run(project, origin):

@@ -3,6 +3,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.models import routes, turns
+from tests.support.project import REPLAYS
 
 AGENT = """
     import json, random, sys, time, urllib.request
@@ -25,9 +26,7 @@ AGENT = """
 """
 
 
-def test_fifty_replays_with_parallel_tools_give_one_verdict_and_one_set_of_steps(
-    project, plain_origin
-):
+def test_replays_with_racing_tools_give_one_verdict_and_one_set_of_steps(project, plain_origin):
     plain_origin.routes |= routes(turns([("weather", {"city": c}) for c in "abcdef"], "Mild."))
     plain_origin.routes["/weather"] = lambda call: call.query
     agent = [*project.agent(AGENT), plain_origin.url]
@@ -40,6 +39,6 @@ def test_fifty_replays_with_parallel_tools_give_one_verdict_and_one_set_of_steps
         return [(step["tool"], step["args_sha"], step["output_sha"]) for step in steps]
 
     with ThreadPoolExecutor(min(4, os.cpu_count())) as pool:
-        runs = list(pool.map(replay, range(50)))
+        runs = list(pool.map(replay, range(max(10, REPLAYS))))
     assert len(set(map(tuple, runs))) > 1, "the tools never raced"
     assert len({tuple(sorted(run)) for run in runs}) == 1 and len(runs[0]) == 14

@@ -40,10 +40,11 @@ def test_parallel_posts_to_one_url_each_get_their_own_answer_in_reverse(project,
 
     origin.routes["/square"] = square
     agent = project.agent(f"""
-        import sys, requests
+        import json, sys, urllib.request
         from concurrent.futures import ThreadPoolExecutor
         def ask(n):
-            return n, requests.post("{origin.url}/square", json=dict(n=n)).json()
+            body = json.dumps(dict(n=n)).encode()
+            return n, json.load(urllib.request.urlopen("{origin.url}/square", body))
         if sys.argv[1] == "parallel":
             print(sorted(ThreadPoolExecutor(5).map(ask, range(5))))
         else:
@@ -118,8 +119,8 @@ def test_no_token_leaks_by_a_side_door(project, origin):
     """)
     project.record(agent, "--trace", "recorded.trace")
     project.replay(agent, "--trace", "replayed.trace")
-    project.retape("diff", "--report", "diff.json")
-    project.replay(curl(f"{origin.url}/other?t={secret['query']}"), status=1)
+    project.preloaded.retape("diff", "--report", "diff.json")
+    project.preloaded.replay(curl(f"{origin.url}/other?t={secret['query']}"), status=1)
 
     assert "base64" not in project.cassette().read_text()
     assert base64.b64encode(packed).decode() not in project.cassette().read_text()
@@ -132,9 +133,10 @@ def test_an_issued_token_is_redacted_and_still_matches_in_the_next_url(project, 
     origin.routes["/login"] = lambda call: {"access_token": token}
     origin.routes["*"] = lambda call: "welcome"
     agent = project.agent(f"""
-        import requests
-        token = requests.post("{origin.url}/login").json()["access_token"]
-        print(requests.get("{origin.url}/inbox/" + token, params=dict(t=token)).json())
+        import json
+        from urllib.request import urlopen
+        token = json.load(urlopen("{origin.url}/login", b""))["access_token"]
+        print(json.load(urlopen("{origin.url}/inbox/" + token + "?t=" + token)))
     """)
     assert project.record(agent).stdout == project.replay(agent).stdout == "welcome\n"
     assert project.files_holding(token) == []
@@ -157,9 +159,9 @@ def test_an_endless_stream_beside_other_calls_lets_both_runs_finish(project, ori
 
     origin.routes = {"/feed": lambda call: call.stream(ticks()), "/sum": lambda call: 3}
     agent = project.agent(f"""
-        import requests
-        feed = requests.get("{origin.url}/feed", stream=True).iter_content(None)
-        print(next(feed), requests.get("{origin.url}/sum").json())
+        from urllib.request import urlopen
+        feed = urlopen("{origin.url}/feed")
+        print(feed.read(12), int(urlopen("{origin.url}/sum").read()))
     """)
     for run in project.record, project.replay:
         assert run(agent).stdout == "b'data: tick\\n\\n' 3\n"

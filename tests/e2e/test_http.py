@@ -61,7 +61,6 @@ def compressed(encoding):
     return [packer.compress(event) + packer.flush(sync) for event in EVENTS] + [packer.flush()]
 
 
-@pytest.mark.installed
 def test_compressed_bodies_and_streams_are_stored_readable(project, origin):
     def packed(call):
         headers = {"Content-Encoding": call.query["as"]}
@@ -114,10 +113,11 @@ def test_huge_and_many_headers_pass_both_ways(project, origin):
     origin.routes["*"] = lambda call: call.reply(len(call.headers["X-Huge"]), headers=headers)
     project.write("headers.json", json.dumps(headers))
     agent = project.agent(f"""
-        import json, requests
+        import json
+        from urllib.request import Request, urlopen
         sent = json.load(open("headers.json"))
-        response = requests.get("{origin.url}/?q=" + "x" * 20_000, headers=sent)
-        print(response.text, all(response.headers[name] == sent[name] for name in sent))
+        response = urlopen(Request("{origin.url}/?q=" + "x" * 20_000, headers=sent))
+        print(json.load(response), all(response.headers[name] == sent[name] for name in sent))
     """)
     assert both(project, agent, origin) == "60001 True\n"
 
@@ -356,7 +356,8 @@ def test_a_replay_imports_no_mitmproxy(project, origin):
 
 def test_the_ca_is_private_to_the_user_whatever_the_umask(project, origin):
     home = project.path / "authority"
-    both(project, ["curl", "-sS", origin.url], env={"RETAPE_HOME": str(home)}, umask=0)
+    project.env["RETAPE_HOME"] = str(home)
+    both(project, ["curl", "-sS", origin.url], setup="import os; os.umask(0)")
     keys = [file for file in home.rglob("*.pem") if b"PRIVATE KEY" in file.read_bytes()]
     assert keys
     for path in home, home / "ca", *keys:
@@ -386,10 +387,11 @@ def test_json_rpc_answers_carry_the_ids_of_the_new_requests(project, origin):
     origin.routes["*"] = answer
     methods = ["json", "slow", "event", "lines"]
     agent = project.agent(f"""
-        import json, sys, requests
+        import json, subprocess, sys
         for method in {methods}:
             call = dict(jsonrpc="2.0", id=sys.argv[1] + method, method=method)
-            text = requests.post("{origin.url}", json=call).text
+            curl = ["curl", "-sS", "--compressed", "--json", json.dumps(call), "{origin.url}"]
+            text = subprocess.check_output(curl, text=True)
             answer = json.loads(text[text.index("{{"):].replace("data:", ""))
             print(answer["id"], answer["result"])
     """)

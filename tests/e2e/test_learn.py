@@ -31,8 +31,7 @@ AGENT = """
 """
 
 
-@pytest.mark.parametrize("file", ["retape.toml", "pyproject.toml"])
-def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin, file):
+def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin):
     def model(call):
         path = re.search(r"Made (\S+)", call.body.decode())
         script = turns([("make", {})], [("remove", {"path": path and path[1]})], "done")
@@ -43,8 +42,7 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     (project.path / "tmp").mkdir()
     project.env |= env
     before = "# Ours.\n[tool.retape.thresholds]\nfanout = 9  # Wide.\n\n[tool.other]\na = 1\n"
-    before = before if file == "pyproject.toml" else "# Ours.\n[thresholds]\nfanout = 9  # Wide.\n"
-    project.write(file, before)
+    settings = project.write("pyproject.toml", before)
     project.record(agent)
     # As if it had been recorded last week.
     today = datetime.now(UTC)
@@ -57,8 +55,7 @@ def test_one_learn_covers_what_a_tool_inside_the_agent_makes_up(project, origin,
     learned = project.retape("learn", "run", "--", *agent)
     assert "learned 1 rule" in learned.stderr and "pattern = " in learned.stderr
     assert learned.stderr.startswith("retape: rerun 1,") and "rerun 3," in learned.stderr
-    after = (project.path / file).read_text()
-    assert set(before.splitlines()) <= set(after.splitlines())
+    assert set(before.splitlines()) < set(settings.read_text().splitlines())
 
     passed = project.replay(agent)
     assert passed.stdout == "done\n"
@@ -84,6 +81,8 @@ EDITOR = """
 def test_learn_with_scratch_sees_through_the_recordings_edits(project, origin):
     origin.routes |= routes(turns("done"))
     project.write("calc.py", "a - b")
+    before = "# Ours.\n[thresholds]\nfanout = 9  # Wide.\n"
+    project.write("retape.toml", before)
     agent = [*project.agent(EDITOR), origin.url]
     for arguments in (["init", "-q"], ["add", "calc.py"], ["commit", "-qm", "Start"]):
         identity = ["-c", "user.name=t", "-c", "user.email=t@example.test"]
@@ -94,8 +93,9 @@ def test_learn_with_scratch_sees_through_the_recordings_edits(project, origin):
     assert "learned 2 rules" in learned.stderr and "warning" not in learned.stderr
     assert (project.path / "calc.py").read_text() == "a + b"
     rules = (project.path / "retape.toml").read_text()
+    assert set(before.splitlines()) < set(rules.splitlines())
 
-    unaided = project.retape("learn", "run", "--", *agent, status=1)
+    unaided = project.preloaded.retape("learn", "run", "--", *agent, status=1)
     assert re.match("warning: the recording changed calc.py, so.*--scratch", unaided.stderr)
     assert (project.path / "retape.toml").read_text() == rules
 

@@ -5,15 +5,14 @@ import json
 import os
 
 from retape.cassettes.limits import BODY_BYTES, EVENTS, HEAD_BYTES, LINE_BYTES, MIB, NESTING
-from tests.support.project import RETAPE
 
 GZIP = {"Content-Encoding": "gzip"}
 
 
 def capped(project, mib, *arguments, status):
     """Runs retape with at most `mib` of memory."""
-    script = f'ulimit -d {mib * 1024}; exec "$@"'
-    result = project.run("sh", "-c", script, "sh", RETAPE, *arguments, status=status)
+    cap = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, [{mib * MIB}] * 2)"
+    result = project.retape(*arguments, setup=cap, status=status)
     assert "Traceback" not in result.stderr and "MemoryError" not in result.stderr
     return result
 

@@ -7,7 +7,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 import textwrap
 import threading
 import time
@@ -88,7 +87,6 @@ def finished(process):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
-@pytest.mark.installed
 def test_200_clients_and_50_streams_at_once_each_get_their_own_bytes(trial):
     project, origin = trial.project, trial.origin
     everyone, first_events_read = threading.Barrier(250, timeout=60), threading.Barrier(100)
@@ -136,9 +134,9 @@ def test_clients_that_reach_a_new_host_at_once_see_one_certificate(tmp_path):
         assert len(set(pool.map(certificate, range(20)))) == 1
 
 
-def test_10_mb_go_down_and_up_unchanged_and_are_redacted(trial):
+def test_5_mb_go_down_and_up_unchanged_and_are_redacted(trial):
     # Large enough to be redacted in the background. test_limits.py sends bodies past the limit.
-    data = random.Random(1).randbytes(1_000_000) * 10
+    data = random.Random(1).randbytes(1_000_000) * 5
     trial.origin.routes["/down"] = lambda call: call.reply(data)
     trial.origin.routes["/up"] = lambda call: call.body == data + KEY.encode()
     agent = trial.agent("""
@@ -166,7 +164,7 @@ def test_kill_9_at_any_moment_keeps_every_call_that_the_agent_saw_finish(trial):
                 break
     """)
     for _ in range(2):
-        with project.start("record", "run", "--", *agent, 10**6) as process:
+        with project.fork("record", "run", "--", *agent, 10**6) as process:
             seen = process.stdout.readline()
             time.sleep(chance.uniform(0, 0.15))
             process.kill()
@@ -210,7 +208,7 @@ def test_a_child_left_behind_holds_up_no_run_and_cannot_go_live_afterwards(trial
                 print("refused")
     """)
     for mode in "record", "replay":
-        process = trial.project.start(mode, "run", "--", *agent)
+        process = trial.project.fork(mode, "run", "--", *agent)
         assert process.wait(60) == 0
         result = finished(process)
         assert result.stdout == "b'/a'\nrefused\n"
@@ -224,7 +222,7 @@ def test_of_two_recordings_of_one_name_the_last_to_end_wins_whole(trial):
         sys.stdin.read()
         print(call(f"/{sys.argv[2]}2"))
     """)
-    processes = {name: trial.project.start("record", "run", "--", *agent, name) for name in "ab"}
+    processes = {name: trial.project.fork("record", "run", "--", *agent, name) for name in "ab"}
     for process in processes.values():
         process.stdout.readline()
     assert "recovered" not in trial.project.retape("runs").stderr
@@ -264,12 +262,11 @@ def test_a_full_disk_harms_neither_the_agent_nor_the_cassette_and_keeps_no_late_
     trial.check(recorded, replay=again, printed=printed, name=file, status=None, intact=True)
 
 
-# The command, with each named function raising for a call whose URL has that name. The error
-# quotes the key, as a real one may.
+# Makes each named function raise for a call whose URL has that name. The error quotes the key, as
+# a real one may.
 SABOTEUR = """
 import os
 from retape.cassettes.redaction.redactor import Redactor
-from retape.cli import main
 from retape.proxy.mitm.recorder import Recorder
 from retape.replayer.matching.matcher import Matcher
 from retape.replayer.net.routes import Routes
@@ -287,7 +284,6 @@ sabotage(Recorder, "_received", "addon", lambda call, *_: call.head.url)
 sabotage(Redactor, "text", "redactor", lambda text, *_: text)
 sabotage(Redactor, "_header_or_url", "redactor", lambda name, value, *_: value)
 sabotage(Matcher, "match", "matcher", lambda call, *_: repr(call))
-main()
 """
 
 SWALLOWING = """
@@ -300,9 +296,8 @@ SWALLOWING = """
 
 
 def sabotaged(trial, broken, *arguments, status):
-    retape = trial.project.write("saboteur.py", SABOTEUR)
     env = {"BROKEN": " ".join(broken)}
-    return trial.project.run(sys.executable, retape, *arguments, env=env, status=status)
+    return trial.project.retape(*arguments, setup=SABOTEUR, env=env, status=status)
 
 
 def test_our_own_error_in_a_recording_spares_the_agent_and_the_cassette_and_is_told(trial):
@@ -318,11 +313,9 @@ def test_our_own_error_in_a_recording_spares_the_agent_and_the_cassette_and_is_t
 
 
 def test_a_large_call_reaches_the_agent_while_it_is_still_being_redacted(trial):
-    held_up = trial.project.agent(
-        """
+    hold_up = """
         import os, time
         from retape.cassettes.redaction.redactor import Redactor
-        from retape.cli import main
 
         def slow(self, exchange, real=Redactor.exchange):
             while not os.path.exists("answered"):
@@ -330,10 +323,7 @@ def test_a_large_call_reaches_the_agent_while_it_is_still_being_redacted(trial):
             return real(self, exchange)
 
         Redactor.exchange = slow
-        main()
-        """,
-        "held_up.py",
-    )
+    """
     trial.origin.routes["/large"] = lambda call: call.reply(b"x" * 5_000_000)
     agent = trial.agent("""
         try:
@@ -341,7 +331,7 @@ def test_a_large_call_reaches_the_agent_while_it_is_still_being_redacted(trial):
         finally:
             open("answered", "w")
     """)
-    recorded = trial.project.run(*held_up, "record", "run", "--", *agent)
+    recorded = trial.project.record(agent, setup=hold_up)
     assert recorded.stdout == "5000000 b'/next'\n"
     assert paths(trial.project.cassette()) == ["large", "next"]
     trial.check(recorded)

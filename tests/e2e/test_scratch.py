@@ -47,6 +47,11 @@ def files(folder):
     }
 
 
+def retape_behind(prefix, project, *arguments):
+    """Runs retape behind the command `prefix`, which may be empty."""
+    return project.run(*prefix, RETAPE, *arguments) if prefix else project.retape(*arguments)
+
+
 def beside(project, name):
     return project.at(project.path.with_name(name))
 
@@ -82,7 +87,7 @@ def test_a_replay_straight_after_a_recording_passes_and_touches_nothing(repo, or
     repo.write("retape.toml", "")
     before = files(repo.path.parent)
     for flags in (["--report", "report.json"], ["--isolate"]):
-        result = repo.run(*prefix, RETAPE, "replay", "run", "--scratch", *flags, "--", *command)
+        result = retape_behind(prefix, repo, "replay", "run", "--scratch", *flags, "--", *command)
         assert result.stdout == f"{1234 if prefix else os.getuid()}\n"
         assert "warning" not in result.stderr
     assert files(repo.path.parent) == before
@@ -119,7 +124,7 @@ def test_a_worktrees_repository_is_not_touched(repo, origin, prefix, tmp_path_fa
     command = [*agent(origin, f"pwd; {LOOK}", f'{EDIT}; echo 1 >> "$0/new"; pwd'), tree.path]
     tree.record(command)
     before = files(repo.path.parent)
-    result = tree.run(*prefix, RETAPE, "replay", "run", "--scratch", "--", *command)
+    result = retape_behind(prefix, tree, "replay", "run", "--scratch", "--", *command)
     assert files(repo.path.parent) == before
     assert result.stderr.count("ran in a copy") == bool(prefix)
     assert os.path.exists(result.stdout.strip()) != bool(prefix)

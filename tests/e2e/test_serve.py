@@ -17,7 +17,7 @@ KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c"
 
 class Served:
     def __init__(self, project, *flags, env=None):
-        self.process = project.start("serve", "run", *flags, env=env)
+        self.process = project.fork("serve", "run", *flags, env=env)
         assert "Ctrl-C" in self.process.stderr.readline(), self.process.stderr.read()
         exports = self.process.stdout.buffer.read1().decode()
         shown = project.run("sh", "-c", exports + "env").stdout
@@ -82,6 +82,7 @@ def urls(path):
     return [line["request"]["url"] for line in lines if "request" in line]
 
 
+@pytest.mark.installed
 def test_a_cassette_replays_by_proxy_or_base_url_however_it_was_recorded(
     project, serve, origin, heard
 ):
