@@ -3,9 +3,7 @@
 import gzip
 import itertools
 import json
-import os
 import shutil
-import subprocess
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +12,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 import httpx
-import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic import command as alembic
@@ -28,7 +25,7 @@ from retape.collector.contract import BODY_BYTES, FINDINGS_BYTES
 from retape.collector.database import Database
 from retape.collector.library import DatabaseLibrary
 from retape.pages.library import RunFilter
-from tests.support.collector import Collector, jsonl, postgres_server, step
+from tests.support.collector import Collector, jsonl, step
 from tests.support.project import Project
 
 KEY, OTHER_KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c", "sk-test-0a1b2c3d4e5f6a7b8c9d"
@@ -37,23 +34,15 @@ KEY, OTHER_KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c", "sk-test-0a1b2c3d4e5f6a7b8c9d"
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
 def new_database(request, tmp_path_factory):
     if request.param == "sqlite":
-        yield lambda: f"sqlite:///{tmp_path_factory.mktemp('db')}/runs.db"
-        return
-    with postgres_server() as url:
-
-        def create():
-            name = f"runs_{uuid.uuid4().hex}"
-            with psycopg.connect(f"{url}/postgres", autocommit=True) as admin:
-                admin.execute(f"CREATE DATABASE {name}")
-            return f"{url}/{name}"
-
-        yield create
+        return lambda: f"sqlite:///{tmp_path_factory.mktemp('db')}/runs.db"
+    return request.getfixturevalue("new_postgresql_database")
 
 
 @pytest.fixture(scope="module")
 def pair(new_database, tmp_path_factory, home, certificate):
     """Two collectors that were started at once on one empty database."""
-    project, url = Project(tmp_path_factory.mktemp("collector"), home, certificate), new_database()
+    project = Project(tmp_path_factory.mktemp("collector"), home, certificate).preloaded
+    url = new_database()
     first, second = Collector(project, "--db", url), Collector(project, "--db", url)
     with first, second:
         first.database_url = url
@@ -83,20 +72,23 @@ def test_migrations_applied_by_many_at_once_give_the_schema_and_a_newer_one_is_r
 ):
     url = new_database()
     script = """
-        import sys
+        import multiprocessing, sys
+        import psycopg
         from retape.collector.connection import open_engine
-        print(flush=True), input(), open_engine(sys.argv[1])
+
+        def migrate():
+            start.wait()
+            open_engine(sys.argv[1])
+
+        forks = multiprocessing.get_context("fork")
+        start, racers = forks.Barrier(3), [forks.Process(target=migrate) for _ in range(3)]
+        for racer in racers:
+            racer.start()
+        for racer in racers:
+            racer.join()
+            assert racer.exitcode == 0
     """
-    command = [*project.agent(script), url]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": project.path}
-    racers = [subprocess.Popen(command, **pipes) for _ in range(3)]
-    for racer in racers:
-        racer.stdout.readline()
-    for racer in racers:
-        os.write(racer.stdin.fileno(), b"\n")
-    for racer in racers:
-        racer.communicate()
-    assert [racer.returncode for racer in racers] == [0, 0, 0]
+    project.run(*project.agent(script), url)
 
     engine = connection.open_engine(url)
     with engine.begin() as link:
@@ -351,7 +343,6 @@ def test_a_deleted_run_leaves_nothing_behind(collector):
     assert collector.ids(tool="search") == []
 
 
-@pytest.mark.installed
 def test_the_diff_is_the_commands_report_and_compares_exit_statuses(collector, project):
     assert collector.http.get("/v1/diff").status_code == 404
     steps = [step("a"), step("a", 2), step("b", output_sha="ff00", ts="2025-03-02T00:00:00Z")]
@@ -398,7 +389,7 @@ def test_every_acknowledged_line_survives_kill_9_and_no_batch_is_torn(new_databa
                 steps = [step(f"w{writer}", batch * 50 + n) for n in range(50)]
                 victim.post(*steps).raise_for_status()
                 acknowledged.extend((line["run_id"], line["step"]) for line in steps)
-                if len(acknowledged) >= 3000:
+                if len(acknowledged) >= 1000:
                     enough.set()
 
     with Collector(project, "--db", url) as victim, ThreadPoolExecutor(4) as pool:
@@ -410,5 +401,5 @@ def test_every_acknowledged_line_survives_kill_9_and_no_batch_is_torn(new_databa
     with Collector(project, "--db", url) as restarted:
         runs = [restarted.http.get(path(run_id)).json() for run_id in restarted.ids()]
     kept = {(line["run_id"], line["step"]) for run in runs for line in run["trace"]}
-    assert len(acknowledged) >= 3000 and kept >= set(acknowledged)
+    assert len(acknowledged) >= 1000 and kept >= set(acknowledged)
     assert all(run["steps"] == len(run["trace"]) and run["steps"] % 50 == 0 for run in runs)

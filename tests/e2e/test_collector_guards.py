@@ -60,7 +60,6 @@ def test_a_token_guards_the_api_and_the_pages_and_is_never_stored(project):
     assert project.files_holding("saw __REDACTED") and not project.files_holding(TOKEN)
 
 
-@pytest.mark.installed
 def test_beyond_loopback_it_will_not_start_without_a_token(project):
     # No address at all, so that nothing would listen even if the check were gone.
     said = project.retape("collector", "--host", "no:address", status=2).stderr

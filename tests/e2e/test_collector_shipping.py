@@ -44,24 +44,25 @@ def eventually(condition):
 @pytest.mark.installed
 def test_record_and_replay_ship_their_runs_and_diff_compares_them_there(project, agent):
     project.env["RETAPE_COLLECTOR_TOKEN"] = TOKEN
-    with Collector(project) as collector:
+    installed, project = project, project.preloaded
+    with Collector(installed) as collector:
         collector.http.auth = ("", TOKEN)
         there = "--collector", collector.url
         assert "no runs" in project.retape("diff", *there, status=2).stderr
         project.record(agent, *there)
-        project.replay(agent, *there, env={"STATUS": "3"}, status=1)
+        installed.replay(agent, *there, env={"STATUS": "3"}, status=1)
         project.retape("push")  # A busy machine may have missed the deadline.
 
         new, old = collector.http.get("/v1/runs").json()["runs"]
         assert (old["label"], new["exit_code"]) == ("record cassettes/run.jsonl", 3)
         local = project.retape("diff", "--json", status=1).stdout
         assert "outcome" in local
-        assert project.retape("diff", "--json", *there, status=1).stdout == local
+        assert installed.retape("diff", "--json", *there, status=1).stdout == local
         assert collector.http.get("/v1/diff").json() == json.loads(local)
         project.retape("diff", new["run_id"], "last", *there)
         assert "no run absent" in project.retape("diff", "absent", "last", *there, status=2).stderr
 
-        said = project.retape("push", "run", "last", "--all", *there).stderr
+        said = installed.retape("push", "run", "last", "--all", *there).stderr
         assert said == "pushed 4 runs, 0 new steps\n"
         wrong = project.retape("push", "--all", *there, "--token", "x" * 16, status=2).stderr
         assert wrong.count("RETAPE_COLLECTOR_TOKEN") == 1

@@ -3,6 +3,7 @@ import gzip
 import json
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -24,21 +25,40 @@ CLIENT = """
     import base64, http.client, json, os, ssl
     from urllib.parse import urlsplit
 
-    proxy = urlsplit(os.environ["https_proxy"])
-    assert proxy.hostname == "127.0.0.1" and proxy.port
-    trust = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
-    for method, url, headers, body in json.load(open("requests.json")):
-        parts = urlsplit(url)
-        if parts.scheme == "https":
-            connection = http.client.HTTPSConnection(proxy.hostname, proxy.port, context=trust)
-            connection.set_tunnel(parts.hostname, parts.port or 443)
-            url = parts._replace(scheme="", netloc="").geturl()
-        else:
-            connection = http.client.HTTPConnection(proxy.hostname, proxy.port)
-        connection.request(method, url, base64.b64decode(body) or None, headers)
-        answer = connection.getresponse()
-        encoding = answer.getheader("content-encoding")
-        print(json.dumps([answer.status, encoding, base64.b64encode(answer.read()).decode()]))
+    def send(file):
+        proxy = urlsplit(os.environ["https_proxy"])
+        assert proxy.hostname == "127.0.0.1" and proxy.port
+        trust = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
+        for method, url, headers, body in json.load(open(file)):
+            parts = urlsplit(url)
+            if parts.scheme == "https":
+                connection = http.client.HTTPSConnection(proxy.hostname, proxy.port, context=trust)
+                connection.set_tunnel(parts.hostname, parts.port or 443)
+                url = parts._replace(scheme="", netloc="").geturl()
+            else:
+                connection = http.client.HTTPConnection(proxy.hostname, proxy.port)
+            connection.request(method, url, base64.b64decode(body) or None, headers)
+            answer = connection.getresponse()
+            encoding = answer.getheader("content-encoding")
+            yield answer.status, encoding, base64.b64encode(answer.read()).decode()
+            connection.close()
+
+    if __name__ == "__main__":
+        print(json.dumps(list(send("requests.json"))))
+"""
+
+# One process replays every file. It prints the answers of each, or why its replay failed.
+REPLAYER = """
+    import json, sys
+    import client, retape
+
+    for name in sys.argv[1:]:
+        try:
+            with retape.replay(name):
+                result = list(client.send(f"{name}.json"))
+        except Exception as error:
+            result = repr(error)
+        print(json.dumps(result))
 """
 
 # One process imports every file, since loading vcrpy costs more than an import does.
@@ -69,6 +89,7 @@ def untag(loader, tag, node):
 Loader.add_multi_constructor("tag:yaml.org,2002:python/", untag)
 
 
+@cache
 def interactions(file):
     data = file.read_bytes()
     document = yaml.load(gzip.decompress(data) if file.suffix == ".gz" else data, Loader)
@@ -94,8 +115,7 @@ def body_of(message):
     return body.encode() if isinstance(body, str) else body
 
 
-def resend(project, pairs, name):
-    """Replays the requests of `pairs`, and checks that each gets its recorded answer."""
+def requests_json(pairs):
     framing = ("connection", "content-length", "host", "transfer-encoding")
     calls = [
         (
@@ -106,10 +126,11 @@ def resend(project, pairs, name):
         )
         for request, _ in pairs
     ]
-    project.write("requests.json", json.dumps(calls))
-    lines = project.replay(project.agent(CLIENT), name=name).stdout.splitlines()
-    for (_, response), line in zip(pairs, lines, strict=True):
-        status, encoding, body = json.loads(line)
+    return json.dumps(calls)
+
+
+def check_answers(pairs, answers):
+    for (_, response), (status, encoding, body) in zip(pairs, answers, strict=True):
         assert status == (response.get("status_code") or response["status"]["code"])
         assert encoding is None
         recorded = body_of(response)
@@ -119,11 +140,32 @@ def resend(project, pairs, name):
         assert re.fullmatch(rb'[^"\s]+'.join(map(re.escape, kept)), recorded)
 
 
+def resend(project, pairs, name):
+    """Replays the requests of `pairs`, and checks that each gets its recorded answer."""
+    project.write("requests.json", requests_json(pairs))
+    check_answers(pairs, json.loads(project.replay(project.agent(CLIENT), name=name).stdout))
+
+
 @pytest.fixture(scope="module")
-def imported(corpus, tmp_path_factory, home, certificate):
-    project = Project(tmp_path_factory.mktemp("imported"), home, certificate)
+def corpus_project(tmp_path_factory, home, certificate):
+    return Project(tmp_path_factory.mktemp("imported"), home, certificate)
+
+
+@pytest.fixture(scope="module")
+def imported(corpus, corpus_project):
+    project = corpus_project
     project.run(*project.agent(IMPORTER), *(corpus / file for file in FILES))
     return {file: project.cassette(f"tape{number}") for number, file in enumerate(FILES)}
+
+
+@pytest.fixture(scope="module")
+def replayed(corpus, corpus_project, imported):
+    project, names = corpus_project, [cassette.stem for cassette in imported.values()]
+    for file, name in zip(FILES, names, strict=True):
+        project.write(f"{name}.json", requests_json(interactions(corpus / file)))
+    project.write("client.py", CLIENT)
+    lines = project.run(*project.agent(REPLAYER), *names).stdout.splitlines()
+    return dict(zip(FILES, map(json.loads, lines), strict=True))
 
 
 def test_no_cookie_of_the_corpus_is_imported(corpus, imported):
@@ -141,8 +183,9 @@ def test_no_cookie_of_the_corpus_is_imported(corpus, imported):
 
 
 @pytest.mark.parametrize("file", FILES)
-def test_a_corpus_file_answers_its_own_requests(project, corpus, imported, file):
-    resend(project, interactions(corpus / file), imported[file])
+def test_a_corpus_file_answers_its_own_requests(corpus, replayed, file):
+    assert isinstance(replayed[file], list), replayed[file]
+    check_answers(interactions(corpus / file), replayed[file])
 
 
 @pytest.mark.installed

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
@@ -24,15 +25,24 @@ AGENT = """
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 
 
-def output(*command, **options):
-    env = os.environ | NO_BYTECODE
+def output(*command, env=None, **options):
+    env = os.environ | NO_BYTECODE | (env or {})
     result = subprocess.run(command, capture_output=True, text=True, env=env, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def build_tools(tmp_path_factory):
+    """Variables that give a build what pyproject.toml requires, which is installed only once."""
+    folder = tmp_path_factory.mktemp("build-tools")
+    requires = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    output(sys.executable, "-m", "pip", "install", "--target", folder, *requires)
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, build_tools):
     """Built from a copy of the working tree, since setuptools writes beside the source."""
     source, dist = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("dist")
     listing = output("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT)
@@ -41,12 +51,13 @@ def wheel(tmp_path_factory):
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     (source / "cassettes" / "private.jsonl").write_text("{}\n")
-    output(sys.executable, "-m", "build", "-o", dist, source, cwd=dist)  # By way of the sdist.
+    build = sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"
+    output(*build, "-o", dist, source, cwd=dist, env=build_tools)  # By way of the sdist.
     [file] = dist.glob("*.whl")
     return file
 
 
-def install(requirement, folder):
+def install(requirement, folder, build_tools):
     """Makes an environment that has its own retape, and gives its site-packages.
 
     It borrows the dependencies from ours. A folder named in a .pth file does not have its own
@@ -54,7 +65,15 @@ def install(requirement, folder):
     """
     venv.create(folder, symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
-    output(*pip, "install", "--no-deps", requirement, cwd=folder)
+    output(
+        *pip,
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        requirement,
+        env=build_tools,
+        cwd=folder,
+    )
     [site] = folder.glob("lib/*/site-packages")
     ours = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
     (site / "borrowed.pth").write_text("\n".join(ours))
@@ -81,15 +100,18 @@ def test_the_wheel_holds_all_the_source_under_one_package_and_no_recording(wheel
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_records_and_replays(source, request, project, origin, tmp_path_factory):
+def test_an_installed_copy_records_and_replays(
+    source, request, project, origin, tmp_path_factory, build_tools
+):
     requirement = request.getfixturevalue("wheel") if source == "wheel" else f"git+{ROOT.as_uri()}"
     folder = tmp_path_factory.mktemp("environment")
-    site = install(requirement, folder)
+    site = install(requirement, folder, build_tools)
     python, retape = folder / "bin" / "python", folder / "bin" / "retape"
 
-    for package in ("retape", "retape.cassettes", "retape.proxy", "retape.replayer"):
-        found = project.run(python, "-c", f"import {package}; print({package}.__file__)").stdout
-        assert Path(found.strip()).is_relative_to(site)
+    script = "import retape.cassettes, retape.proxy, retape.replayer\n"
+    script += "for p in retape, retape.cassettes, retape.proxy, retape.replayer: print(p.__file__)"
+    found = project.run(python, "-c", script).stdout.splitlines()
+    assert [Path(file).is_relative_to(site) for file in found] == [True] * 4
     [distribution] = importlib.metadata.distributions(name="retape", path=[str(site)])
     for needed in map(Requirement, distribution.requires):
         if not needed.marker or needed.marker.evaluate({"extra": ""}):

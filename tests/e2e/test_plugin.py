@@ -4,8 +4,6 @@ import sys
 
 import pytest
 
-pytest_plugins = ["pytester"]
-
 # In a file of its own, since the SDK takes a second to import.
 SDK = """
     import os, openai, pytest
@@ -71,45 +69,47 @@ SUITE = """
 
 
 @pytest.fixture
-def run(pytester, monkeypatch, project, origin, quick_imports):
+def run(project, origin, tmp_path_factory):
     from tests.support.models import routes, turns
 
     origin.routes |= routes(turns([("weather", {"city": "Oslo"})]))
     origin.routes["*"] = lambda call: {"path": call.path}
     # A project's own modules of these names must not get in the way.
-    pytester.makepyfile(proxy="raise SystemExit('ours')", test_suite=SUITE)
-    pytester.mkpydir("cassettes")
-    pytester.makeini("[pytest]\nretape_keys = OPENAI_API_KEY")
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "OPENAI_API_KEY", "HTTPS_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    for name, value in (project.env | {"URL": origin.url}).items():
-        monkeypatch.setenv(name, value)
+    project.write("proxy.py", "raise SystemExit('ours')")
+    project.write("cassettes/__init__.py", "")
+    project.write("pytest.ini", "[pytest]\nretape_keys = OPENAI_API_KEY")
+    project.env["URL"] = origin.url
 
-    def run(*arguments, **variables):
+    def run(*arguments, new_process=False, **variables):
         origin.calls.clear()
-        with monkeypatch.context() as patch:
-            for name, value in variables.items():
-                patch.setenv(name, value)
-            return pytester.runpytest_subprocess(*arguments)
+        arguments += (f"--basetemp={tmp_path_factory.mktemp('pytest')}",)
+        options = {"env": variables, "status": None}
+        if new_process:
+            done = project.run(sys.executable, "-m", "pytest", *arguments, **options)
+        else:
+            done = project.pytest(*arguments, **options)
+        lines = done.stdout.splitlines(), done.stderr.splitlines()
+        return pytest.RunResult(done.returncode, *lines, duration=0)
 
     return run
 
 
-def test_a_suite_records_replays_offline_and_fails_on_a_change(run, pytester, origin):
+def test_a_suite_records_replays_offline_and_fails_on_a_change(run, project, origin):
+    project.write("test_suite.py", SUITE)
     missing = run("-k", "swallows")
     missing.assert_outcomes(failed=1)
     missing.stdout.fnmatch_lines(["*pytest test_suite.py::test_swallows --retape=record"])
     assert origin.calls == []
 
     key = {"OPENAI_API_KEY": "sk-test-0123456789abcdefghijklmn"}
-    sdk = pytester.makepyfile(test_sdk=SDK)
+    sdk = project.write("test_sdk.py", SDK)
     run("--retape=record", **key).assert_outcomes(passed=9)
-    names = sorted(p.name for p in (pytester.path / "cassettes").rglob("*.jsonl"))
+    names = sorted(p.name for p in (project.path / "cassettes").rglob("*.jsonl"))
     assert len(names) == 7 and "named[a_b].jsonl" in names
 
     run().assert_outcomes(passed=9)
     sdk.unlink()
-    shutil.rmtree(pytester.path / "cassettes/test_sdk")
+    shutil.rmtree(project.path / "cassettes/test_sdk")
     assert [path for _, path, _ in origin.calls] == ["/live"] * 3
 
     changed = run("-n", "2", "-k", "not unmarked", PAGE="2")
@@ -117,8 +117,8 @@ def test_a_suite_records_replays_offline_and_fails_on_a_change(run, pytester, or
     changed.stdout.fnmatch_lines(["fatal  changed  step 1*", '*$.page: "1" -> "2"'])
     assert origin.calls == []
 
-    stale = pytester.path / "cassettes/test_suite/test_gone.jsonl"
-    (pytester.path / "cassettes/test_suite/test_swallows.jsonl").rename(stale)
+    stale = project.path / "cassettes/test_suite/test_gone.jsonl"
+    (project.path / "cassettes/test_suite/test_swallows.jsonl").rename(stale)
     listed = re.findall(r"\S+\.jsonl", run("--retape-unused", "-k", "async").stdout.str())
     assert listed == ["cassettes/test_suite/test_gone.jsonl"]
     run("--retape=new", "-k", "not unmarked", **key).assert_outcomes(passed=6)
@@ -161,26 +161,26 @@ STRICT_SUITE = """
 """
 
 
-def test_a_test_keeps_its_cassette_and_report_however_it_ends(run, pytester, origin):
-    pytester.makepyfile(test_strict=STRICT_SUITE)
+def test_a_test_keeps_its_cassette_and_report_however_it_ends(run, project, origin):
+    project.write("test_strict.py", STRICT_SUITE)
     suite = "test_strict.py", "-p", "no:asyncio"
-    recorded = run(*suite, "--retape=record", "-W", "error")
+    recorded = run(*suite, "--retape=record", "-W", "error", new_process=True)
     recorded.assert_outcomes(passed=4)
     assert recorded.ret == 0
-    good = {file: file.read_bytes() for file in pytester.path.glob("cassettes/*/*.jsonl")}
+    good = {file: file.read_bytes() for file in project.path.glob("cassettes/*/*.jsonl")}
 
     broken = run(*suite, "--retape=record", "-k", "not cleared", BROKEN="1")
     broken.assert_outcomes(passed=1, failed=1, skipped=1, errors=1)
     assert len(good) == 4 and good == {file: file.read_bytes() for file in good}
 
-    changed = run(*suite, MORE="?page=2")
+    changed = run(*suite, new_process=True, MORE="?page=2")
     changed.assert_outcomes(passed=3, failed=1)
     changed.stdout.fnmatch_lines(["fatal  changed  step 1*"])
     assert origin.calls == []
 
 
-def test_an_unused_plugin_loads_nothing_of_the_engine(pytester):
-    pytester.makepyfile("""
+def test_an_unused_plugin_loads_nothing_of_the_engine(project):
+    source = """
         import sys
 
         def test_it():
@@ -188,8 +188,9 @@ def test_an_unused_plugin_loads_nothing_of_the_engine(pytester):
             errors = {"retape.cassettes", "retape.cassettes.errors"}
             others = {name for name in ours if not name.startswith("retape.testing")}
             assert others == {"retape", "retape.startup", *errors}
-    """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    """
+    project.write("test_it.py", source)
+    assert "1 passed" in project.run("pytest").stdout
 
 
 def test_the_api_records_replays_and_compares(project, origin):
@@ -241,9 +242,8 @@ def test_the_api_records_replays_and_compares(project, origin):
     assert [path for _, path, _ in origin.calls] == ["/s?page=1", "/s?page=1", "/s?page=3"]
 
 
-def test_a_secret_that_a_test_sets_itself_is_redacted(run, pytester):
-    pytester.makepyfile(
-        test_suite="""
+def test_a_secret_that_a_test_sets_itself_is_redacted(run, project):
+    source = """
         import os, pytest, urllib.request
 
         @pytest.mark.retape
@@ -251,7 +251,7 @@ def test_a_secret_that_a_test_sets_itself_is_redacted(run, pytester):
             monkeypatch.setenv("SHOP_TOKEN", "Zq81xVb20Lm" * 2)
             urllib.request.urlopen(os.path.expandvars("$URL/hook/$SHOP_TOKEN"))
     """
-    )
+    project.write("test_it.py", source)
     for flags in (["--retape=record"], []):
         run(*flags).assert_outcomes(passed=1)
-    assert not [p for p in pytester.path.rglob("*.jsonl") if "Zq81xVb20Lm" in p.read_text()]
+    assert not [p for p in project.path.rglob("*.jsonl") if "Zq81xVb20Lm" in p.read_text()]

@@ -11,7 +11,7 @@ from retape.cli.commands import cli
 from retape.collector import connection, pruning, schema
 from retape.collector.database import Database
 from retape.history import retention
-from tests.support.collector import Collector, postgres_server, step
+from tests.support.collector import Collector, step
 from tests.support.stored_runs import keep
 
 IMAGE = "iVBORw0K" * 20_000
@@ -71,10 +71,8 @@ def test_bad_input_is_refused_and_changes_nothing(tmp_path, monkeypatch, flags, 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
     if request.param == "sqlite":
-        yield str(tmp_path / "runs.db")
-    else:
-        with postgres_server() as url:
-            yield f"{url}/postgres"
+        return str(tmp_path / "runs.db")
+    return request.getfixturevalue("new_postgresql_database")()
 
 
 def test_a_running_collector_is_pruned(project, database_url, capsys, monkeypatch):

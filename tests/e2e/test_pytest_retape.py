@@ -50,9 +50,9 @@ SUITE = """
 """
 
 
-@pytest.fixture
-def environment(tmp_path_factory):
-    """Returns a function that installs a requirement in a new environment, and gives its pytest."""
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    """The pytest of a new environment, for which pip built the plugin's wheel from a git URL."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = [
         *pyenv.glob("versions/3.10.*/bin/python"),
@@ -64,19 +64,17 @@ def environment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("python310")
     subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
 
-    def install(*requirements):
-        pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-        subprocess.run([*pip, "install", "-q", *requirements], env=PIP_ENV, check=True)
-        return folder / "bin/pytest"
+    checkout = tmp_path_factory.mktemp("checkout")
+    skipped = shutil.ignore_patterns("build", "*.egg-info", "__pycache__")
+    shutil.copytree(SOURCE, checkout / SOURCE.name, ignore=skipped)
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add the plugin"]):
+        subprocess.run([*git, *arguments], check=True)
 
-    return install
-
-
-@pytest.fixture
-def source(tmp_path_factory):
-    """A copy, since a build writes into its folder."""
-    copy = tmp_path_factory.mktemp("checkout") / SOURCE.name
-    return shutil.copytree(SOURCE, copy, ignore=shutil.ignore_patterns("build", "*.egg-info"))
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    url = f"git+{checkout.as_uri()}#subdirectory=pytest-retape"
+    subprocess.run([*pip, "install", "-q", url, "pytest-xdist"], env=PIP_ENV, check=True)
+    return folder / "bin/pytest"
 
 
 @pytest.fixture
@@ -95,16 +93,14 @@ def cassettes(project):
     return {file.stem: file.read_bytes() for file in project.path.glob("cassettes/*/*.jsonl")}
 
 
-def test_the_wheel_records_replays_summarises_and_revises(environment, source, suite, origin):
-    build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", source / "dist"]
-    subprocess.run([*build, source], env=PIP_ENV, check=True)
-    command = environment(*source.glob("dist/*.whl"), "pytest-xdist")
-
+def test_installed_from_git_it_records_replays_summarises_and_revises(command, suite, origin):
     def run(*arguments, status=0, **variables):
         origin.calls.clear()
         return suite.run(command, "-q", *arguments, env=variables, status=status).stdout
 
-    assert "22 passed" in run("--retape=record", TESTS="20")
+    # The other runs find retape on PATH.
+    named = {"PATH": str(command.parent), "RETAPE_COMMAND": RETAPE}
+    assert "22 passed" in run("--retape=record", TESTS="20", **named)
     for name in ("counted", "served"):
         (suite.path / name).unlink()
 
@@ -122,28 +118,20 @@ def test_the_wheel_records_replays_summarises_and_revises(environment, source, s
     assert origin.calls == []
 
     (suite.path / "cassettes/test_it/test_ask[3].jsonl").unlink()
-    updated = run("--retape=update", PROMPT="Be brief.", TESTS="4", status=1)
-    assert "test_ask[3].jsonl not found" in updated and "1 failed, 5 passed" in updated
+    updated = run("--retape=update", PROMPT="Be brief.", TESTS="4", NOTE="/other", status=1)
+    assert "test_ask[3].jsonl not found" in updated and "Add --retape-writes" in updated
+    assert "2 failed, 4 passed" in updated
     assert [n for n, data in cassettes(suite).items() if data != accepted[n]] == ["test_ask[0]"]
-    assert len(origin.calls) == 1
-    refused = run("--retape=update", PROMPT="Be brief.", NOTE="/other", status=1)
-    assert "1 failed, 4 passed" in refused and "Add --retape-writes" in refused
-    assert origin.calls == []
+    assert [path for _, path, _ in origin.calls] == ["/v1/chat/completions"]
 
 
-def test_a_git_url_installs_it_and_it_says_what_is_wrong_with_the_command(
-    environment, source, suite
-):
-    git = ["git", "-C", source.parent, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add the plugin"]):
-        subprocess.run([*git, *arguments], check=True)
-    command = environment(f"git+{source.parent.as_uri()}#subdirectory=pytest-retape")
+def test_it_says_what_is_wrong_with_the_retape_command(command, suite):
     suite.write("pytest.ini", "[pytest]\nretape_keys = SHOP_KEY")
     suite.env |= {"PATH": str(command.parent), "TESTS": "1"}
 
-    def run(retape, status=1):
+    def run(retape):
         arguments = "--retape=record", "-k", "not inputs"
-        return suite.run(command, *arguments, env={"RETAPE_COMMAND": retape}, status=status).stdout
+        return suite.run(command, *arguments, env={"RETAPE_COMMAND": retape}, status=1).stdout
 
     absent = run("")
     assert "pipx install" in absent and "1 passed" in absent and "Traceback" not in absent
@@ -151,8 +139,7 @@ def test_a_git_url_installs_it_and_it_says_what_is_wrong_with_the_command(
     assert "Upgrade pytest-retape." in run(f"python {newer}")
     older = suite.write("older.py", "raise SystemExit('No such command')")
     assert "Upgrade retape." in run(f"python {older}")
-    assert "2 passed" in run(RETAPE, status=0)
-    assert list(cassettes(suite)) == ["test_ask[0]"]
+    assert cassettes(suite) == {}
 
 
 @pytest.mark.parametrize("first", ["retape", "pytest_retape"])

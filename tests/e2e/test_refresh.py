@@ -134,7 +134,7 @@ def test_a_fresh_token_cursor_and_id_are_carried_into_later_requests(project, sh
     paged(shop, 1)
     project.preloaded.record(agent)
     token = paged(shop, 2)
-    assert "the AUTHORIZATION of a call that was not renewed" in refresh(project).stderr
+    assert "the AUTHORIZATION of a call that was not renewed" in refresh(project.preloaded).stderr
 
     project.write("retape.toml", LOGIN_READS)
     shop.calls.clear()
@@ -158,7 +158,6 @@ def test_newer_traffic_renews_a_chain_without_the_network(project, shop):
     assert "item 8" in project.replay(agent).stdout
 
 
-@pytest.mark.installed
 def test_a_file_that_import_reads_is_redacted_and_new_tokens_get_new_numbers(project, shop):
     old = {"access_token": "first-0123456789abcdef"}
     write(project, get(f"{shop.url}/a?x=1&y=2", {}), get(f"{shop.url}/b", old))
@@ -379,7 +378,6 @@ def test_a_hostile_cassette_gets_no_secret_out(project, shop):
         assert project.files_holding(secret) == []
 
 
-@pytest.mark.installed
 def test_mcp_reads_are_resent_in_a_fresh_session(project, shop):
     tools = {"tools": [{"name": "price", "annotations": {"readOnlyHint": True}}, {"name": "buy"}]}
 

@@ -34,7 +34,6 @@ def advised(result):
     return shlex.split(line.partition(": ")[2])
 
 
-@pytest.mark.installed
 def test_the_advice_for_a_scenario_renews_it_from_any_folder(project, plain_origin, weather):
     project.write("bots/agent.py", AGENT + "main()")
     scenario = f'command = "python agent.py", cwd = "bots", env.SHOP = "{plain_origin.url}"'
@@ -48,7 +47,7 @@ def test_the_advice_for_a_scenario_renews_it_from_any_folder(project, plain_orig
     command = advised(project.retape("refresh", "sky"))
     assert command == ["retape", "refresh", "sky", "--rerun"]
     assert "grey" not in cassette.read_text()
-    project.run(*command, "--report", "drift.json")
+    project.retape(*command[1:], "--report", "drift.json")
     assert "It is grey" in cassette.read_text()
     assert (project.path / "drift.json").exists()
 
@@ -61,7 +60,7 @@ def test_the_advice_for_a_pytest_test_renews_it(project, plain_origin, weather):
     path = "tests/cassettes/test_a/test_sky.jsonl"
     record = "pytest tests/test_a.py::test_sky --retape=record"
     assert record in project.retape("refresh", path, status=2).stderr
-    project.run(*record.split())
+    project.pytest(*record.split()[1:])
     weather["sky"] = "grey"
 
     assert advised(project.retape("refresh", path)) == record.split()

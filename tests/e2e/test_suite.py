@@ -11,7 +11,6 @@ import pytest
 
 from tests.support import models
 from tests.support.programs import is_running
-from tests.support.project import RETAPE
 
 KEY = "sk-proj-4fT9xQ2mLw8ZpR7vKc3NbY6d"
 AGENT = """
@@ -55,11 +54,12 @@ def edit(file, old, new):
 
 
 def in_bots(project, *arguments, **options):
-    return project.run("sh", "-c", 'cd bots && exec "$@"', "-", RETAPE, *arguments, **options)
+    return project.at(project.path / "bots").retape(*arguments, **options)
 
 
 @pytest.mark.installed
 def test_a_suite_is_recorded_replayed_and_summed_up_by_cause(suite, origin):
+    installed, suite = suite, suite.preloaded
     missing = suite.retape("test", "re*", status=1).stdout
     assert "retape test 're*' --record-missing\n    refund, return\n" in missing
     in_bots(suite, "record", "triage", "--trace", "trace.jsonl")
@@ -83,7 +83,7 @@ def test_a_suite_is_recorded_replayed_and_summed_up_by_cause(suite, origin):
     edit(suite.path / "agent.py", "short and kind", "brief and warm")
     edit(suite.path / "retape.toml", '"7"', '"700"')
     reports = [f"--report=r.{suffix}" for suffix in ("json", "md", "xml", "html")]
-    failed = suite.retape("test", *reports, status=1).stdout
+    failed = installed.retape("test", *reports, status=1).stdout
     assert failed.count("brief and warm") == 1
     assert "    refund, return\n    with other changes too, shown below: triage\n" in failed
     assert "7 -> 700" in failed

@@ -100,14 +100,13 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
     assert after.count('"accepted":true,') == 1
     assert after.replace('"accepted":true,', "") == before.replace("breif please", "brief now")
     assert origin.calls == []
-    assert "3 accepted answers" in other.retape("show", "run").stdout
+    assert "3 accepted answers" in other.preloaded.retape("show", "run").stdout
     elsewhere(other, "-c").preloaded.replay(agent, env=edit)
 
 
-@pytest.mark.installed
 def test_an_update_pays_for_the_model_and_repeats_no_write(project, origin, agent):
     before, other = project.cassette().read_text(), elsewhere(project, "-b")
-    assert not other.preloaded.replay(agent, "--update").report["summary"]["revision"]["written"]
+    assert not other.replay(agent, "--update").report["summary"]["revision"]["written"]
     assert origin.calls == []
 
     model(origin, "new", ("order", 18), ("order", 17), ("refund", 17))
@@ -124,12 +123,9 @@ def test_an_update_pays_for_the_model_and_repeats_no_write(project, origin, agen
 
     model(origin, "next", ("refund", 17), ("order", 17))
     edit = {"PROMPT": "Refund first."}
-    other.preloaded.replay(agent, "--update", env=edit)
+    other.replay(agent, "--update", env=edit)
     assert sent(origin) == []
-    assert (
-        elsewhere(other, "-c").preloaded.replay(agent, env=edit).report["summary"]["suspicious"]
-        == 0
-    )
+    assert elsewhere(other, "-c").replay(agent, env=edit).report["summary"]["suspicious"] == 0
 
 
 def test_a_failed_update_leaves_the_cassette_whole(project, origin, agent):

@@ -12,9 +12,25 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support import preloaded
 from tests.support.programs import free_port
 
+_MODULES = (
+    "psycopg",
+    "retape.cli.collector",
+    "retape.collector.server",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.dialects.sqlite",
+)
+_LIFETIME = "import signal; signal.alarm(600)"  # One collector may serve a whole file of tests.
+
 TOKEN = "0123456789abcdef-collector"
+READ_TOKEN = "fedcba9876543210-reader"
+TOKENS = {"RETAPE_COLLECTOR_TOKEN": TOKEN, "RETAPE_COLLECTOR_READ_TOKEN": READ_TOKEN}
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
 
 
 def step(run_id, number=1, **fields):
@@ -30,7 +46,12 @@ class Collector:
     """Starts at once. Entering waits until it listens, and leaving kills it."""
 
     def __init__(self, project, *flags, port=0, env=None):
-        self.process = project.start("collector", "--port", port, *flags, env=env)
+        arguments = [str(word) for word in ("collector", "--port", port, *flags)]
+        if project.is_preloaded:
+            env = project.env | (env or {})
+            self.process = preloaded.Fork(arguments, project.path, env, _LIFETIME, modules=_MODULES)
+        else:
+            self.process = project.start(*arguments, env=env)
 
     def __enter__(self):
         self.said = self.process.stderr.readline()
@@ -71,7 +92,7 @@ def postgres_server():
             assert done.returncode == 0, done.stdout + done.stderr
 
         run("initdb", "-U", "retape", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        options = f"-h 127.0.0.1 -p {port} -k ''"
+        options = f"-h 127.0.0.1 -p {port} -k '' -c fsync=off"
         run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
         try:
             yield f"postgresql://retape@127.0.0.1:{port}"

@@ -5,7 +5,8 @@ pytest process starts one. Its input is a socket, and it ends with that input. F
 is sent four descriptors: the three standard streams, and a socket on which it reads the command
 and answers with the process id and then the exit status.
 
-`setup` is Python source that runs in retape's process before the command does.
+`setup` is Python source that runs in retape's process before the command does. A fork that names
+`modules` comes from another server, which has imported those in place of the whole of retape.
 """
 
 import atexit
@@ -22,6 +23,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 from retape import startup
@@ -36,13 +38,13 @@ _server_lock = threading.Lock()
 class Fork:
     """The part of `subprocess.Popen` that the tests use. A stream that is not given is a pipe."""
 
-    def __init__(self, arguments, cwd, env, setup="", files=(None, None, None)):
+    def __init__(self, arguments, cwd, env, setup="", files=(None, None, None), modules=()):
         self.args, self.returncode = arguments, None
         streams = [_stream(file, mode) for file, mode in zip(files, "wrr", strict=True)]
         (self.stdin, self.stdout, self.stderr), descriptors = zip(*streams, strict=True)
         self._channel, theirs = socket.socketpair()
         with theirs, _server_lock:
-            socket.send_fds(_server(), [b"."], [*descriptors, theirs.fileno()])
+            socket.send_fds(_server(*modules), [b"."], [*descriptors, theirs.fileno()])
         for descriptor in descriptors:
             os.close(descriptor)
         self._channel.sendall(json.dumps([arguments, str(cwd), env, setup]).encode())
@@ -110,10 +112,10 @@ def run(arguments, cwd, env, setup="", input=None, text=True):
 
 
 @cache
-def _server():
+def _server(*modules):
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-P", __file__]
+        command = [sys.executable, "-P", __file__, *modules]
         server = subprocess.Popen(
             command, stdin=theirs, stdout=subprocess.PIPE, env={"LANG": "C.UTF-8"}
         )
@@ -122,13 +124,21 @@ def _server():
     return ours
 
 
-def _serve():
-    startup.collect_garbage_rarely()
+def _import_retape_and_pytest():
+    import_module("pytest")
     for name in COMMANDS:
         cli.get_command(None, name)
     for name, module in startup._DEFERRED.items():
         if not module.startswith(_NOT_PRELOADED):
             getattr(startup, name)
+
+
+def _serve(modules):
+    startup.collect_garbage_rarely()
+    for module in modules:
+        import_module(module)
+    if not modules:
+        _import_retape_and_pytest()
     for value in gc.get_objects():
         if type(value) is startup._LazyPattern:
             _ = value.search  # Compiles the pattern, which each fork would otherwise do again.
@@ -181,4 +191,4 @@ def _become_retape(streams, arguments, cwd, env, setup):
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1:])

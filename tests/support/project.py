@@ -35,6 +35,13 @@ NO_BYTECODE = {"PIP_COMPILE": "false"}
 # Plugins of our other dependencies, which would triple the time that a project's pytest takes.
 UNRELATED_PLUGINS = ("anyio", "huggingface_hub", "hypothesispytest", "langsmith_plugin")
 
+_PYTEST_INSTEAD = """
+    import sys, pytest, retape.startup
+    sys.argv[0] = "pytest"
+    retape.startup.exit_quickly(status := pytest.main())
+    sys.exit(status)
+"""
+
 
 def _checked(result, status):
     assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr}"
@@ -114,6 +121,12 @@ class Project:
             return self.run(*_program(setup), *arguments, env=env, status=status, **options)
         arguments, env = list(map(str, arguments)), self.env | (env or {})
         return _checked(preloaded.run(arguments, self.path, env, setup, **options), status)
+
+    def pytest(self, *arguments, env=None, status=0):
+        """Runs the project's tests, in a fork unless the calling test is marked `installed`."""
+        if not self._can_fork(env):
+            return self.run("pytest", *arguments, env=env, status=status)
+        return self.retape(*arguments, env=env, status=status, setup=_PYTEST_INSTEAD)
 
     def fork(self, *arguments, env=None, setup=""):
         """Like `start`, but preloaded unless the test is marked `installed`."""

@@ -15,15 +15,21 @@ CALLS = [("c1", "look_up_the_order_of_a_customer", {"n": 1}), ("c2", "refund", {
 TURN = CALLS, [(id_, name, f"from {name}\nline 2", False) for id_, name, _ in CALLS]
 
 
-@pytest.fixture
-def page(browser, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def shared_tab(browser):
     with Server(0) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_address[1]}"
         with browser.new_context(base_url=url, java_script_enabled=False) as context:
             yield context.new_page()
         server.shutdown()
+
+
+@pytest.fixture
+def page(shared_tab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The server shows the runs of the working folder.
+    shared_tab.set_viewport_size({"width": 1280, "height": 720})
+    return shared_tab
 
 
 def lines(run_id, calls):

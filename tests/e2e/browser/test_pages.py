@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.stored_runs import keep, step
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></pre><script>document.title='ran'</script>"
 
 
