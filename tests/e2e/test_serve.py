@@ -218,7 +218,7 @@ def test_a_run_closes_when_idle_and_a_returning_label_gets_a_new_file(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_stays_flat_over_many_runs_labelled_or_not(serve, plain_origin):
-    plain_origin.routes["*"] = lambda call: call.reply(b"word " * 50_000)
+    plain_origin.routes["*"] = lambda call: call.reply(b". " * 125_000)  # Quick to redact.
     served = serve("--record", "--roll", "0.001")
 
     def resident_after(rounds):
