@@ -111,7 +111,7 @@ def test_serve_ships_each_run_as_it_ends(project, collector, plain_origin):
 
 def test_push_splits_a_long_run_and_goes_on_past_one_that_is_refused(project, collector):
     collector.post(step("taken", tool="other"))
-    long = [step("long", n, args="word " * 20_000) for n in range(BODY_BYTES // 100_000 + 1)]
+    long = [step("long", n, args="." * 100_000) for n in range(BODY_BYTES // 100_000 + 1)]
     project.write("t.jsonl", jsonl(step("taken"), *long))
     proxy = {"HTTP_PROXY": f"http://127.0.0.1:{free_port()}"}
 

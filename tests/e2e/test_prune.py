@@ -83,7 +83,7 @@ def test_a_running_collector_is_pruned(project, database_url, capsys, monkeypatc
     with Collector(project, "--db", database_url) as collector:
         names = ["abandoned", "arriving", "baseline", "old\x1b[2J", "replay"]
         for day, name in enumerate(names, 1):
-            collector.post(step(name, ts=f"2025-03-0{day}T09:00:00Z", args="word " * 100_000))
+            collector.post(step(name, ts=f"2025-03-0{day}T09:00:00Z", args="." * 500_000))
         engine = connection.open_existing(database_url)
         for name in names[2:]:
             Database(engine).change(name, {"exit_code": 0})

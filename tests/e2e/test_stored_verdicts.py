@@ -116,4 +116,4 @@ def test_a_marked_test_that_fails_its_own_assertion_is_stored_as_a_failure(proje
     project.write("test_it.py", source)
     project.pytest("-q", "--retape=record")
     project.pytest("-q", env={"BROKEN": "1"}, status=1)
-    assert " FAIL " in project.retape("runs").stdout.splitlines()[1]
+    assert " FAIL " in project.run("retape", "runs").stdout.splitlines()[1]
