@@ -57,7 +57,7 @@ def urls(servers):
 
 
 def round_trip(project, command, servers, calls):
-    """Records, then replays with no connection, also under a host name that does not resolve."""
+    """Records, then replays with no connection, under a host name that does not resolve."""
     recording = project.record(command)
     assert sum(len(server.calls) for server in servers) == calls
     assert len([step for step in project.steps() if step["kind"] != "tool"]) == calls
@@ -68,15 +68,17 @@ def round_trip(project, command, servers, calls):
     cassette = project.cassette().read_text()
     project.cassette("moved").write_text(cassette.replace("localhost", "origin.invalid"))
     moved = [str(word).replace("localhost", "origin.invalid") for word in command]
-    assert project.replay(command).stdout == recording.stdout
-    assert project.preloaded.replay(moved, name="moved").stdout == recording.stdout
+    assert project.replay(moved, name="moved").stdout == recording.stdout
     assert [server.connections for server in servers] == [0] * len(servers)
     return recording.stdout
 
 
 @pytest.mark.installed
 def test_the_standard_librarys_clients_replay(project, origins):
-    round_trip(project, python("standard.py", *urls(origins)), origins, 6)
+    command = python("standard.py", *urls(origins))
+    output = round_trip(project, command, origins, 6)
+    assert project.preloaded.replay(command).stdout == output
+    assert [server.connections for server in origins] == [0, 0]
 
 
 def test_an_agent_on_python_39_replays(project, origins, python39):
@@ -148,7 +150,6 @@ def test_git_replays(project, origins):
     assert output.count("refs/heads/main") == 2
 
 
-@pytest.mark.installed
 @needs_node
 def test_nodes_fetch_http_and_https_replay(project, origins):
     output = round_trip(project, ["node", CLIENTS / "builtins.mjs", *urls(origins)], origins, 12)
@@ -170,7 +171,6 @@ def test_the_vercel_ai_sdk_replays_and_a_changed_prompt_fails(project, origin):
 
 def test_clients_made_before_the_shim_was_installed_replay(project, origins):
     origin = origins[0]
-    origin.routes |= models.routes(models.turns("Hello."))
     command = ["env", "-u", "PYTHONPATH", *python("early.py", origin.url)]
     recording = project.record(command)
     origin.connections = 0

@@ -38,7 +38,8 @@ def test_a_python_agent_and_its_child_read_the_recorded_clock_and_zone(project, 
     record_at(project.preloaded, agent, THEN, env=TOKYO)
     seen = project.replay(agent, "--strict").stdout.splitlines()[0]
     assert seen == "2024-12-20 12 JST|2024-12-20 12 Stamp|2024-12-20|2024-12-20 12|2024-12-20"
-    assert "2024-12-20" not in project.replay(agent, "--clock", "now", status=None).stdout[:10]
+    now = project.preloaded.replay(agent, "--clock", "now", status=None)
+    assert "2024-12-20" not in now.stdout[:10]
 
 
 @needs_node

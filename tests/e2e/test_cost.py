@@ -26,15 +26,15 @@ def test_each_command_gives_the_cost_and_nothing_stores_or_pushes_it(project, or
     assert f"cost {total}\n" in project.retape("show").stdout
 
     project.write("retape.toml", "[invariants]\nmax_cost_usd = 0.01\n")
-    found = project.replay(agent(origin, "gpt-4o:a", "unheard-of:b")).report["findings"]
+    found = project.preloaded.replay(agent(origin, "gpt-4o:a", "unheard-of:b")).report["findings"]
     assert [(f["pattern"], f["state"]) for f in found] == [
         ("budget", "known"),
         ("invariant", "known"),
     ]
     project.write("retape.toml", "")
-    assert f"cost {total} -> {total}" in project.retape("diff", "run", "last").stdout
+    assert f"cost {total} -> {total}" in project.preloaded.retape("diff", "run", "last").stdout
 
-    result = project.replay(agent(origin, "gpt-4o:new", "unheard-of:b"), "--update")
+    result = project.preloaded.replay(agent(origin, "gpt-4o:new", "unheard-of:b"), "--update")
     assert "cost $0.0350, saved unknown (1 call has no price)" in result.stderr
     for summary in (result.report["summary"], result.report["summary"]["revision"]):
         assert (summary["cost_spent_usd"], summary["unpriced_saved"]) == (0.035, 1)

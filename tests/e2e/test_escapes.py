@@ -125,7 +125,7 @@ def test_a_node_agents_connections_are_named_and_its_own_are_not(project, origin
         """,
     )
     agent = ["node", "agent.cjs", origin.url, mail, closed]
-    assert project.record(agent).stderr.count("outside retape") == 4
+    assert project.preloaded.record(agent).stderr.count("outside retape") == 4
     assert escapes(project.replay(agent)) == {
         ("localhost", mail): 2,
         ("127.0.0.1", closed): 1,

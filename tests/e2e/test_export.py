@@ -122,7 +122,6 @@ def test_refused_spans_are_an_error_of_one_line(project, plain_origin, status, b
     assert saying in line and KEY not in line
 
 
-@pytest.mark.installed
 def test_a_folder_is_imported_as_a_tree_past_its_bad_files(project):
     def tape(url):
         return json.dumps([{"request": {"method": "GET", "uri": url}, "response": {"status": 200}}])
@@ -140,5 +139,5 @@ def test_a_folder_is_imported_as_a_tree_past_its_bad_files(project):
     assert "bad.yaml, line 1" in said and said.count("would become") == 2
     assert said.count("can never match") == 1
 
-    project.preloaded.retape("import", "old/b", "--beside")
+    project.retape("import", "old/b", "--beside")
     assert (project.path / "old/b/one.jsonl").exists()

@@ -130,9 +130,9 @@ def test_listed_functions_replay_without_running_and_a_miss_raises(project, orig
     assert "NotReplayed" in missed.stderr
     assert take_runs(project) == set()
 
-    refreshed = project.retape("refresh", "run", "--only", "search", status=None)
+    refreshed = project.preloaded.retape("refresh", "run", "--only", "search", status=None)
     assert "a call of a Python function" in " ".join((refreshed.stdout + refreshed.stderr).split())
-    exported = project.retape("export", "run", "--format", "har", "-o", "run.har")
+    exported = project.preloaded.retape("export", "run", "--format", "har", "-o", "run.har")
     assert "a call of a Python function" in exported.stderr
 
 

@@ -57,19 +57,23 @@ def findings(report):
     return [(f["pattern"], f["tool"]) for f in report["findings"] if f["state"] == "new"]
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_the_sdk_replays_in_another_order_without_its_server(project, generation, transport):
+def sdk_agent(listener):
+    return [sys.executable, "agent.py", f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"]
+
+
+def seen_over_each_transport(result):
+    over_stdio, over_http = map(json.loads, result.stdout.splitlines())
+    return over_stdio, over_http
+
+
+def test_the_sdk_replays_stdio_and_http_in_another_order_without_its_servers(project, generation):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        agent = [sys.executable, "agent.py", url if transport == "http" else "server.py"]
+        agent = sdk_agent(listener)
         tasks = ["tea+coffee+cocoa", "buy", "refund"]
-        if transport == "http":
-            with http_server(project, listener):
-                # The real server drops what it says before the client's GET is open.
-                live = project.record([*agent, *tasks], env={"SETTLE": "0.5"})
-        else:
-            live = project.record([*agent, *tasks])
-            assert was_started(project)
+        with http_server(project, listener):
+            # The real server drops what it says before the client's GET is open.
+            live = project.record([*agent, *tasks], env={"SETTLE": "0.5"})
+        assert was_started(project)
         recorded = project.steps()
         replay = project.replay([*agent, "refund", "buy", "cocoa", "coffee+tea"])
         changed = project.replay([*agent, "tee", "buy"], env={"BUYER": "Bob"}, status=1)
@@ -79,14 +83,14 @@ def test_the_sdk_replays_in_another_order_without_its_server(project, generation
     assert not was_started(project)
     assert "warning" not in live.stderr + replay.stderr
 
-    seen = json.loads(replay.stdout)
-    assert seen == json.loads(live.stdout)
-    assert seen["tea"][:3] == ["tea 1", "tea 2", "tea 3"]
-    assert seen["buy"] == (
-        ["roots", "elicited", "sampled", "sold 1", "fine tea for Ada in shop"]
-        if generation == "1.x"
-        else ["elicited", "sold 1", "tea for Ada"]
-    )
+    assert replay.stdout == live.stdout
+    for seen in seen_over_each_transport(replay):
+        assert seen["tea"][:3] == ["tea 1", "tea 2", "tea 3"]
+        assert seen["buy"] == (
+            ["roots", "elicited", "sampled", "sold 1", "fine tea for Ada in shop"]
+            if generation == "1.x"
+            else ["elicited", "sold 1", "tea for Ada"]
+        )
     assert {pattern for pattern, _ in findings(replay.report)} == {"reordered"}
 
     tools = [step for step in recorded if step["kind"] == "tool"]
@@ -95,18 +99,18 @@ def test_the_sdk_replays_in_another_order_without_its_server(project, generation
         ("buy", "write", "ok"),
         ("refund", "unknown", "error"),
     }
-    assert ({"item": "tea"}, {"tea": 3}) in [(s["args"], s["output"]) for s in tools]
+    assert [(s["args"], s["output"]) for s in tools].count(({"item": "tea"}, {"tea": 3})) == 2
     others = [(s["tool"].split()[0], s["effect"]) for s in recorded if s["kind"] != "tool"]
     methods = (
         ["elicitation/create", "initialize", "roots/list", "sampling/createMessage", "tools/list"]
         if generation == "1.x"
         else ["server/discover", "subscriptions/listen", "tools/list"]
     )
-    assert sorted(others) == [(method, "read") for method in methods]
+    assert sorted(others) == [(method, "read") for method in sorted(methods * 2)]
 
-    seen = json.loads(changed.stdout)
-    assert '"tea" -> "tee"' in seen["tee"][-1]
-    assert '"Ada" -> "Bob"' in seen["buy"][-1]
+    for seen in seen_over_each_transport(changed):
+        assert '"tea" -> "tee"' in seen["tee"][-1]
+        assert '"Ada" -> "Bob"' in seen["buy"][-1]
     assert ("changed", "price") in findings(changed.report)
 
 
@@ -195,9 +199,10 @@ def test_an_isolated_agent_finds_its_run(project):
     agent = plain(project, "print(Server('a').call('who'))")
     live = project.record(agent)
     assert was_started(project)
-    if project.replay(["true"], "--isolate", status=None).returncode == 2:
+    replay = project.replay(agent, "--isolate", status=None)
+    if replay.returncode == 2 and "namespace" in replay.stderr:
         pytest.skip("this machine allows no user namespaces")
-    assert project.replay(agent, "--isolate").stdout == live.stdout
+    assert (replay.returncode, replay.stdout) == (0, live.stdout)
     assert not was_started(project)
 
 
@@ -307,12 +312,10 @@ chat()
     assert findings(report) == [("repeat", "stock")]
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project, transport):
+def test_stdio_and_http_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project):
     project.env["SDK"] = ""
     with socket.create_server(("127.0.0.1", 0)) as listener, http_server(project, listener):
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        agent = [sys.executable, "agent.py", url if transport == "http" else "server.py", "tea"]
+        agent = [*sdk_agent(listener), "tea"]
         recorded = project.record(agent)
         before = project.cassette().read_text()
         assert project.replay(agent, "--live", "tools").stdout == recorded.stdout
@@ -320,5 +323,5 @@ def test_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project, 
 
         project.write("retape.toml", 'tools.price.effect = "write"')
         project.retape("refresh", "run", "--", *agent)
-        assert [s["source"] for s in project.steps() if s["tool"] == "price"] == ["cassette"]
+        assert [s["source"] for s in project.steps() if s["tool"] == "price"] == ["cassette"] * 2
         assert project.cassette().read_text() == before

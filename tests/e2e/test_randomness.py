@@ -214,8 +214,8 @@ def test_a_replay_reuses_the_seed_unless_it_is_asked_for_fresh_numbers(project, 
     """)
     project.preloaded.record(agent)
     project.replay(agent)
-    project.replay(agent, "--isolate")
-    project.replay(agent, "--random", "fresh", status=1)
+    project.preloaded.replay(agent, "--isolate")
+    project.preloaded.replay(agent, "--random", "fresh", status=1)
 
 
 PYTHON_TICKETS = """

@@ -63,7 +63,6 @@ def test_each_call_in_a_websocket_is_a_model_step_that_replays(project, socket_u
     assert [f["tool"] for f in changed.report["findings"] if f["pattern"] == "drift"] == ["lookup"]
 
 
-@pytest.mark.installed
 def test_live_tools_sends_a_tools_call_and_no_poll(project, plain_origin):
     polls = iter([response(status="in_progress"), response(CALL)])
     plain_origin.routes = {
@@ -72,7 +71,7 @@ def test_live_tools_sends_a_tools_call_and_no_poll(project, plain_origin):
         "/orders": lambda call: {"state": "shipped"},
     }
     agent = [*project.agent(BACKGROUND_AGENT), plain_origin.url]
-    project.preloaded.record(agent)
+    project.record(agent)
     plain_origin.calls.clear()
     project.replay(agent, "--live", "tools")
     assert [path for _, path, _ in plain_origin.calls] == ["/orders"]

@@ -1,4 +1,7 @@
-"""Tools inside a Python agent get their recorded results, and do not run."""
+"""Tools inside a Python agent get their recorded results, and do not run.
+
+These agents use urllib. test_sdks.py and test_support_example.py serve tools under real SDKs.
+"""
 
 import pytest
 
@@ -6,7 +9,6 @@ from tests.support import models
 
 pytestmark = pytest.mark.usefixtures("quick_imports")
 
-# The SDK takes a second to import, so the tests that are not about it use urllib.
 LOOP = """
 import json, os, urllib.request
 
@@ -14,23 +16,30 @@ def ran(name):
     with open("ran", "a") as log:
         log.write(name + " ")
 
-def by_urllib(messages):
-    body = json.dumps({"model": "m", "messages": messages}).encode()
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+def post(path, **fields):
+    body = json.dumps({"model": "m", **fields}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + path
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+    return urllib.request.urlopen(request)
 
-def by_sdk(messages, stream=False):
-    import openai
-    completions = openai.OpenAI(api_key="k").chat.completions
-    if stream:
-        with completions.stream(model="m", messages=messages) as events:
-            answer = events.get_final_completion()
-    else:
-        answer = completions.create(model="m", messages=messages)
-    return answer.choices[0].message.model_dump(exclude_none=True)
+def whole(messages):
+    return json.load(post("/chat/completions", messages=messages))["choices"][0]["message"]
 
-def chat(dispatch, spell=json.dumps, call_id=lambda call: call["id"], prompt="go", ask=by_urllib):
+def streamed(messages):
+    text, calls = "", []
+    for line in post("/chat/completions", messages=messages, stream=True):
+        if line.startswith(b"data: [DONE]"):
+            break
+        delta = json.loads(line[6:])["choices"][0]["delta"] if line.strip() else {}
+        text += delta.get("content", "")
+        for part in delta.get("tool_calls", []):
+            if "id" in part:
+                calls.append(part)
+            else:
+                calls[-1]["function"]["arguments"] += part["function"]["arguments"]
+    return {"role": "assistant", "content": text, "tool_calls": calls}
+
+def chat(dispatch, spell=json.dumps, call_id=lambda call: call["id"], prompt="go", ask=whole):
     messages = [{"role": "user", "content": prompt}]
     while (message := ask(messages)).get("tool_calls"):
         messages.append(message)
@@ -46,7 +55,7 @@ def chat(dispatch, spell=json.dumps, call_id=lambda call: call["id"], prompt="go
 
 MANY_SHAPES = """
 import asyncio, enum, functools, itertools, os, pydantic
-from loop import by_sdk, chat, ran
+from loop import chat, ran
 
 counter = itertools.count()
 
@@ -106,12 +115,12 @@ def dispatch(name, args):
     function = locals().get(name) or globals().get(name) or RENAMED.get(name)
     return (function or getattr(Shop(), name))(**args)
 
-print(chat(dispatch, ask=by_sdk), lookup(17)["order"])
+print(chat(dispatch), lookup(17)["order"])
 """
 
 SMALL = """
 import json, os, urllib.request
-from loop import by_sdk, chat, ran
+from loop import chat, ran, streamed
 
 def lookup(order):
     ran("lookup")
@@ -183,21 +192,18 @@ def test_a_tool_with_recorded_calls_runs_unless_the_settings_name_it(project, sm
     assert sources(project) == [("lookup", "cassette"), ("track", "live")]
 
     project.write("retape.toml", '[tools.track]\nreplay = "recorded"')
-    assert not project.replay(small).report["findings"]
+    assert not project.preloaded.replay(small).report["findings"]
     assert ran(project) == ["lookup"]
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
+def test_a_bug_around_a_served_tool_fails_the_replay(project, small):
+    for old, new in (
         ("chat(dispatch)", "chat(dispatch, call_id=lambda call: 'other')"),
         ("chat(dispatch)", "chat(dispatch, lambda result: str(result)[:20])"),
         ("lookup(**args)", "lookup(71)"),
-    ],
-)
-def test_a_bug_around_a_served_tool_fails_the_replay(project, small, old, new):
-    project.replay(project.agent(SMALL.replace(old, new)), "--tools", "recorded", status=1)
-    assert "lookup" not in ran(project)
+    ):
+        project.replay(project.agent(SMALL.replace(old, new)), "--tools", "recorded", status=1)
+        assert "lookup" not in ran(project), new
 
 
 def test_an_answer_is_withheld_until_the_settings_point_at_its_tool(project, small):
@@ -222,12 +228,14 @@ def test_an_agent_without_the_shim_is_pointed_to_unchecked(project, small):
 
 
 def test_a_live_model_gets_recorded_results_but_none_for_new_arguments(project, origin, small):
-    streamed = "chat(dispatch, prompt='new', ask=lambda messages: by_sdk(messages, stream=True))"
+    streamed = "chat(dispatch, prompt='new', ask=streamed)"
     command = project.agent(SMALL.replace("chat(dispatch)", streamed))
     flags = "--tools", "recorded", "--live", "model"
     assert "done" in project.replay(command, *flags, status=None).stdout
     assert sources(project) == [("lookup", "cassette"), ("track", "live")]
     assert ran(project) == ["track"]
+    answers = [(s["status"], s["source"]) for s in project.steps() if s["kind"] == "model"]
+    assert answers == [(200, "live")] * 3
 
     origin.routes |= models.routes(models.turns([("lookup", {"order": 18})], "done"))
     result = project.replay(command, *flags, status=1)
@@ -268,85 +276,9 @@ def test_in_process_every_hook_is_removed_when_the_block_ends(project, small):
         assert ran(project) == ["track", "track"]
 
 
-FRAMEWORK_TOOLS = '''
-import asyncio, enum, pydantic
-from loop import ran
-
-class Speed(enum.Enum):
-    FAST = "fast"
-
-class Parcel(pydantic.BaseModel):
-    city: str
-    weight: float = 1
-
-def find(order: int, verbose: bool = False) -> dict:
-    """Finds an order."""
-    ran("find")
-    return {"order": order, "city": "Tromsø", "paid": True}
-
-async def ship(speed: Speed, parcel: Parcel) -> Parcel:
-    """Ships a parcel."""
-    ran("ship")
-    return parcel
-
-def broken() -> str:
-    """Fails."""
-    ran("broken")
-    raise Failure("out of order")
-'''
-
-FRAMEWORKS = {
-    "openai-agents": """
-from agents import Agent, Runner, function_tool
-Failure = ValueError
-tools = [function_tool(find, name_override="shop_lookup"), *map(function_tool, (ship, broken))]
-clerk = Agent(name="clerk", model="m", tools=tools)
-print(Runner.run_sync(Agent(name="desk", model="m", handoffs=[clerk]), "go").final_output)
-""",
-    "langgraph": """
-from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
-from langgraph.prebuilt import ToolNode, create_react_agent
-Failure = ValueError
-tools = ToolNode([tool("shop_lookup")(find), tool(ship), tool(broken)], handle_tool_errors=True)
-agent = create_react_agent(ChatOpenAI(model="m"), tools)
-print(asyncio.run(agent.ainvoke({"messages": "go"}))["messages"][-1].content)
-""",
-    "pydantic-ai": """
-from pydantic_ai import Agent, FunctionToolset, ModelRetry as Failure, Tool
-shop = FunctionToolset([Tool(find, name="lookup")]).prefixed("shop")
-agent = Agent("openai-chat:m", tools=[ship, broken], toolsets=[shop], output_type=Parcel)
-print(agent.run_sync("go").output.city)
-""",
-}
-
-
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_framework_sends_the_recorded_requests_though_no_tool_runs(project, origin, framework):
-    calls = [
-        ("shop_lookup", {"order": 17}),
-        ("shop_lookup", {"order": 17}),
-        ("ship", {"speed": "fast", "parcel": {"city": "Oslo"}}),
-        ("broken", {}),
-    ]
-    handoff = [[("transfer_to_clerk", {})]] * (framework == "openai-agents")
-    output = [[("final_result", {"city": "done"})]] * (framework == "pydantic-ai")
-    project.env["OPENAI_API_KEY"] = "k"
-    source = FRAMEWORK_TOOLS + FRAMEWORKS[framework]
-    command = record(project, origin, source, *handoff, calls, *output)
-
-    result = project.replay(command, "--tools", "recorded", "--strict")
-
-    assert "done" in result.stdout
-    assert not ran(project)
-    assert [name for name, source in sources(project) if source == "cassette"] == [
-        name for name, _ in calls
-    ]
-
-
 MARKED = """
-import anthropic, itertools, pytest
-from loop import ran
+import itertools, json, pytest
+from loop import post, ran
 
 counter = itertools.count()
 
@@ -359,20 +291,19 @@ def charge(cents):
     raise ValueError("the card was declined")
 
 def result(call):
-    block = {"type": "tool_result", "tool_use_id": call.id}
+    block = {"type": "tool_result", "tool_use_id": call["id"]}
     try:
-        return block | {"content": globals()[call.name](**call.input)}
+        return block | {"content": globals()[call["name"]](**call["input"])}
     except Exception as error:
         return block | {"content": repr(error), "is_error": True}
 
 @pytest.mark.retape(name="run", tools="recorded")
 def test_agent(order=1):
-    client, messages = anthropic.Anthropic(api_key="k"), [{"role": "user", "content": "go"}]
-    answer = client.messages.create(model="m", max_tokens=9, messages=messages)
-    calls = [block for block in answer.content if block.type == "tool_use"]
+    messages = [{"role": "user", "content": "go"}]
+    calls = json.load(post("/messages", max_tokens=9, messages=messages))["content"]
     results = [result(call) for call in calls[::order]][::order]
     messages += [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
-    client.messages.create(model="m", max_tokens=9, messages=messages)
+    post("/messages", max_tokens=9, messages=messages).read()
 
 if __name__ == "__main__":
     test_agent()

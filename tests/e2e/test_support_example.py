@@ -1,4 +1,4 @@
-"""`make frameworks` runs the same check under crewAI, LlamaIndex, smolagents and Strands."""
+"""The example's loop on the openai SDK. test_sdks.py and `make frameworks` run its other forms."""
 
 import sys
 
@@ -6,11 +6,7 @@ import pytest
 
 from tests.support.support_agent import check_replays_without_its_tools
 
-AGENTS = ["by_hand", "with_openai_agents", "with_langchain", "with_langgraph", "with_pydantic_ai"]
 
-pytestmark = pytest.mark.usefixtures("quick_imports")
-
-
-@pytest.mark.parametrize("agent", AGENTS)
-def test_it_replays_without_database_or_mail_and_a_bug_in_the_http_tool_fails(project, agent):
-    check_replays_without_its_tools(project, [sys.executable, f"{agent}.py"])
+@pytest.mark.usefixtures("quick_imports")
+def test_it_replays_without_database_or_mail_and_a_bug_in_the_http_tool_fails(project):
+    check_replays_without_its_tools(project, [sys.executable, "by_hand.py"])

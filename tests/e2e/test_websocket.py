@@ -26,7 +26,7 @@ AGENT = """
 """
 
 
-@pytest.fixture(params=["ws", "wss"])
+@pytest.fixture(params=["ws", pytest.param("wss", marks=pytest.mark.installed)])
 def server(request, certificate):
     def handler(ws):
         connections.append(ws)
@@ -45,7 +45,6 @@ def server(request, certificate):
         yield f"{request.param}://localhost:{listening.socket.getsockname()[1]}/talk", connections
 
 
-@pytest.mark.installed
 def test_conversations_replay_by_content_and_a_changed_message_is_a_miss(project, server):
     url, connections = server
     agent = [*project.agent(AGENT), url]

@@ -104,7 +104,6 @@ def test_faults_and_answers_are_injected(project, origin, agent):
         assert project.replay(agent, "--fault", bad, status=2).stdout == ""
 
 
-@pytest.mark.installed
 def test_a_miss_after_an_injected_answer_is_named_and_the_answer_is_no_drift(
     project, origin, agent
 ):
@@ -152,8 +151,6 @@ def test_a_real_sdk_retries_a_fault_and_gets_the_recording(project, origin):
     assert [(f["pattern"], f["severity"]) for f in replayed.report["findings"]] == [
         ("retry", "expected")
     ]
-    assert project.replay(agent, "--live", "model", env=KEY).stdout == recorded.stdout
-    assert [(s["status"], s["source"]) for s in project.steps()] == [(200, "live")]
 
 
 def test_a_retry_before_the_live_part_gets_the_recording_and_trouble_is_named(project, origin):

@@ -11,6 +11,7 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 sys.path.append(str(EXAMPLE))
 import services  # noqa: E402
+from scripted_model import complete as complete  # noqa: E402
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import _quick  # noqa: F401
 import anthropic
-from tools import MODEL, QUESTION, SCHEMA, in_parallel
+from weather_tool import MODEL, QUESTION, SCHEMA, in_parallel
 
 client = anthropic.Anthropic()
 

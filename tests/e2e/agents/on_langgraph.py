@@ -2,7 +2,7 @@ import _quick  # noqa: F401
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from tools import MODEL, QUESTION, weather
+from weather_tool import MODEL, QUESTION, weather
 
 model = ChatOpenAI(model=MODEL).bind_tools([weather])
 

@@ -4,7 +4,7 @@ import json
 
 import _quick  # noqa: F401
 import openai
-from tools import MODEL, QUESTION, SCHEMA, in_parallel
+from weather_tool import MODEL, QUESTION, SCHEMA, in_parallel
 
 client = openai.OpenAI()
 FUNCTION = {"name": "weather", "parameters": SCHEMA}

@@ -1,6 +1,6 @@
 import _quick  # noqa: F401
 from agents import Agent, Runner, function_tool
-from tools import MODEL, QUESTION, weather
+from weather_tool import MODEL, QUESTION, weather
 
 agent = Agent(name="forecaster", model=MODEL, tools=[function_tool(weather)])
 result = Runner.run_sync(agent, QUESTION)

@@ -4,7 +4,7 @@ import json
 import os
 
 import requests
-from tools import MODEL, QUESTION, in_parallel
+from weather_tool import MODEL, QUESTION, in_parallel
 
 session = requests.Session()
 session.headers["Authorization"] = f"Bearer {os.environ['OPENAI_API_KEY']}"

@@ -1,6 +1,7 @@
-"""agent.py TARGET TASK...: an MCP client for either generation of the SDK.
+"""agent.py URL TASK...: an MCP client for either generation of the SDK.
 
-TARGET is a URL, or a stdio server's script. Prints what each task saw, in the order it saw it.
+Does the tasks with server.py over stdio, and then with the server at URL. For each server, prints
+a line of what each task saw, in the order it saw it.
 """
 
 import json
@@ -13,7 +14,7 @@ import anyio
 import mcp
 from mcp import types
 
-target, *tasks = sys.argv[1:]
+url, *tasks = sys.argv[1:]
 seen = {}
 changed = None
 
@@ -41,7 +42,7 @@ async def notified(message):
         changed.set()
 
 
-async def connect(stack):
+async def connect(stack, target):
     stdio = mcp.StdioServerParameters(
         command="retape",
         args=["mcp", "--", sys.executable, target],
@@ -65,7 +66,7 @@ async def connect(stack):
     read, write, *_ = await stack.enter_async_context(transport)
     session = await stack.enter_async_context(mcp.ClientSession(read, write, **options))
     await session.initialize()
-    await anyio.sleep(float(os.environ.get("SETTLE", 0)))
+    await anyio.sleep(float(os.environ.get("SETTLE", 0)) if target == url else 0)
     return session
 
 
@@ -89,11 +90,12 @@ async def perform(client, task):
             await changed.wait()
 
 
-async def main():
+async def main(target):
     global changed
     changed = anyio.Event()
+    seen.clear()
     async with AsyncExitStack() as stack:
-        client = await connect(stack)
+        client = await connect(stack, target)
         for group in tasks:
             async with anyio.create_task_group() as together:
                 for task in group.split("+"):
@@ -101,4 +103,5 @@ async def main():
     print(json.dumps(seen, sort_keys=True))
 
 
-anyio.run(main)
+for target in ("server.py", url):
+    anyio.run(main, target)
