@@ -9,6 +9,13 @@ TEMP_FOLDERS = ("/tmp", "/var/tmp")
 """Not TMPDIR, which an MCP wrapper does not inherit, and which an overlay may hide."""
 
 
+def stop_accepting(listener: socket.socket) -> None:
+    """Call before closing `listener`. On Linux, closing leaves a thread waiting in `accept`, and
+    after a signal that thread would accept from the next socket to get the same descriptor."""
+    with suppress(OSError):  # macOS cannot shut a listening socket, and need not.
+        listener.shutdown(socket.SHUT_RDWR)
+
+
 class PrivateSocket:
     """A listening Unix socket, in a new folder that only this user can enter."""
 
@@ -34,8 +41,7 @@ class PrivateSocket:
 
     def close(self) -> None:
         if self.listener:
-            with suppress(OSError):
-                self.listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread that accepts.
+            stop_accepting(self.listener)
             self.listener.close()
         if self.path:
             with suppress(OSError):

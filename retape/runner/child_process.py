@@ -14,6 +14,7 @@ from retape.proxy.agent.network_namespace import NetworkNamespace
 from retape.proxy.agent.ports import Ports
 from retape.proxy.agent.stdout_capture import StdoutCapture
 from retape.proxy.mcp.link import WrapperSocket
+from retape.replayer.run_files import stop_accepting
 from retape.replayer.shim_log import ShimLog
 from retape.runner.setup import Endpoint, Setup
 
@@ -114,6 +115,7 @@ def _attached(
     with ExitStack() as stack:
         namespace = stack.enter_context(NetworkNamespace()) if setup.options.isolate else None
         listener = stack.enter_context(namespace.listen() if namespace else process.listen())
+        stack.callback(stop_accepting, listener)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         log = stack.enter_context(ShimLog())
         shim_socket = setup.open_shim_socket(stack)

@@ -3,7 +3,6 @@
 import re
 import shlex
 import signal
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -15,6 +14,7 @@ from retape.proxy.agent import environment, process
 from retape.replayer.net import access
 from retape.replayer.net.routes import Address
 from retape.replayer.report import Report
+from retape.replayer.run_files import stop_accepting
 from retape.runner import open_files
 from retape.runner.recording import Recorded, Recording, start_proxy
 from retape.runner.replaying import Replay
@@ -108,8 +108,7 @@ class Service:
         # Clients may hold every descriptor when the run has to be judged and stored.
         with open_files.reserved():
             self._wait(tick)
-            with suppress(OSError):  # macOS cannot shut a listening socket.
-                self._endpoint.listener.shutdown(socket.SHUT_RDWR)
+            stop_accepting(self._endpoint.listener)
         report = session.finish(None, fail_on)
         session.warn_if_no_calls()
         self._show_notices(session.notices())
