@@ -1,5 +1,6 @@
 import gzip
 import json
+import signal
 import socket
 import sys
 import time
@@ -86,21 +87,21 @@ def test_a_dead_or_silent_collector_fails_no_run_and_push_sends_the_rest(project
 def test_serve_ships_each_run_as_it_ends(project, collector, plain_origin):
     plain_origin.routes["*"] = lambda call: {"answer": 42}
 
-    def serve(*flags):
+    def serve(start, *flags):
         port = free_port()
-        process = project.start("serve", *flags, "--port", port, "--collector", collector.url)
+        process = start("serve", *flags, "--port", port, "--collector", collector.url)
         assert "Ctrl-C" in process.stderr.readline()
         httpx.get(f"http://127.0.0.1:{port}/{plain_origin.url}/a", trust_env=False)
         return process
 
-    with serve("run", "--record", "--roll", 0.2) as process:
+    with serve(project.fork, "run", "--record", "--roll", 0.2) as process:
         try:
             eventually(collector.ids)
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGTERM)
             process.communicate()
     [cassette] = project.path.glob("cassettes/run/*.jsonl")
-    with serve(cassette) as process:
+    with serve(project.start, cassette) as process:
         process.terminate()
         process.communicate()
     assert process.returncode == 0

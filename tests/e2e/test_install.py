@@ -42,14 +42,29 @@ def build_tools(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory, build_tools):
-    """Built from a copy of the working tree, since setuptools writes beside the source."""
-    source, dist = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("dist")
+def source(tmp_path_factory):
+    """A repository with a copy of the working tree, since setuptools writes beside the source."""
+    source = tmp_path_factory.mktemp("source")
     listing = output("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT)
     for name in listing.split("\0")[:-1]:
         if os.path.lexists(ROOT / name):
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, source / name, follow_symlinks=False)
+    git = (
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+        "-c",
+        "core.compression=0",
+    )
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Add the working tree"]):
+        output(*git, *arguments, cwd=source)
+    return source
+
+
+def build_wheel(source, dist, build_tools):
     (source / "cassettes" / "private.jsonl").write_text("{}\n")
     build = sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"
     output(*build, "-o", dist, source, cwd=dist, env=build_tools)  # By way of the sdist.
@@ -80,10 +95,14 @@ def install(requirement, folder, build_tools):
     return site
 
 
-def test_the_wheel_holds_all_the_source_under_one_package_and_no_recording(wheel):
+def files_in(wheel):
     with zipfile.ZipFile(wheel) as archive:
-        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+        return {
+            name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name
+        }
 
+
+def check_holds_all_the_source_under_one_package_and_no_recording(names):
     assert {name.partition("/")[0] for name in names} == {"retape"}
     assert [name for name in names if name.endswith(".jsonl")] == []
     source = {
@@ -99,13 +118,17 @@ def test_the_wheel_holds_all_the_source_under_one_package_and_no_recording(wheel
     assert source - names == set()
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_records_and_replays(
-    source, request, project, origin, tmp_path_factory, build_tools
+def test_a_copy_installed_from_git_equals_the_wheel_and_records_and_replays(
+    source, project, origin, tmp_path_factory, build_tools
 ):
-    requirement = request.getfixturevalue("wheel") if source == "wheel" else f"git+{ROOT.as_uri()}"
+    wheel = build_wheel(source, tmp_path_factory.mktemp("dist"), build_tools)
+    files = files_in(wheel)
+    check_holds_all_the_source_under_one_package_and_no_recording(set(files))
+
     folder = tmp_path_factory.mktemp("environment")
-    site = install(requirement, folder, build_tools)
+    site = install(f"git+{source.as_uri()}", folder, build_tools)
+    installed = [file for file in (site / "retape").rglob("*") if file.is_file()]
+    assert {str(file.relative_to(site)): file.read_bytes() for file in installed} == files
     python, retape = folder / "bin" / "python", folder / "bin" / "retape"
 
     script = "import retape.cassettes, retape.proxy, retape.replayer\n"
@@ -113,6 +136,9 @@ def test_an_installed_copy_records_and_replays(
     found = project.run(python, "-c", script).stdout.splitlines()
     assert [Path(file).is_relative_to(site) for file in found] == [True] * 4
     [distribution] = importlib.metadata.distributions(name="retape", path=[str(site)])
+    [built] = importlib.metadata.distributions(name="retape", path=[str(wheel)])
+    for name in ("METADATA", "entry_points.txt"):
+        assert built.read_text(name) == distribution.read_text(name)
     for needed in map(Requirement, distribution.requires):
         if not needed.marker or needed.marker.evaluate({"extra": ""}):
             assert importlib.metadata.version(needed.name) in needed.specifier, needed

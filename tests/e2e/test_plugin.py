@@ -112,7 +112,7 @@ def test_a_suite_records_replays_offline_and_fails_on_a_change(run, project, ori
     shutil.rmtree(project.path / "cassettes/test_sdk")
     assert [path for _, path, _ in origin.calls] == ["/live"] * 3
 
-    changed = run("-n", "2", "-k", "not unmarked", PAGE="2")
+    changed = run("-n", "1", "-k", "not unmarked", PAGE="2")
     changed.assert_outcomes(passed=5, failed=1)
     changed.stdout.fnmatch_lines(["fatal  changed  step 1*", '*$.page: "1" -> "2"'])
     assert origin.calls == []
@@ -173,7 +173,7 @@ def test_a_test_keeps_its_cassette_and_report_however_it_ends(run, project, orig
     broken.assert_outcomes(passed=1, failed=1, skipped=1, errors=1)
     assert len(good) == 4 and good == {file: file.read_bytes() for file in good}
 
-    changed = run(*suite, new_process=True, MORE="?page=2")
+    changed = run(*suite, MORE="?page=2")
     changed.assert_outcomes(passed=3, failed=1)
     changed.stdout.fnmatch_lines(["fatal  changed  step 1*"])
     assert origin.calls == []

@@ -140,8 +140,9 @@ def test_an_interrupt_ends_every_process_and_replaces_no_cassette(suite):
     time.sleep(100)
     """
     suite.write("agent.py", AGENT + stubborn)
-    with suite.start("test", "--record", "-j", "1") as running:
-        while running.poll() is None and not (suite.path / "pids").exists():
+    with suite.fork("test", "--record", "-j", "1") as running:
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline and not (suite.path / "pids").exists():
             time.sleep(0.02)
         running.send_signal(signal.SIGINT)
         text = running.communicate()[0]

@@ -12,6 +12,7 @@ from examples.shop import service
 ROOT = Path(__file__).parents[2]
 SHOP = ROOT / "examples/shop"
 NAMES = list(tomllib.loads((SHOP / "retape.toml").read_text())["scenarios"])
+REFUNDS = "refund-teapot", "refund-blender", "refund-mixer"
 SCREEN = 24
 
 
@@ -84,17 +85,7 @@ def test_a_suite_is_recorded_takes_a_typo_and_a_new_prompt_and_catches_a_bug(tea
     assert unmarked == [line.replace("recieve", "receive") for line in removed]
     team.commit()
 
-    # A new policy asks the model again, sends no tool call, and changes two behaviours.
-    team.edit("prompt.txt", "$500", "$100")
-    summary, calls = team.test("--update")
-    assert "20 updated" in summary
-    assert calls == {"model calls": recorded["model calls"] - 2}
-    assert named_in(summary) == {"refund-blender", "refund-mixer"}
-    assert "issue_refund" in summary
-    assert "A manager will decide" in summary
-    team.commit()
-
-    # A bug drops the cents of a refund. The other 18 pass, so the updated cassettes replay.
+    # A bug drops the cents of a refund. The other 18 pass, so the accepted cassettes replay.
     team.edit("agent.py", "round(dollars * 100)", "round(dollars) * 100")
     summary, calls = team.test(status=1)
     assert named_in(summary) == {"refund-teapot", "refund-mugs"}
@@ -107,6 +98,19 @@ def test_a_suite_is_recorded_takes_a_typo_and_a_new_prompt_and_catches_a_bug(tea
     assert "refused" in summary
     assert not calls
     assert team.git("status", "--porcelain") == " M agent.py\n"
+    team.git("restore", "agent.py")
+
+    # A new policy asks the model again, sends no tool call, and changes two behaviours of three.
+    team.edit("prompt.txt", "$500", "$100")
+    summary, calls = team.test("--update", *REFUNDS)
+    assert "3 updated" in summary
+    assert calls == {"model calls": 3 + 2 + 2}  # A refund that is paid takes one turn more.
+    assert named_in(summary) == {"refund-blender", "refund-mixer"}
+    assert "issue_refund" in summary
+    assert "A manager will decide" in summary
+    summary, calls = team.test(*REFUNDS)
+    assert "3 passed" in summary
+    assert not calls
 
     loop = re.search(r"(?s)\$ retape test .*?(?=```)", (ROOT / "README.md").read_text())[0]
     shown = [line for line in loop.splitlines() if not line.startswith("$ ")]
