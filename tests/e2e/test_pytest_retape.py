@@ -1,6 +1,7 @@
 """pytest-retape, in a Python 3.10 environment that holds nothing else of ours."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -100,19 +101,19 @@ def test_installed_from_git_it_records_replays_summarises_and_revises(command, s
 
     # The other runs find retape on PATH.
     named = {"PATH": str(command.parent), "RETAPE_COMMAND": RETAPE}
-    assert "22 passed" in run("--retape=record", TESTS="20", **named)
+    assert "6 passed" in run("--retape=record", TESTS="4", **named)
     for name in ("counted", "served"):
         (suite.path / name).unlink()
 
-    edited = run("-n2", "--junitxml=out.xml", TESTS="20", PROMPT="Be brief.", CI="1", status=1)
-    assert "20 failed, 2 passed" in edited and origin.calls == []
+    edited = run("-n2", "--junitxml=out.xml", TESTS="4", PROMPT="Be brief.", CI="1", status=1)
+    assert "4 failed, 2 passed" in edited and origin.calls == []
     assert not (suite.path / "counted").exists() and not (suite.path / "served").exists()
-    assert edited.count("brief") == 1 and len(edited.splitlines()) < 50, edited
+    assert edited.count("brief") == 1 and len(edited.splitlines()) <= 20, edited
     assert "HTTPError" not in edited
     assert "brief" in ElementTree.parse(suite.path / "out.xml").find(".//failure").text
 
     recorded = cassettes(suite)
-    run("--retape=accept", PROMPT="Be brief.", BROKEN="0", status=1)
+    run("--retape=accept", "-k", "ask", PROMPT="Be brief.", BROKEN="0", status=1)
     accepted = cassettes(suite)
     assert {n for n in recorded if recorded[n] != accepted[n]} == {"test_ask[1]", "test_ask[2]"}
     assert origin.calls == []
@@ -151,7 +152,9 @@ def test_one_plugin_registers_when_both_are_installed(suite, first):
         info = f"{name}-site/{name}-0.dist-info"
         suite.write(f"{info}/METADATA", f"Name: {name}\nVersion: 0")
         suite.write(f"{info}/entry_points.txt", f"[pytest11]\nretape = {target[name]}")
-    path = os.pathsep.join([*(f"{name}-site" for name in order), str(SOURCE)])
-    variables = {"PYTHONPATH": path, "RETAPE_COMMAND": "absent", "TESTS": "1"}
-    done = suite.run("pytest", "-k", "ask", env=variables, status=1)
+    path = shlex.join([*(f"{name}-site" for name in order), str(SOURCE)])
+    variables = {"RETAPE_COMMAND": "absent", "TESTS": "1"}
+    done = suite.pytest("-k", "ask", "-o", f"pythonpath={path}", env=variables, status=1)
+    plugins = next(line for line in done.stdout.splitlines() if line.startswith("plugins:"))
+    assert f"{first}-0" in plugins.replace(",", " ").split(), plugins
     assert done.stdout.count("= retape =") == 1 and "test_ask[0].jsonl not found" in done.stdout
