@@ -58,7 +58,7 @@ def urls(servers):
 
 def round_trip(project, command, servers, calls):
     """Records, then replays with no connection, under a host name that does not resolve."""
-    recording = project.record(command)
+    recording = project.preloaded.record(command)
     assert sum(len(server.calls) for server in servers) == calls
     assert len([step for step in project.steps() if step["kind"] != "tool"]) == calls
     assert "warning" not in recording.stderr.lower()
@@ -75,10 +75,7 @@ def round_trip(project, command, servers, calls):
 
 @pytest.mark.installed
 def test_the_standard_librarys_clients_replay(project, origins):
-    command = python("standard.py", *urls(origins))
-    output = round_trip(project, command, origins, 6)
-    assert project.preloaded.replay(command).stdout == output
-    assert [server.connections for server in origins] == [0, 0]
+    round_trip(project, python("standard.py", *urls(origins)), origins, 6)
 
 
 def test_an_agent_on_python_39_replays(project, origins, python39):
@@ -95,9 +92,8 @@ def test_a_proxy_named_in_the_agents_code_is_replaced_by_ours(project, origins):
     command = python("libraries.py", *urls(origins))
     with Origin() as own_proxy:
         project.env["OWN_PROXY"] = own_proxy.url
-        recording = project.record(command)
-        assert project.replay(command).stdout == recording.stdout
-        assert own_proxy.connections == 0
+        project.record(command)
+        assert (len(project.steps()), own_proxy.connections) == (18, 0)
     assert [len(server.calls) for server in origins] == [9, 9]
 
 

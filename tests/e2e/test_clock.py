@@ -168,12 +168,12 @@ def test_a_block_and_a_marked_test_have_the_recorded_clock_zone_and_seed(project
     """
     project.write("test_it.py", source)
     project.env["TZ"] = "UTC"
-    project.run("pytest", "test_it.py::test_marked", "--retape=record", env={"RECORDS": "1"})
+    project.pytest("test_it.py::test_marked", "--retape=record", env={"RECORDS": "1"})
     move_times(project.cassette(), THEN - datetime.now(UTC), time_zone="Asia/Tokyo")
-    project.run("pytest", "--junitxml=out.xml")
+    project.pytest("--junitxml=out.xml")
     suite = ElementTree.parse(project.path / "out.xml").find("testsuite")
     assert suite.get("timestamp") > "2025"
     # A duration that mixed the two clocks would be negative, or longer than a year.
     assert all(0 <= float(case.get("time")) < 86400 for case in [suite, *suite])
     project.write("retape.toml", '[replay]\nclock = "now"\n')
-    assert "1 failed" in project.run("pytest", "test_it.py::test_marked", status=1).stdout
+    assert "1 failed" in project.pytest("test_it.py::test_marked", status=1).stdout

@@ -56,7 +56,7 @@ STORE = """
     VERSION = Db.version()
 """
 AGENT = """
-    import asyncio, dataclasses, multiprocessing, os, sys
+    import asyncio, dataclasses, os, sys
     from concurrent.futures import ThreadPoolExecutor
     from store import VERSION, Db, Gone, ran, search
 
@@ -75,9 +75,12 @@ AGENT = """
             search("gone")
         except Gone as error:
             print(repr(error), mail("a"))
-        child = multiprocessing.get_context("spawn").Process(target=mail, args=["b"])
-        child.start()
-        child.join()
+        if "SPAWN" in os.environ:
+            import multiprocessing
+
+            child = multiprocessing.get_context("spawn").Process(target=mail, args=["b"])
+            child.start()
+            child.join()
 """
 SETTINGS = """
     [tools]
@@ -108,17 +111,19 @@ def recorded(project, origin):
     project.env["URL"] = f"{origin.url}/index"
     origin.routes["/index"] = lambda call: call.reply({})
     agent = project.agent(AGENT)
-    result = project.record(agent)
+    result = project.preloaded.record(agent)
     assert take_runs(project) == {"wrapper", "search", "count", "version", "row", "mail"}
     return agent, result
 
 
 @pytest.mark.installed
 def test_listed_functions_replay_without_running_and_a_miss_raises(project, origin):
+    project.env["SPAWN"] = "1"
     agent, recording = recorded(project, origin)
     steps = project.steps()
     assert [step["tool"] for step in steps[:2]] == ["version", "search"]
     assert (steps[1]["args"]["k"], steps[2]["within"], steps[3]["within"]) == (2, 2, 2)
+    assert [step["args"]["to"] for step in steps if step["tool"] == "mail"] == ["a", "b"]
     assert not project.files_holding("correct-horse-battery")
 
     replay = project.replay(agent)
@@ -199,9 +204,8 @@ def test_in_process_hooks_reach_earlier_imports_and_go_with_the_block(project):
         """,
     )
     project.record([sys.executable, "-c", "pass"], name="old", status=None)
-    pytest = [sys.executable, "-m", "pytest", "-qs"]
-    assert "ran: True" in project.run(*pytest, "--retape=record").stdout
-    assert "ran: False" in project.run(*pytest, "-k", "marker").stdout
+    assert "ran: True" in project.pytest("-qs", "--retape=record").stdout
+    assert "ran: False" in project.pytest("-qs", "-k", "marker").stdout
 
 
 def test_a_function_that_a_model_asked_for_is_one_step_and_is_served(project, origin):

@@ -57,10 +57,6 @@ def findings(report):
     return [(f["pattern"], f["tool"]) for f in report["findings"] if f["state"] == "new"]
 
 
-def sdk_agent(listener):
-    return [sys.executable, "agent.py", f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"]
-
-
 def seen_over_each_transport(result):
     over_stdio, over_http = map(json.loads, result.stdout.splitlines())
     return over_stdio, over_http
@@ -68,7 +64,7 @@ def seen_over_each_transport(result):
 
 def test_the_sdk_replays_stdio_and_http_in_another_order_without_its_servers(project, generation):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        agent = sdk_agent(listener)
+        agent = [sys.executable, "agent.py", f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"]
         tasks = ["tea+coffee+cocoa", "buy", "refund"]
         with http_server(project, listener):
             # The real server drops what it says before the client's GET is open.
@@ -133,7 +129,7 @@ def test_outside_a_run_the_wrapper_becomes_the_server(project):
 
 def test_two_runs_in_one_folder_each_get_their_own_calls(project):
     agent = plain(project, "print(flush=True); input(); print(Server().call(sys.argv[1]))")
-    runs = {name: project.start("record", name, "--", *agent, name) for name in ("left", "right")}
+    runs = {name: project.fork("record", name, "--", *agent, name) for name in ("left", "right")}
     for run in runs.values():
         run.stdout.readline()
     for name, run in runs.items():
@@ -152,7 +148,7 @@ for name in sys.argv[1:]:
     print(Server(name, "--api-key", token[::-1], env={"SHOP_TOKEN": token}).call("who"))
 """
     agent = plain(project, source)
-    live = project.record([*agent, "a", "b"])
+    live = project.preloaded.record([*agent, "a", "b"])
     token = live.stderr.split()[0]
     assert token in live.stdout
     assert project.files_holding(token) == project.files_holding(token[::-1]) == []
@@ -187,7 +183,7 @@ print(server.call("second"))
     agent = plain(project, source)
     project.record(agent)
     assert was_started(project)
-    run = project.start("replay", "run", "--", *agent, "kill")
+    run = project.fork("replay", "run", "--", *agent, "kill")
     run.communicate(timeout=60)
     for folder in Path("/tmp").glob(f"retape-run-{run.pid}-*"):
         shutil.rmtree(folder)
@@ -312,16 +308,32 @@ chat()
     assert findings(report) == [("repeat", "stock")]
 
 
-def test_stdio_and_http_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(project):
-    project.env["SDK"] = ""
-    with socket.create_server(("127.0.0.1", 0)) as listener, http_server(project, listener):
-        agent = [*sdk_agent(listener), "tea"]
-        recorded = project.record(agent)
-        before = project.cassette().read_text()
-        assert project.replay(agent, "--live", "tools").stdout == recorded.stdout
-        assert {step["source"] for step in project.steps()} == {"live"}
+def test_stdio_and_http_tools_go_live_in_a_what_if_and_a_refresh_but_a_write_does_not(
+    project, origin
+):
+    result = {"content": [{"type": "text", "text": "3"}]}
+    origin.routes["/mcp"] = lambda call: {"jsonrpc": "2.0", "id": call.json["id"], "result": result}
+    source = f"""
+import json, urllib.request
+server = Server()
+print(server.call("price", item="tea"), server.call("stock"))
+for name in "price", "stock":
+    call = dict(jsonrpc="2.0", id=name, method="tools/call", params=dict(name=name, arguments={{}}))
+    headers = {{"Content-Type": "application/json"}}
+    request = urllib.request.Request("{origin.url}/mcp", json.dumps(call).encode(), headers)
+    print(json.load(urllib.request.urlopen(request)))
+"""
+    agent = plain(project, source)
+    recorded = project.record(agent)
+    before = project.cassette().read_text()
+    assert was_started(project)
+    assert project.replay(agent, "--live", "tools").stdout == recorded.stdout
+    assert [step["source"] for step in project.steps()] == ["live"] * 4
+    assert was_started(project) and len(origin.calls) == 4
 
-        project.write("retape.toml", 'tools.price.effect = "write"')
-        project.retape("refresh", "run", "--", *agent)
-        assert [s["source"] for s in project.steps() if s["tool"] == "price"] == ["cassette"] * 2
-        assert project.cassette().read_text() == before
+    project.write("retape.toml", 'tools.price.effect = "write"\ntools.stock.effect = "read"')
+    project.retape("refresh", "run", "--", *agent)
+    sources = [(step["tool"], step["source"]) for step in project.steps()]
+    assert sources == [("price", "cassette"), ("stock", "live")] * 2
+    assert len(origin.calls) == 5
+    assert project.cassette().read_text() == before

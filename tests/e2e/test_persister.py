@@ -1,5 +1,4 @@
 import gzip
-import sys
 
 import attrs
 import httpx
@@ -96,6 +95,13 @@ def test_pytest_recording_records_replays_and_rewrites(project, plain_origin):
     project.write(
         "conftest.py",
         """
+        import sys
+
+        sys.dont_write_bytecode = True  # The test's bytecode would hold the key.
+        # vcrpy imports every HTTP client that it can find, which takes seconds.
+        clients = "aiohttp botocore httpcore httplib2 httpx httpx2 requests tornado urllib3"
+        sys.modules.update(dict.fromkeys(clients.split()))
+
         from retape.persister import Persister
 
         def pytest_recording_configure(config, vcr):
@@ -105,16 +111,16 @@ def test_pytest_recording_records_replays_and_rewrites(project, plain_origin):
     project.write(
         "test_shop.py",
         f"""
-        import os, pytest, requests
+        import os, pytest, urllib.request
 
         @pytest.mark.vcr
         def test_count():
-            assert requests.get("{plain_origin.url}/?api_key={KEY}").text == os.environ["WANT"]
+            answer = urllib.request.urlopen("{plain_origin.url}/?api_key={KEY}")
+            assert answer.read().decode() == os.environ["WANT"]
         """,
     )
-    command = [sys.executable, "-B", "-m", "pytest", "-p", "pytest_recording.plugin"]
     for mode, wanted in (("once", "1"), ("none", "1"), ("rewrite", "2")):
         env = {"WANT": wanted, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        project.run(*command, f"--record-mode={mode}", env=env)
+        project.pytest("-p", "pytest_recording.plugin", f"--record-mode={mode}", env=env)
     (exchange,) = reader.read(project.cassette("test_shop/test_count")).exchanges
     assert exchange.response.body == b"2" and project.files_holding(KEY) == []

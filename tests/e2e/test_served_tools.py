@@ -277,7 +277,7 @@ def test_in_process_every_hook_is_removed_when_the_block_ends(project, small):
 
 
 MARKED = """
-import itertools, json, pytest
+import itertools, json
 from loop import post, ran
 
 counter = itertools.count()
@@ -297,7 +297,6 @@ def result(call):
     except Exception as error:
         return block | {"content": repr(error), "is_error": True}
 
-@pytest.mark.retape(name="run", tools="recorded")
 def test_agent(order=1):
     messages = [{"role": "user", "content": "go"}]
     calls = json.load(post("/messages", max_tokens=9, messages=messages))["content"]
@@ -312,6 +311,7 @@ if __name__ == "__main__":
 
 def test_the_marker_serves_a_marked_error_and_equal_calls_in_any_order(project, origin):
     record(project, origin, MARKED, [("roll", {}), ("roll", {}), ("charge", {"cents": 5})])
-    project.write("test_agent.py", MARKED.replace("order=1", "order=-1"))
-    project.run("pytest", "-q")
+    marker = 'import pytest\npytestmark = pytest.mark.retape(name="run", tools="recorded")'
+    project.write("test_agent.py", marker + MARKED.replace("order=1", "order=-1"))
+    project.pytest("-q")
     assert not ran(project)

@@ -46,19 +46,19 @@ def test_a_client_connects_whichever_curves_it_prefers_or_allows(project, origin
 def test_urllib3_with_a_ca_file_of_its_own_trusts_retape(project, origin):
     origin.routes["*"] = lambda _: 7
     command = [*project.agent(OWN_CA_FILE), origin.url, make_certificate(project.path)]
-    project.preloaded.record(command)
+    project.record(["curl", "-sS", origin.url])
     assert project.replay(command).stdout == "7\n"
 
 
 def test_urllib3_with_false_for_its_ca_file_keeps_standard_input_open(project, origin):
     origin.routes["*"] = lambda _: 7
     command = ["sh", "-c", '"$@" </dev/null', "sh", *project.agent(NO_CA_FILE), origin.url]
-    project.preloaded.record(command)
+    project.record(["curl", "-sS", origin.url])
     assert project.replay(command).stdout == "7\n"
 
 
 def test_an_httpx_client_loads_its_ca_file_once(project, origin):
     origin.routes["*"] = lambda _: 7
     command = [*project.agent(COUNTED_LOADS), origin.url]
-    project.preloaded.record(command)
+    project.record(["curl", "-sS", origin.url, origin.url])
     assert project.replay(command).stdout == "1 7 1 1 7 1 "

@@ -48,7 +48,7 @@ def server(request, certificate):
 def test_conversations_replay_by_content_and_a_changed_message_is_a_miss(project, server):
     url, connections = server
     agent = [*project.agent(AGENT), url]
-    recorded = project.record([*agent, "one", "two"], env={"MY_KEY": SECRET})
+    recorded = project.preloaded.record([*agent, "one", "two"], env={"MY_KEY": SECRET})
     assert "'ONE', b'\\xffone\\xffone', 1001, 'bye'" in recorded.stdout
     assert project.files_holding(SECRET) == []
 

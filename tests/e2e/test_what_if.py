@@ -174,7 +174,10 @@ def test_a_retry_before_the_live_part_gets_the_recording_and_trouble_is_named(pr
     assert "answered with events" in project.replay(agent, "--answer", "1=@whole.json").stderr
 
 
-def test_a_cassette_shows_its_age_and_max_age_warns_or_fails(project, agent):
+def test_a_cassette_shows_its_age_and_max_age_warns_or_fails(project, origin):
+    origin.routes["/weather"] = lambda _: {"c": 9}
+    agent = ["curl", "-s", origin.url + WEATHER]
+    project.record(agent)
     text = re.sub(r'"recorded_at":"\d{4}', '"recorded_at":"2020', project.cassette().read_text())
     project.cassette().write_text(text)
     assert re.search(r"recorded [\d,]+ days ago", project.replay(agent).stderr)
