@@ -20,6 +20,26 @@ SOCKET_AGENT = """
         result = {"type": "function_call_output", "call_id": call_id, "output": sys.argv[2]}
         print(ask(previous_response_id=first.id, input=[result]).output_text)
 """
+# Sends what SOCKET_AGENT sends, and starts in a fraction of the time.
+PLAIN_SOCKET_AGENT = """
+    import json, sys, uuid
+    from websockets.sync.client import connect
+
+    url = sys.argv[1].replace("http", "ws") + "/responses"
+    headers = dict.fromkeys(["Accept", "Content-Type"], "application/json")
+    with connect(url, additional_headers=headers | {"Authorization": "Bearer k"}) as connection:
+        def ask(**request):
+            request |= {"model": "m", "metadata": {"request_id": str(uuid.uuid4())}}
+            connection.send(json.dumps({"type": "response.create", **request}))
+            events = map(json.loads, connection)
+            return next(e["response"] for e in events if e["type"] == "response.completed")
+
+        first = ask(input="Where is order 17?")
+        call_id = first["output"][0]["call_id"]
+        result = {"type": "function_call_output", "call_id": call_id, "output": sys.argv[2]}
+        last = ask(previous_response_id=first["id"], input=[result])
+        print(last["output"][0]["content"][0]["text"])
+"""
 BACKGROUND_AGENT = """
     import json, sys
     from urllib.request import Request, urlopen
@@ -57,6 +77,7 @@ def test_each_call_in_a_websocket_is_a_model_step_that_replays(project, socket_u
     shown = project.retape("show", "last", "--conversation").stdout
     assert all(text in shown for text in ("Where is order 17?", "lookup", "shipped"))
 
+    agent = [*project.agent(PLAIN_SOCKET_AGENT), socket_url]
     same = project.replay([*agent, "shipped"])
     assert (same.stdout, [f["pattern"] for f in same.report["findings"]]) == ("ok\n", ["noise"])
     changed = project.replay([*agent, "lost"], status=1)
