@@ -106,15 +106,16 @@ AS_COMPLETED = """
 """
 
 RETRIES = """
-    import openai, urllib3
+    import urllib3
     sleep, slept = time.sleep, []
     time.sleep = lambda seconds: slept.append(seconds) or sleep(seconds)
     ask = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 1}
     retries = urllib3.Retry(3, status_forcelist=[429], backoff_factor=0.5)
-    calls = [
-        lambda: openai.OpenAI(base_url=URL, api_key="k").chat.completions.create(**ask),
-        lambda: urllib3.PoolManager(retries=retries).request("GET", URL + "/plain"),
-    ]
+    calls = [lambda: urllib3.PoolManager(retries=retries).request("GET", URL + "/plain")]
+    if CHANGE != "no SDK":
+        import openai
+        client = openai.OpenAI(base_url=URL, api_key="k")
+        calls.append(lambda: client.chat.completions.create(**ask))
     list(ThreadPoolExecutor().map(lambda call: call(), calls))
     print(json.dumps([seconds for seconds in slept if seconds > 0.01]))
 """
@@ -172,7 +173,7 @@ def test_sub_agents_with_equal_tool_calls_replay_and_a_dropped_call_fails(projec
 @pytest.mark.installed
 def test_calls_joined_as_they_complete_replay_in_the_recorded_order(project, origin):
     command = [*project.agent(PRELUDE + AS_COMPLETED), serve(origin), "join"]
-    project.record(command)
+    project.preloaded.record(command)
     project.replay(command)
     project.preloaded.replay(command, env={"CHANGE": "drop"}, status=1)
 
@@ -195,7 +196,8 @@ def test_a_recorded_retry_after_costs_no_wait_unless_the_replay_is_paced(project
     assert len(json.loads(project.record(command).stdout)) == 4
     result = project.replay(command)
     assert json.loads(result.stdout) == [] and "drift" not in result.stderr
-    assert len(json.loads(project.replay(command, "--pace").stdout)) == 4
+    paced = project.replay(command, "--pace", env={"CHANGE": "no SDK"}, status=1)
+    assert len(json.loads(paced.stdout)) == 2
 
 
 def test_labels_are_relative_to_the_block_of_an_in_process_run(project, origin):

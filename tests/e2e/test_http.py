@@ -207,11 +207,11 @@ def test_a_client_that_timed_out_times_out_again_and_its_retry_is_answered(proje
 
     origin.routes["*"] = slow_at_first
     agent = project.agent(f"""
-        import requests
+        import json, urllib.request
         for patience in 2, 30:
             try:
-                print(requests.get("{origin.url}", timeout=(30, patience)).json())
-            except requests.ReadTimeout:
+                print(json.load(urllib.request.urlopen("{origin.url}", timeout=patience)))
+            except TimeoutError:
                 print("timeout")
     """)
     assert both(project, agent, origin) == "timeout\nanswer\n"
@@ -252,12 +252,12 @@ def test_pace_keeps_the_order_of_events_and_sends_none_early(project, origin):
 
     origin.routes = {"/events": lambda call: call.stream(slowly()), "/ready": lambda call: 1}
     agent = project.agent(f"""
-        import time, requests
-        session = requests.Session()
-        session.get("{origin.url}/ready")
+        import time
+        from urllib.request import urlopen
+        urlopen("{origin.url}/ready").read()
         start = time.monotonic()
-        for event in session.get("{origin.url}/events", stream=True).iter_content(None):
-            print(event.split()[1].decode(), time.monotonic() - start)
+        for line in filter(bytes.strip, urlopen("{origin.url}/events")):
+            print(line.split()[1].decode(), time.monotonic() - start)
     """)
     project.record(agent)
     arrivals = dict(line.split() for line in project.replay(agent, "--pace").stdout.splitlines())

@@ -6,12 +6,9 @@ import pty
 import select
 import signal
 import stat
-import subprocess
 import sys
 
 import pytest
-
-from tests.support.project import RETAPE
 
 # Counts its signals. A duplicate would be forwarded well within the pause.
 COUNTER = """
@@ -56,11 +53,10 @@ def test_the_streams_and_the_exit_status_are_the_agents(project):
 
 def test_an_interactive_agent_has_the_terminal_and_gets_each_ctrl_c_once(project):
     agent = [*project.agent(COUNTER), "2"]
-    take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     for mode in ("record", "replay"):
         terminal, theirs = pty.openpty()
-        command = [sys.executable, "-c", take_terminal, RETAPE, mode, "run", "--", *agent]
-        process = subprocess.Popen(command, stdin=theirs, cwd=project.path, env=project.env)
+        take_terminal = f"import os; os.login_tty(os.open({os.ttyname(theirs)!r}, os.O_RDWR))"
+        process = project.fork(mode, "run", "--", *agent, setup=take_terminal)
         try:
             read_until(terminal, b"name? ")
             os.write(terminal, b"you\n")
@@ -74,8 +70,8 @@ def test_an_interactive_agent_has_the_terminal_and_gets_each_ctrl_c_once(project
         finally:
             os.close(terminal)
             os.close(theirs)
-            process.kill()
-            process.wait()
+            with process:
+                process.kill()
 
 
 def test_sigterm_arrives_once_whether_sent_to_retape_or_to_its_group(project):

@@ -186,7 +186,8 @@ def test_ctrl_c_while_the_origin_hangs_keeps_the_finished_calls_beside_the_casse
         for path in sys.argv[2:]:
             print(call(path), flush=True)
     """)
-    process = trial.project.start("record", "run", "--", *agent, "/a", "/hang", process_group=0)
+    own_group = "import os; os.setpgid(0, 0)"
+    process = trial.project.fork("record", "run", "--", *agent, "/a", "/hang", setup=own_group)
     assert hanging.wait(60)
     os.killpg(process.pid, signal.SIGINT)
     recorded = finished(process)

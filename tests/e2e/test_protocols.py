@@ -40,6 +40,13 @@ RAW = """
     for request, until in zip(sys.argv[1::2], sys.argv[2::2]):
         talk(request, until)
 """
+SHORT_HANDSHAKE = "from retape.proxy.mitm import origin_tls; origin_tls.HANDSHAKE_S *= 0.2"
+SHORT_SILENCE = """
+    from retape.proxy.mitm import silent_tunnels
+    from retape.replayer.server import http_server
+    silent_tunnels._SILENCE_S *= 0.1
+    http_server._SILENCE_S *= 0.1
+"""
 
 
 @pytest.fixture
@@ -126,7 +133,7 @@ def test_an_origin_that_cannot_be_recorded_fails_with_its_cause(project, raw_ori
     hints = b"\r\nHTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\ntwo"
     fine = raw_origin(b"HTTP/1.0 200 OK\r\n\r\none", closes=True), raw_origin(hints)
     agent = [*project.agent(FETCH), *causes, *(f"http://localhost:{port}" for port in fine)]
-    for result in (project.record(agent), project.replay(agent)):
+    for result in (project.record(agent, setup=SHORT_HANDSHAKE), project.replay(agent)):
         assert result.stdout.split() == ["failed"] * len(causes) + ["one", "two"]
         assert [cause for cause in causes.values() if cause not in result.stderr] == []
 
@@ -140,7 +147,8 @@ def test_a_greeting_another_upgrade_and_a_malformed_request_are_named(project, r
         *(request(other, "Upgrade: tcp\r\nConnection: Upgrade\r\n"), "}"),
         *(request(other, "Transfer-Encoding: chunked\r\n", "POST") + "zz\r\n", "}"),
     ]
-    recorded, replayed = project.record(agent), project.replay(agent, status=1)
+    recorded = project.record(agent, setup=SHORT_SILENCE)
+    replayed = project.replay(agent, setup=SHORT_SILENCE, status=1)
     assert "220 ready" in recorded.stdout and "raw}" in recorded.stdout
     for result in (recorded, replayed):
         assert "the server speaks first" in result.stderr
@@ -155,12 +163,13 @@ def test_a_client_that_is_slow_to_use_its_tunnel_is_still_recorded(project, plai
         proxy = http.client.HTTPConnection(os.environ["HTTP_PROXY"].partition("//")[2])
         proxy.set_tunnel("localhost", int(sys.argv[1]))
         proxy.connect()
-        time.sleep(3.5)
+        time.sleep(0.6)
         proxy.request("GET", "/")
         print(proxy.getresponse().read().decode())
     """
     agent = [*project.agent(source), plain_origin.server_port]
-    assert project.record(agent).stdout == project.replay(agent).stdout == "17\n"
+    for run in project.record, project.replay:
+        assert run(agent, setup=SHORT_SILENCE).stdout == "17\n"
     assert len(plain_origin.calls) == 1
 
 

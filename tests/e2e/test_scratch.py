@@ -190,11 +190,13 @@ def test_a_cassette_cannot_reach_outside_the_view(repo, tmp_path_factory):
 def test_mounts_below_a_checkout_on_an_overlay_are_covered_when_the_home_is_the_root(
     project, prefix, home
 ):
+    environ = {"RETAPE_HOME": str(home / "retape")}
+    (project.path / "low").mkdir()
+    project.at(project.path / "low").record(["true"], env=environ)
     script = f"""
-        mkdir low up work top
+        mkdir up work top
         mount -t overlay o -olowerdir=low,upperdir=up,workdir=work,userxattr top
         cd top; mkdir -p a/mount; mount -t tmpfs t a/mount; echo 1 | tee f a/f > a/mount/f
-        retape record run -- true
         HOME=/ {" ".join(prefix)} retape replay run --scratch -- sh -ec '
             for f in f a/f a/mount/f ../new; do echo 2 >> $f; done; cat f a/f a/mount/f ../new
             printf "x\\n" >> $RETAPE_SHIM_LOG; test -s $SSL_CERT_FILE
@@ -202,7 +204,6 @@ def test_mounts_below_a_checkout_on_an_overlay_are_covered_when_the_home_is_the_
                 /tmp/retape-run-$PPID-*/mcp.sock'
         cat f a/f a/mount/f; test ! -e ../new
     """
-    environ = {"RETAPE_HOME": str(home / "retape")}
     result = project.run("unshare", "-Urm", "sh", "-ec", script, env=environ)
     assert result.stdout.split() == list("1212122111")
     assert "ran in a copy" not in result.stderr
@@ -218,7 +219,7 @@ def test_the_writes_are_removed_after_a_signal_and_so_are_old_leftovers(
     project.record(["true"])
     command = ["sh", "-c", "touch made; echo ready; exec cat"]
     arguments = ("replay", "run", "--scratch", "--", *command)
-    with project.start(*arguments, env={"TMPDIR": str(temp)}, start_new_session=True) as run:
+    with project.fork(*arguments, env={"TMPDIR": str(temp)}, setup="import os; os.setsid()") as run:
         assert run.stdout.readline() == "ready\n"
         assert len(os.listdir(temp)) == 1
         os.killpg(run.pid, number)

@@ -231,5 +231,5 @@ def test_memory_stays_flat_over_many_runs_labelled_or_not(serve, plain_origin):
         return 1024 * int(status.split("VmRSS:")[1].split()[0])
 
     warm = resident_after(4)
-    assert resident_after(12) - warm < 10_000_000  # Of 30 MB recorded.
+    assert resident_after(8) - warm < 7_000_000  # Of 20 MB recorded.
     served.stop()

@@ -133,47 +133,72 @@ def _import_retape_and_pytest():
             getattr(startup, name)
 
 
+def _fill_caches():
+    """Makes the converters, patterns and built-in rules that each fork would make again."""
+    convert, model, layouts, finder, names = (
+        import_module(f"retape.cassettes.{name}")
+        for name in ("convert", "model", "redaction.layouts", "redaction.finder", "redaction.names")
+    )
+    for kind in model.Header, model.Outcome, startup.settings.Settings:
+        convert.converter.get_structure_hook(kind)
+        convert.converter.get_unstructure_hook(kind)
+    for _, _, pattern in layouts._BY_HINT:
+        layouts._compiled(pattern)
+    redact = startup.settings.Redact()
+    finder.Finder(redact, names.Names(redact))
+    rules = import_module("retape.replayer.noise.built_in_rules")
+    rules._at("")
+    for rule in rules._load():
+        rules._compiled(rule.pattern)
+    import_module("retape.replayer.net.telemetry").is_upload("GET", "", "/", ())
+    import_module("cryptography.hazmat.backends.openssl")
+
+
 def _serve(modules):
     startup.collect_garbage_rarely()
     for module in modules:
         import_module(module)
     if not modules:
         _import_retape_and_pytest()
+        _fill_caches()
     for value in gc.get_objects():
         if type(value) is startup._LazyPattern:
             _ = value.search  # Compiles the pattern, which each fork would otherwise do again.
     gc.freeze()
     commands = socket.socket(fileno=os.dup(0))
+    channels = {}
+    signal.signal(signal.SIGCHLD, lambda *_: _report_exits(channels, os.WNOHANG))
     while descriptors := socket.recv_fds(commands, 1, 4)[1]:
-        if os.fork() == 0:
-            commands.close()
-            _supervise(descriptors[:3], socket.socket(fileno=descriptors[3]))
-        for descriptor in descriptors:
+        streams, channel = descriptors[:3], socket.socket(fileno=descriptors[3])
+        # An exit is reported only once the process id has been.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        if (pid := os.fork()) == 0:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+            for other in commands, *channels.values():
+                other.close()
+            with channel, channel.makefile() as file:
+                command = json.load(file)
+            _become_retape(streams, *command)
+        for descriptor in streams:
             os.close(descriptor)
-        _reap(os.WNOHANG)
-    _reap(0)
+        channels[pid] = channel
+        _send_number(channel, pid)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _report_exits(channels, 0)
 
 
-def _reap(options):
+def _report_exits(channels, options):
     with suppress(ChildProcessError):
-        while os.waitpid(-1, options)[0]:
-            pass
+        while (ended := os.waitpid(-1, options))[0]:
+            with channels.pop(ended[0]) as channel:
+                _send_number(channel, os.waitstatus_to_exitcode(ended[1]))
 
 
-def _supervise(streams, channel):
-    """Starts retape and waits for it, so that the server is free for the next command."""
-    with channel.makefile() as file:
-        command = json.load(file)
-    if (pid := os.fork()) == 0:
-        channel.close()
-        _become_retape(streams, *command)
-    for descriptor in streams:
-        os.close(descriptor)
-    with suppress(BrokenPipeError):
-        channel.sendall(pid.to_bytes(4))
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        channel.sendall(status.to_bytes(4, signed=True))
-    os._exit(0)
+def _send_number(channel, number):
+    with suppress(ConnectionError):
+        channel.sendall(number.to_bytes(4, signed=True))
 
 
 def _become_retape(streams, arguments, cwd, env, setup):
