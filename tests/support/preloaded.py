@@ -139,7 +139,8 @@ def _fill_caches():
         import_module(f"retape.cassettes.{name}")
         for name in ("convert", "model", "redaction.layouts", "redaction.finder", "redaction.names")
     )
-    for kind in model.Header, model.Outcome, startup.settings.Settings:
+    # Twice, since cattrs empties its cache when it first meets a kind of mapping.
+    for kind in [model.Header, model.Outcome, startup.settings.Settings] * 2:
         convert.converter.get_structure_hook(kind)
         convert.converter.get_unstructure_hook(kind)
     for _, _, pattern in layouts._BY_HINT:
