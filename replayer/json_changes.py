@@ -5,13 +5,11 @@ from collections.abc import Container, Iterable, Iterator
 from difflib import SequenceMatcher
 from enum import Enum
 from functools import lru_cache
-from itertools import compress, count
-from operator import is_not
 
 import attrs
 
 from retape.cassettes import jsons
-from retape.cassettes.http.pieces import is_history
+from retape.cassettes.http.pieces import is_history, unshared
 from retape.cassettes.model import Json
 from retape.replayer import text_changes
 from retape.replayer.text_changes import shared_length as shared_length
@@ -101,22 +99,20 @@ def changes_in(pieces: Iterable[Piece]) -> list[Change]:
     return [change for path, old, new in pieces for change in changes(old, new, path)]
 
 
-def unshared(old: Iterable[Json], new: Iterable[Json]) -> Iterator[int]:
-    """The positions at which two lists hold different objects, up to the end of the shorter."""
-    return compress(count(), map(is_not, old, new))
+def _unequal(old: list[Json], new: list[Json]) -> Iterator[int]:
+    """The positions at which two lists hold unequal values, up to the end of the shorter."""
+    return (at for at in unshared(old, new) if not jsons.same(old[at], new[at]))
 
 
 def _equal_count(old: list[Json], new: list[Json]) -> int:
     """How many items at the start of both lists are equal."""
-    differing = (at for at in unshared(old, new) if not jsons.same(old[at], new[at]))
-    return next(differing, min(len(old), len(new)))
+    return next(_unequal(old, new), min(len(old), len(new)))
 
 
 def _differing_items(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]]:
     """Yields (index, old item, new item), aligned so that one inserted item is one change."""
     if len(old) == len(new):
-        differing = (at for at in unshared(old, new) if not jsons.same(old[at], new[at]))
-        yield from ((at, old[at], new[at]) for at in differing)
+        yield from ((at, old[at], new[at]) for at in _unequal(old, new))
         return
     head = _equal_count(old, new)
     tail = _equal_count(old[head:][::-1], new[head:][::-1])

@@ -6,7 +6,7 @@ every later stage can remember its result by identity, and processes only what a
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress, count
 from operator import is_, is_not
 from typing import NamedTuple
@@ -30,6 +30,11 @@ def is_history(value: Json) -> bool:
 def extends(items: list[Json], prefix: list[Json]) -> bool:
     """Whether `items` starts with the very objects in `prefix`."""
     return len(prefix) <= len(items) and all(map(is_, prefix, items))
+
+
+def unshared(old: Iterable[Json], new: Iterable[Json]) -> Iterator[int]:
+    """The positions at which two lists hold different objects, up to the end of the shorter."""
+    return compress(count(), map(is_not, old, new))
 
 
 class _History(NamedTuple):
@@ -141,7 +146,7 @@ class Memo[T]:
         before, results = self._last
         results = results[: len(values)]
         # An agent may rewrite an early item in each turn, such as a prompt that tells the time.
-        for at in compress(count(), map(is_not, before, values)):
+        for at in unshared(before, values):
             results[at] = self(values[at])
         results += map(self, values[len(before) :])
         self._last = (values, results)

@@ -305,9 +305,8 @@ class Matcher:
         if old.form != new.form and (not found or old.form.split()[:1] != new.form.split()[:1]):
             return [Change("scheme and body type", old.form, new.form), *found], {}
         real, noise = self._split(found, old, new, applicable, stop_early)
-        if (
-            real and self._loose
-        ):  # The items of a match without real changes are `_explained_pairs`.
+        # The items of a match without real changes are remembered in `_explained_pairs`.
+        if real and self._loose:
             self._repeated.remember(pieces, applicable, noise)
         return real, noise
 
