@@ -11,38 +11,27 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from timing import RETAPE, medians, process, row
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from tests.support.origin import Origin
 
 AGENT = Path(__file__).with_name("tool_agent.py")
 EDIT = sys.argv[1] if sys.argv[1:] else "prompt"
 
 
-class Model(BaseHTTPRequestHandler):
+def model(call):
     """Asks for one tool in each answer, under a new call id, as a provider does."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self):
-        turn = self.rfile.read(int(self.headers["Content-Length"])).count(b'"tool_call_id"')
-        name = ("order", "invoice", "parcel")[turn % 3]
-        function = {"name": name, "arguments": json.dumps({"number": turn * 7919 % 100003})}
-        call = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
-        message = {"role": "assistant", "content": f"Next, {name} {turn}.", "tool_calls": [call]}
-        choice = {"index": 0, "message": message, "finish_reason": "tool_calls"}
-        body = json.dumps({"choices": [choice]}).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+    call.server.calls.clear()  # The bodies of a long run would fill the memory.
+    turn = call.body.count(b'"tool_call_id"')
+    name = ("order", "invoice", "parcel")[turn % 3]
+    function = {"name": name, "arguments": json.dumps({"number": turn * 7919 % 100003})}
+    asked = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
+    message = {"role": "assistant", "content": f"Next, {name} {turn}.", "tool_calls": [asked]}
+    return {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
 
 
 def judged(*command, roots, **options):
@@ -96,8 +85,8 @@ def compare(steps, url, folder):
 
 
 def main():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with Origin() as server:
+        server.routes["*"] = model
         for steps in (300, 3000):
             with tempfile.TemporaryDirectory() as folder:
                 compare(steps, f"http://127.0.0.1:{server.server_port}/v1", folder)

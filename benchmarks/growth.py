@@ -12,13 +12,16 @@ import sys
 import tempfile
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from timing import RETAPE, medians, once, process, row
 
 from retape.cassettes.traces.steps import Run, Step
 from retape.history import store
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from tests.support.origin import Origin
 
 TURNS, RUNS, STEPS_A_RUN = 40, 5000, 50
 OPEN_RUNS, OPEN_FILES = 2000, 1024
@@ -79,28 +82,12 @@ def a_long_system_prompt(n):
     return [chat([prompt, user(f"Where is order {n}?")])]
 
 
-class Origin(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        body = json.dumps(next(self.server.answers)).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @contextmanager
 def origin(answers):
     """Gives the URL of a server that sends these answers in turn."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Origin) as server:
-        server.answers = answers
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with Origin() as server:
+        server.routes["*"] = lambda call: next(answers)
         yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def stored_bytes(folder):
