@@ -9,7 +9,7 @@ from itertools import accumulate
 _NUMBER_BYTES = b"0123456789.,+-eE \t\r\n"
 _MASK = bytes(ord("x" if byte in _NUMBER_BYTES else " ") for byte in range(256))
 _KEPT_BYTES = 1024
-"""How much stays at each end of a run, so that the rules see how it starts and ends."""
+"""At least this much stays at each end of a run, so that the rules see how it starts and ends."""
 MIN_BYTES = 3 * _KEPT_BYTES
 """A shorter run stays whole."""
 _LONG_RUN = b"x" * MIN_BYTES
@@ -23,8 +23,12 @@ class Shortened:
         while run >= 0:
             end = mask.find(b" ", run)
             end = len(data) if end < 0 else end
-            parts.append(data[starts[-1] : run + _KEPT_BYTES])
-            starts.append(end - _KEPT_BYTES)
+            # The cuts are at commas, since a rule may judge one long number by its length.
+            middle = run + _KEPT_BYTES, end - _KEPT_BYTES
+            first, last = data.find(b",", *middle), data.rfind(b",", *middle)
+            if first < last:
+                parts.append(data[starts[-1] : first])
+                starts.append(last)
             run = mask.find(_LONG_RUN, end)
         parts.append(data[starts[-1] :])
         self.text = b"".join(parts)

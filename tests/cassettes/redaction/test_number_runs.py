@@ -78,6 +78,15 @@ def test_every_secret_in_a_named_list_is_found_although_it_looks_like_numbers():
     assert [value for value, _ in found(data)] == secrets
 
 
+@pytest.mark.parametrize("after", [b"", b"1, " * 2000])
+@pytest.mark.parametrize("length", range(4000, 4004))
+def test_a_long_number_is_judged_at_its_whole_length(length, after):
+    digits = bytes(random.Random(0).choices(b"0123456789", k=length))
+    data = b"kind: Secret\ndata:\n  blob: %s\n%s" % (digits, after)
+    is_base64 = length % 4 == 0
+    assert found(data) == [(digits, "secret")] * is_base64
+
+
 def test_a_secret_that_is_a_long_list_of_numbers_is_replaced_whole():
     redacted = Redactor(Redact(fields=("seed",)), {}).data(b'{"seed": "%s"}' % NUMBERS)
     assert json.loads(redacted) == {"seed": "__REDACTED_SEED__"}
