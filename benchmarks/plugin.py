@@ -39,6 +39,6 @@ with tempfile.TemporaryDirectory() as name, instant_server(Path(name)) as (url, 
         pytest = (sys.executable, "-m", "pytest", "-q", "-p", module)
         process(*pytest, record, cwd=folder, env=environ)()
         jobs[tool] = process(*pytest, cwd=folder, env=environ)
-    took = medians(jobs)
+    took = medians(jobs, rounds=15)
     ratio = took["retape"] / took["recording"]
     row("100 marked tests: retape / pytest-recording", f"{ratio:.2f}")

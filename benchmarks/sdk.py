@@ -57,6 +57,6 @@ with tempfile.TemporaryDirectory() as folder:
         with Origin(certificate) as recorded:
             agent(recorded, certificate, RETAPE, "record", "tape", "--")()
         replay = agent(recorded, certificate, RETAPE, "replay", "tape", "--")
-        took = medians({"floor": agent(live, certificate), "replay": replay}, rounds=11)
+        took = medians({"floor": agent(live, certificate), "replay": replay}, rounds=31)
 row(f"floor, the openai SDK, {TURNS} turns", f"{took['floor']:.2f} s")
 row(f"replay, the openai SDK, {TURNS} turns", f"{took['replay'] / took['floor']:.2f}")
