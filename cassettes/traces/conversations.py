@@ -67,10 +67,7 @@ class Conversations:
                     previous, added = self._continuation(dialect, args, history)
                     if is_changed and not (previous and previous.is_waiting):
                         previous, added = self._waiting_turn(history, previous) or (previous, added)
-                    results = [result for item in added for result in dialect.results(item)]
-                    if previous and previous.tools and not results:
-                        asked = [ToolCall(t.tool, t.args, t.call_id or "") for t in previous.tools]
-                        results = text_tools.results(asked, added)
+                    results = _results(dialect, previous, history, added)
                     calls = _calls(answer, args, history) if answer else ()
                     break
         else:
@@ -185,6 +182,34 @@ def _added(history: list[Json], earlier: list[Json]) -> list[Json]:
         return history[len(earlier) :]
     known = set(map(id, earlier))
     return [item for item in history[:-1] if id(item) not in known] + history[-1:]
+
+
+def _results(
+    dialect: Dialect, previous: _Turn | None, history: list[Json], added: list[Json]
+) -> list[ToolResult]:
+    """The tool results that a request brings. Without ids, only their place says which are new."""
+    results = [result for item in added for result in dialect.results(item)]
+    if not (previous and previous.tools) or any(result.id for result in results):
+        return results
+    latest = _latest(history, previous.history, added)
+    if latest is not added:
+        results = [result for item in latest for result in dialect.results(item)]
+    if results:
+        return results
+    asked = [ToolCall(tool.tool, tool.args, tool.call_id or "") for tool in previous.tools]
+    return text_tools.results(asked, latest)
+
+
+def _latest(history: list[Json], earlier: list[Json], added: list[Json]) -> list[Json]:
+    """The items that follow `earlier`. `added` also has the older items that now read otherwise,
+    such as a result that the agent has trimmed, or one whose noise a replay did not reset."""
+    if len(added) < 2 or extends(history[-len(added) :], added):
+        return added
+    ends = [end for end, item in enumerate(history[:-1], 1) if item is earlier[-1]]
+    if not ends:
+        return added
+    # Equal items are one object, so the place that has not moved is preferred.
+    return history[len(earlier) if len(earlier) in ends else ends[-1] :]
 
 
 def _assign_results(tools: list[Node], results: list[ToolResult], carrier: Node) -> Iterator[Node]:

@@ -60,3 +60,57 @@ def test_an_unchanged_replay_has_its_recordings_trace_though_no_ids_tie_the_turn
     run = replay(sent, sent, loose=loose)
     recorded, replayed = ([(s.args, s.output, s.parents) for s in r.steps] for r in run.runs)
     assert run.report.passed and replayed == recorded
+
+
+def in_text(results):
+    """A ReAct conversation that calls `status` once for each result."""
+    answer = {"role": "assistant", "content": "Action: status\nAction Input: {}"}
+    history = [{"role": "system", "content": "Write Action: and Action Input: lines."}]
+    sent = []
+    for result in [*results, None]:
+        message = answer if result else {"role": "assistant", "content": "Done."}
+        body = {"model": "m", "messages": history}
+        sent.append(
+            (f"https://model.test{DIALECTS['chat'][0]}", body, {"choices": [{"message": message}]})
+        )
+        history = [*history, answer, {"role": "user", "content": f"Observation: {result}"}]
+    return sent
+
+
+def without_ids(results):
+    turns = [([("", "status", {})], [("", "status", result, False)]) for result in results]
+    return conversation(turns, "gemini")
+
+
+@pytest.mark.parametrize("loose", [False, True])
+@pytest.mark.parametrize("spelled", [without_ids, in_text])
+def test_a_call_with_no_id_does_not_take_an_earlier_result_that_holds_noise(spelled, loose):
+    recorded, sent = spelled(["PID: 4121", "busy", "done"]), spelled(["PID: 5232", "busy", "lost"])
+    run = replay(recorded, sent, loose=loose)
+    [root] = [f for f in run.report.findings if f.severity == "fatal" and not f.caused_by]
+    assert (root.pattern, root.tool) == ("drift", "status") and "lost" in str(root.changes[0])
+
+
+def test_a_loose_replay_without_call_ids_does_not_turn_a_poll_into_a_repeat():
+    def run(pid, last):
+        results = [("status", f"PID: {pid}"), ("wait", "ok"), ("status", last)]
+        turns = [([("", name, {})], [("", name, result, False)]) for name, result in results]
+        return conversation(turns, "gemini")
+
+    found = replay(run(4121, "done"), run(5232, "lost"), loose=True).report.findings
+    assert [(f.pattern, f.state) for f in found if f.pattern in ("poll", "repeat")] == [
+        ("poll", "known")
+    ]
+
+
+@pytest.mark.parametrize("drops_a_turn", [False, True])
+@pytest.mark.parametrize("spelled", [without_ids, in_text])
+def test_a_call_with_no_id_does_not_take_an_earlier_result_that_was_trimmed(spelled, drops_a_turn):
+    *sent, _ = spelled(["first", "a long log", "busy", "idle", "done"])
+    url, body, answer = spelled(["first", "(trimmed)", "busy", "idle", "done"])[-1]
+    field = next(key for key in body if key != "model")
+    history = body[field][:1] + body[field][1 + 2 * drops_a_turn :]
+    sent.append((url, body | {field: history}, answer))
+    run = replay(sent, sent)
+    assert run.report.passed
+    assert "done" in str([step for step in run.runs[0].steps if step.kind == "tool"][-1].output)
