@@ -41,6 +41,15 @@ class Detail(msgspec.Struct, frozen=True):
         return self
 
 
+class Amended(Detail, frozen=True):
+    """The base of the details that add to the wording of another."""
+
+    difference: Detail
+
+    def against(self, baseline: str) -> Detail:
+        return msgspec.structs.replace(self, difference=self.difference.against(baseline))
+
+
 class Text(Detail, frozen=True):
     """Finished wording, which takes the place of the facts when a report is redacted."""
 

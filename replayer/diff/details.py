@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from retape.replayer.noise.shapes import LEARN_HINT
-from retape.replayer.report import Detail
+from retape.replayer.report import Amended, Detail
 
 _UNDO = "Undo the change, or record again if it is intended."
 _LEARN_OR_UNDO = f"{LEARN_HINT} If not, undo the change or record again."
@@ -131,15 +131,11 @@ class Reordered(AboutStep, frozen=True):
         return f"{moved}, and passed {self.passed_tool}, which shares its data.", fix
 
 
-class LedToMiss(Detail, frozen=True):
+class LedToMiss(Amended, frozen=True):
     """A finding that is fatal only because a miss is reported through it."""
 
-    difference: Detail
     step: int
     tool: str
-
-    def against(self, baseline: str) -> Detail:
-        return replace(self, difference=self.difference.against(baseline))
 
     def describe(self) -> tuple[str, str]:
         message, fix = self.difference.describe()

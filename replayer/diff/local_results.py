@@ -11,7 +11,7 @@ from retape.replayer.diff.alignment import Alignment
 from retape.replayer.json_changes import Change, changes
 from retape.replayer.local_tools import local_tools
 from retape.replayer.matching.unchecked import UncheckedResults
-from retape.replayer.report import Detail, Finding
+from retape.replayer.report import Amended, Detail, Finding
 
 
 class UncheckedDrift(Detail, frozen=True):
@@ -23,14 +23,10 @@ class UncheckedDrift(Detail, frozen=True):
         return f"{self.tool} is unchecked, and gave another result{calls}.", ""
 
 
-class StoppedInTool(Detail, frozen=True):
+class StoppedInTool(Amended, frozen=True):
     """A replay that ended between a model's call of a local tool and that tool's result."""
 
-    difference: Detail
     tool: str
-
-    def against(self, baseline: str) -> Detail:
-        return replace(self, difference=self.difference.against(baseline))
 
     def describe(self) -> tuple[str, str]:
         message, fix = self.difference.describe()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from retape.cassettes.traces import cost
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.findings.patterns import Occurrence
+from retape.replayer.findings.unread_traffic import NoUsage
 from retape.replayer.report import Detail, Finding
 
 
@@ -23,19 +24,12 @@ class OverCost(Detail, frozen=True):
 class NoPrice(Detail, frozen=True):
     step: int
     model: str
-    has_usage: bool
 
     def describe(self) -> tuple[str, str]:
-        if self.has_usage:
-            return (
-                f"max_cost_usd cannot be checked: the call to {self.model} at step {self.step} "
-                "has no price.",
-                "Upgrade the genai-prices package, or set invariants.max_tokens in its place.",
-            )
         return (
-            f"max_cost_usd cannot be checked: the answer at step {self.step} states no usage.",
-            'Ask for it, as "stream_options": {"include_usage": true} does in an OpenAI stream, '
-            "and record again. Or remove invariants.max_cost_usd.",
+            f"max_cost_usd cannot be checked: the call to {self.model} at step {self.step} "
+            "has no price.",
+            "Upgrade the genai-prices package, or set invariants.max_tokens in its place.",
         )
 
 
@@ -52,6 +46,7 @@ def occurrences(run: Run, limit: float, baseline: Run | None) -> Iterator[Occurr
         if price is None and step.kind != "http":  # unread_traffic reports the http steps.
             unpriced[step.tool, bool(step.usage or step.tokens)].append(step)
     for (model, has_usage), steps in unpriced.items():
-        detail = NoPrice(steps[0].step, model, has_usage)
+        first = steps[0].step
+        detail = NoPrice(first, model) if has_usage else NoUsage("max_cost_usd", first)
         finding = Finding("invariant", "fatal", model, steps, detail)
         yield Occurrence(finding, ("no price", model, has_usage))

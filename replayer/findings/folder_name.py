@@ -1,22 +1,16 @@
 """Says when a failed replay is explained by the name of the folder that it ran in."""
 
-from msgspec.structs import replace
-
 from retape.cassettes import jsons
 from retape.replayer.json_changes import Change
 from retape.replayer.noise import shapes
-from retape.replayer.report import Detail, Report
+from retape.replayer.report import Amended, Report
 
 _MOST_CHANGES = 20
 
 
-class NamesFolder(Detail, frozen=True):
-    difference: Detail
+class NamesFolder(Amended, frozen=True):
     old: str
     new: str
-
-    def against(self, baseline: str) -> Detail:
-        return replace(self, difference=self.difference.against(baseline))
 
     def describe(self) -> tuple[str, str]:
         message, other_fix = self.difference.describe()

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from msgspec.structs import replace
-
 from retape.cassettes import jsons
 from retape.cassettes.model import Json
 from retape.replayer.diff.local_results import StoppedInTool
 from retape.replayer.json_changes import ABSENT
-from retape.replayer.report import Detail, Finding, Report
+from retape.replayer.report import Amended, Finding, Report
 
 _SHORTEST_QUOTE = 8
 _MOST_LINES = 200
@@ -17,16 +15,12 @@ _CACHE = re.compile(r"(?:^|/)(?:__pycache__|\.(?:pytest|mypy|ruff)_cache)(?:/|$)
 """Folders that running any code writes to, and that change no tool's result."""
 
 
-class LeftByRecording(Detail, frozen=True):
-    difference: Detail
+class LeftByRecording(Amended, frozen=True):
     edits: str
     """What the recording changed that is still as it left it. Empty if the cause is `own_files`."""
     own_files: str
     is_guess: bool = False
     """Whether the difference neither names nor quotes a file, so that its own fix still stands."""
-
-    def against(self, baseline: str) -> Detail:
-        return replace(self, difference=self.difference.against(baseline))
 
     def describe(self) -> tuple[str, str]:
         cause = f"The recording itself changed {self.edits}"

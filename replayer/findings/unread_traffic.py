@@ -28,13 +28,14 @@ class UnreadModelCall(Detail, frozen=True):
 
 
 class NoUsage(Detail, frozen=True):
+    setting: str
     step: int
 
     def describe(self) -> tuple[str, str]:
         return (
-            f"max_tokens cannot be checked: the answer at step {self.step} states no usage.",
+            f"{self.setting} cannot be checked: the answer at step {self.step} states no usage.",
             'Ask for it, as "stream_options": {"include_usage": true} does in an OpenAI stream, '
-            "and record again. Or remove invariants.max_tokens.",
+            f"and record again. Or remove invariants.{self.setting}.",
         )
 
 
@@ -64,5 +65,6 @@ def occurrences(run: Run, rules: Invariants) -> Iterator[Occurrence]:
     uncounted = [s for s in answered if s.kind == "model" and not (s.usage or s.tokens)]
     if uncounted and rules.max_tokens is not None:
         first = uncounted[0]
-        finding = Finding("invariant", "fatal", first.tool, uncounted, NoUsage(first.step))
+        no_usage = NoUsage("max_tokens", first.step)
+        finding = Finding("invariant", "fatal", first.tool, uncounted, no_usage)
         yield Occurrence(finding, "no usage")
