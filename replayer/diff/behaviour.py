@@ -16,6 +16,7 @@ from retape.replayer.json_changes import Change, changes
 from retape.replayer.matching.nearest import differences
 from retape.replayer.noise.noise_free_key import scope
 from retape.replayer.noise.rules import Applicable
+from retape.replayer.noise.substitutions import substitutions_in
 
 _MAX_CHARS = 2000
 _MAX_CHANGES = 6
@@ -40,7 +41,7 @@ def behaviour(old: Run, new: Run, rules: Sequence[Rule] = ()) -> dict[str, Json]
 
     def without_noise(step: Step, found: list[Change], args: tuple[Json, ...]) -> list[Change]:
         real, noted = noise.split(found, Applicable(rules, scope(new, step), *args))
-        noise.accept([swap for swaps in noted.values() for swap in swaps])
+        noise.accept(substitutions_in(noted))
         return real
 
     found: dict[str, Json] = {}

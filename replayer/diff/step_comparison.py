@@ -18,6 +18,7 @@ from retape.replayer.noise.noise_free_key import call_key, scope
 from retape.replayer.noise.repeated_noise import RepeatedNoise
 from retape.replayer.noise.rules import Applicable
 from retape.replayer.noise.shapes import looks_like_noise
+from retape.replayer.noise.substitutions import substitutions_in
 from retape.replayer.report import Detail, Finding
 from retape.startup import lazy_pattern
 
@@ -182,7 +183,7 @@ class StepComparison:
         return real
 
     def _accept(self, step: Step, noise: NoiseChanges, in_arguments: bool) -> None:
-        self._noise.accept([swap for swaps in noise.values() for swap in swaps])
+        self._noise.accept(substitutions_in(noise))
         if in_arguments and step.call_id is None and step.source != "miss":
             self._noted.add(self._new, step, noise)
 

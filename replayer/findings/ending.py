@@ -16,6 +16,7 @@ from retape.replayer.diff.noise_findings import Noise
 from retape.replayer.json_changes import Change, changes
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.rules import Applicable, Scope
+from retape.replayer.noise.substitutions import substitutions_in
 from retape.replayer.report import Finding
 
 STDOUT = "stdout"
@@ -156,7 +157,7 @@ def _same_lines(old: str, new: str, rules: Sequence[Rule], noise: NoiseClassifie
         for index in reversed(range(len(news))):
             real, noted = _split(STDOUT, line, news[index], rules, noise)
             if not real:
-                noise.accept(swap for swaps in noted.values() for swap in swaps)
+                noise.accept(substitutions_in(noted))
                 del news[index]
                 break
             if (spare := spare - 1) < 0:
@@ -178,7 +179,7 @@ def _has_parallel_calls(run: Run) -> bool:
 
 
 def _noise(name: str, noted: NoiseChanges, noise: NoiseClassifier) -> Iterator[Finding]:
-    swaps = [swap for found in noted.values() for swap in found]
+    swaps = substitutions_in(noted)
     noise.accept(swaps)
     if kinds := tuple(sorted({swap.kind for swap in swaps})):
         shown = [Change(name, "(hidden)", "(hidden)")] if "credential" in kinds else list(noted)

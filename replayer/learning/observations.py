@@ -12,6 +12,7 @@ from retape.replayer.json_changes import Change
 from retape.replayer.noise import shapes
 from retape.replayer.noise.rules import host_of
 from retape.replayer.noise.shapes import VaryingToken
+from retape.replayer.noise.substitutions import substitutions_in
 from retape.replayer.server.player import Player
 
 type Place = jsons.Path | str
@@ -84,7 +85,7 @@ def _sent_calls(player: Player) -> Iterator[tuple[tuple[int, int], Sent]]:
             real, noise = played.hit.changes, played.hit.noise
             if recording.exchange.messages:  # The hit describes only a WebSocket's handshake.
                 real, noise = player.matcher.compare(recording, recorded, call)
-            excused = {text for swaps in noise.values() for s in swaps for text in (s.old, s.new)}
+            excused = {text for s in substitutions_in(noise) for text in (s.old, s.new)}
             changes = {change.path: change for change in real}
             yield (recording.index, number), Sent(recorded, call, changes, excused)
 

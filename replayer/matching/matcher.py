@@ -30,6 +30,7 @@ from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.repeated_noise import RepeatedNoise
 from retape.replayer.noise.rules import Applicable, Scope, host_of
+from retape.replayer.noise.substitutions import substitutions_in
 
 _MAX_CANDIDATES = 300
 """How many unplayed recordings are checked, in order, for a match that differs only in noise. After
@@ -242,7 +243,7 @@ class Matcher:
         if miss.nearest is None or not _may_match_loosely(miss.nearest, call):
             return None
         miss.nearest.loosely_matched = True
-        self.noise.accept(list(chain.from_iterable(miss.noise.values())))
+        self.noise.accept(substitutions_in(miss.noise))
         return miss.nearest
 
     def release(self, recording: Recording) -> None:
@@ -283,7 +284,7 @@ class Matcher:
             if _url_shape(recording.call) == _url_shape(call):
                 real, noise = self.compare(recording, recording.call, call, stop_early=True)
                 # Two callers may read the same time by chance, but an equal id is no accident.
-                kinds = {swap.kind for swaps in noise.values() for swap in swaps}
+                kinds = {swap.kind for swap in substitutions_in(noise)}
                 is_own = not real and (equal is None or kinds == {"clock"})
                 if is_own and (found := self._among_equals(recording, headers)):
                     return self._hit(found, call, headers, noise)
@@ -345,7 +346,7 @@ class Matcher:
         if noise is None and not (changed.minor or changed.noise):
             return Hit(recording, exact=True)
         noise = (noise or {}) | changed.noise
-        self.noise.accept(list(chain.from_iterable(noise.values())))
+        self.noise.accept(substitutions_in(noise))
         for path, before, after in self._differing_pieces(recording.call, call):
             # A path of (key, index) is one item of a list, such as a chat message.
             if len(path) == 2:
@@ -357,7 +358,7 @@ class Matcher:
     ) -> Hit:
         recording, changed = found
         recording.loosely_matched = True
-        self.noise.accept(list(chain.from_iterable(noise.values())))
+        self.noise.accept(substitutions_in(noise))
         for _, before, after in self._differing_pieces(recording.call, call):
             self._edited_pairs[id(before), id(after)] = before, after
         return Hit(recording, noise, changes=real, headers=changed)

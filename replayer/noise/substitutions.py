@@ -22,6 +22,10 @@ type NoiseChanges = dict[Change, list[Substitution]]
 """Changes that are noise, each with the substitutions that explain it."""
 
 
+def substitutions_in(noise: NoiseChanges) -> list[Substitution]:
+    return [swap for swaps in noise.values() for swap in swaps]
+
+
 def place_and_kinds(
     change: Change, swaps: list[Substitution]
 ) -> tuple[tuple[str, ...], tuple[Kind, ...]]:

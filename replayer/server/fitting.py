@@ -12,6 +12,7 @@ from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
 from retape.replayer.noise.clocks import Span
 from retape.replayer.noise.evidence import Live, Served, local_offset, stated_offset
 from retape.replayer.noise.generated import Generated
+from retape.replayer.noise.substitutions import substitutions_in
 from retape.replayer.server.folder_translation import FolderTranslation
 from retape.replayer.shim_log import ShimLog
 
@@ -54,7 +55,7 @@ class Fitter:
     def response(self, response: Response, noise: NoiseChanges) -> Response:
         """`response` with this run's folders and generated values, given its request's noise."""
         own = {}
-        for swap in (swap for swaps in noise.values() for swap in swaps):
+        for swap in substitutions_in(noise):
             if swap.kind == "credential":
                 self._redactor.learn(swap.new)
             elif swap.kind == "clock":

@@ -9,6 +9,7 @@ from retape.replayer.json_changes import Change
 from retape.replayer.matching import answers
 from retape.replayer.matching.matcher import Hit, Miss, Recording
 from retape.replayer.noise.classifier import NoiseChanges
+from retape.replayer.noise.substitutions import substitutions_in
 from retape.replayer.server.player import Player
 
 
@@ -56,7 +57,7 @@ class WebSocketPlayer:
                 self._played.source = "miss"
                 player.folders.infer(real)
                 return player.folders.for_agent(Miss(recording, real, int(used_up)))
-            player.matcher.noise.accept([swap for swaps in noise.values() for swap in swaps])
+            player.matcher.noise.accept(substitutions_in(noise))
             self._noise = noise
             self._hit = attrs.evolve(self._hit, noise=self._hit.noise | noise)
             expected = recording.exchange.messages[len(self._messages) - 1]
