@@ -7,7 +7,6 @@ a difference that does not count, such as a generated id or a timestamp. A loose
 answers a request despite real differences.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
@@ -25,6 +24,7 @@ from retape.replayer.matching.headers import (
     RequestHeaders,
 )
 from retape.replayer.matching.nearest import nearest
+from retape.replayer.matching.recordings import Recording, Recordings, list_lengths, url_shape
 from retape.replayer.matching.rivals import Rivals
 from retape.replayer.matching.unchecked import UncheckedResults
 from retape.replayer.noise.classifier import NoiseChanges, NoiseClassifier
@@ -37,29 +37,6 @@ _MAX_CANDIDATES = 300
 that many, only the most similar recording is checked."""
 _MAX_OWN_CANDIDATES = 8
 """How many of a caller's next recordings are checked for a match that differs only in noise."""
-
-
-@attrs.define(eq=False)
-class Recording:
-    """A recorded exchange, its position in the cassette, and how this replay has used it."""
-
-    index: int
-    exchange: Exchange
-    call: Call
-    played: bool = False
-    loosely_matched: bool = False
-    """Whether the recording answered a changed request. It can still answer the original one."""
-    claimed: bool = False
-    """For WebSockets. A handshake plays the next recording, but a client that sends the first
-    message then claims the recording that starts with that message."""
-
-    @property
-    def unused(self) -> bool:
-        return not (self.played or self.loosely_matched)
-
-    @property
-    def awaits_client(self) -> bool:
-        return any(message.sender == "client" for message in self.exchange.messages[:1])
 
 
 @attrs.frozen
@@ -107,26 +84,18 @@ class Matcher:
         name. `variables` are this run's secret environment variables."""
         self.noise, self._unchecked = noise, unchecked
         self._rules, self._tools_of, self._loose = settings.rules, tools_of, loose
-        self._recordings = [
-            Recording(n, e, canon.cached_call(e.request)) for n, e in enumerate(cassette.exchanges)
-        ]
+        self._recordings = Recordings(cassette.exchanges, canon, loose)
         self._headers = HeaderComparison(
             cassette,
             settings.match,
             noise,
             lambda index, *args: self._applicable(
-                self._recordings[index], self._recordings[index].call.tool, *args
+                self._recordings.all[index], self._recordings.all[index].call.tool, *args
             ),
             variables,
-            lambda index: self._recordings[index].played,
+            lambda index: self._recordings.all[index].played,
         )
-        self._by_key: dict[tuple[str, str], deque[Recording]] = {}
-        self._by_url_shape: dict[tuple[str, int], deque[Recording]] = {}
-        self._by_caller: dict[str, deque[Recording]] = {}
-        self._by_caller_and_key: dict[tuple[str, tuple[str, str]], deque[Recording]] = {}
-        self._by_tool: dict[str, list[Recording]] = {}
-        self._by_length: dict[tuple[str, int], deque[Recording]] = {}
-        self._rivals = Rivals(lambda tool: (r.call for r in self._by_tool[tool]))
+        self._rivals = Rivals(lambda tool: (r.call for r in self._recordings.of_tool(tool)))
         self._repeated = RepeatedNoise(noise.accepted)
         self._edited_pairs: dict[tuple[int, int], object] = {}
         """Like `_explained_pairs`, for the pieces by which the loose matches differed."""
@@ -134,24 +103,18 @@ class Matcher:
         """Pairs of list items, such as chat messages, that differ only in noise or in unchecked
         results, and need no second comparison.
         Keys are `id()`s; the values keep the items alive, so the ids stay valid."""
-        for recording in self._recordings:
-            for queue in self._queues(recording):
-                queue.append(recording)
-            self._by_tool.setdefault(recording.call.tool, []).append(recording)
-            if loose:
-                self._by_length.setdefault(_length(recording.call), deque()).append(recording)
 
     def match(self, call: Call, caller: str = "", request: Request | None = None) -> Hit | Miss:
         """`request` gives the headers. Without it, the call has none."""
         headers = self._headers.read(request or Request("", ""))
-        equal = self._closest_headers(_unplayed(self._by_key.get(call.key)), headers)
+        equal = self._closest_headers(self._recordings.equal_to(call), headers)
         if self._loose and not equal and (edited := self._match_edited(call, headers)):
             return edited
         if own := self._match_own(call, headers, caller, equal):
             return own
         if equal and not equal.changes.counted:
             return self._hit(equal, call, headers)
-        similar = _unplayed(self._by_url_shape.get(_url_shape(call)))
+        similar = self._recordings.with_url_shape(call)
         for recording in islice(similar, _MAX_CANDIDATES):
             real, noise = self.compare(recording, recording.call, call, stop_early=True)
             if not real and (found := self._among_equals(recording, headers)):
@@ -170,9 +133,9 @@ class Matcher:
         def is_noise(change: Change) -> bool:
             return not self.noise.split([change], applicable, stop_early=True)[0]
 
-        queue = self._by_length.get(_length(call))
-        closest = next(filter(repeats_edits, islice(_unused(queue), _MAX_CANDIDATES)), None)
-        closest = closest or nearest((call.tool, call.args), list(_unused(queue)), _tool_and_args)
+        as_long = self._recordings.unused_with_length
+        closest = next(filter(repeats_edits, islice(as_long(call), _MAX_CANDIDATES)), None)
+        closest = closest or nearest((call.tool, call.args), list(as_long(call)), _tool_and_args)
         if closest is None:
             return None
         real, noise = self.compare(closest, closest.call, call)
@@ -185,9 +148,9 @@ class Matcher:
     def _match_nearest(
         self, call: Call, headers: RequestHeaders, equal: _Candidate | None
     ) -> Hit | Miss:
-        same_tool = self._by_tool.get(call.tool, [])
+        same_tool = self._recordings.of_tool(call.tool)
         unused = [r for r in same_tool if r.unused]
-        fallback = same_tool or sorted(self._recordings, key=lambda r: not r.unused)
+        fallback = same_tool or sorted(self._recordings.all, key=lambda r: not r.unused)
         closest: Recording | None
         if equal and not equal.recording.loosely_matched:
             closest = equal.recording
@@ -213,18 +176,18 @@ class Matcher:
     ) -> _Candidate | None:
         indexes = (recording.index for recording in islice(recordings, _MAX_CANDIDATES))
         best = self._headers.best(indexes, headers)
-        return _Candidate(self._recordings[best[0]], best[1]) if best else None
+        return _Candidate(self._recordings.all[best[0]], best[1]) if best else None
 
     def _among_equals(self, recording: Recording, headers: RequestHeaders) -> _Candidate | None:
         """`recording`, or an equal one whose headers are closer. None if `headers` match none."""
-        equals = _unplayed(self._by_key[recording.call.key])
+        equals = self._recordings.equal_to(recording.call)
         found = self._closest_headers(chain([recording], equals), headers)
         return found if found and not found.changes.counted else None
 
     def unclaimed(self, call: Call) -> list[Recording]:
         """Unclaimed WebSockets, played or not, where the client sends first. They have the same
         handshake as the recording whose `call` this is."""
-        same = [r for r in self._by_tool[call.tool] if r.call.key == call.key]
+        same = [r for r in self._recordings.of_tool(call.tool) if r.call.key == call.key]
         headers = self._headers.recorded(next(r.index for r in same if r.call is call))
         free = (r for r in same if r.awaits_client and not r.claimed)
         return [
@@ -233,7 +196,7 @@ class Matcher:
 
     def take(self, index: int) -> Hit | None:
         """Marks the recording at `index` as played. None if it was played already."""
-        recording = self._recordings[index]
+        recording = self._recordings.all[index]
         was_played, recording.played = recording.played, True
         return None if was_played else Hit(recording, exact=True)
 
@@ -248,20 +211,7 @@ class Matcher:
 
     def release(self, recording: Recording) -> None:
         """Makes a recording available again, after it was matched but not served."""
-        recording.played = recording.loosely_matched = False
-        for queue in self._queues(recording):
-            queue.appendleft(recording)
-        if self._loose:
-            self._by_length[_length(recording.call)].appendleft(recording)
-
-    def _queues(self, recording: Recording) -> list[deque[Recording]]:
-        call, caller = recording.call, recording.exchange.caller
-        return [
-            self._by_key.setdefault(call.key, deque()),
-            self._by_url_shape.setdefault(_url_shape(call), deque()),
-            self._by_caller.setdefault(caller, deque()),
-            self._by_caller_and_key.setdefault((caller, call.key), deque()),
-        ]
+        self._recordings.release(recording)
 
     def _match_own(
         self, call: Call, headers: RequestHeaders, caller: str, equal: _Candidate | None
@@ -271,8 +221,7 @@ class Matcher:
             equal = None
         if equal and equal.recording.exchange.caller == caller:
             return self._hit(equal, call, headers)
-        queue = self._by_caller_and_key.get((caller, call.key))
-        own = self._closest_headers(_unplayed(queue), headers)
+        own = self._closest_headers(self._recordings.own_equal_to(call, caller), headers)
         if own and equal and own.changes.size <= equal.changes.size:
             # A request with no label is the main thread's, or comes from an agent with no shim.
             concurrent = _began_during(own.recording.exchange, equal.recording.exchange)
@@ -280,8 +229,8 @@ class Matcher:
                 return self._hit(own, call, headers)
         if not caller:
             return None
-        for recording in islice(_unplayed(self._by_caller.get(caller)), _MAX_OWN_CANDIDATES):
-            if _url_shape(recording.call) == _url_shape(call):
+        for recording in islice(self._recordings.own(caller), _MAX_OWN_CANDIDATES):
+            if url_shape(recording.call) == url_shape(call):
                 real, noise = self.compare(recording, recording.call, call, stop_early=True)
                 # Two callers may read the same time by chance, but an equal id is no accident.
                 kinds = {swap.kind for swap in substitutions_in(noise)}
@@ -296,7 +245,7 @@ class Matcher:
         """The real differences and the noise. `stop_early` stops at the first real difference."""
         if (
             stop_early
-            and _list_lengths(old) != _list_lengths(new)
+            and list_lengths(old) != list_lengths(new)
             and all(r.pattern for r in self._rules)
         ):
             return [Change("length", None, None)], {}
@@ -364,36 +313,10 @@ class Matcher:
         return Hit(recording, noise, changes=real, headers=changed)
 
 
-def _unplayed(queue: deque[Recording] | None) -> Iterator[Recording]:
-    while queue and queue[0].played:
-        queue.popleft()
-    return (recording for recording in queue or () if not recording.played)
-
-
-def _unused(queue: deque[Recording] | None) -> Iterator[Recording]:
-    while queue and not queue[0].unused:
-        queue.popleft()
-    return (recording for recording in queue or () if recording.unused)
-
-
 def _began_during(later: Exchange, earlier: Exchange) -> bool:
     if not (later.started and earlier.started):
         return False
     return 0 < 1000 * (later.started - earlier.started).total_seconds() < earlier.latency_ms
-
-
-def _url_shape(call: Call) -> tuple[str, int]:
-    """The method and the number of path segments, which noise never changes."""
-    return call.tool.partition(" ")[0], call.tool.count("/")
-
-
-def _list_lengths(call: Call) -> dict[str, int]:
-    return {key: len(value) if type(value) is list else 0 for key, value in call.args.items()}
-
-
-def _length(call: Call) -> tuple[str, int]:
-    """The endpoint and the length of the longest list, which in a conversation is the history."""
-    return call.tool, max(_list_lengths(call).values(), default=0)
 
 
 def _tool_and_args(recording: Recording) -> tuple[str, object]:

@@ -6,7 +6,8 @@ from retape import startup
 from retape.cassettes.model import Exchange
 from retape.cassettes.traces.steps import Source
 from retape.replayer.matching.headers import UNCHANGED, HeaderChanges
-from retape.replayer.matching.matcher import Hit, Miss, Recording
+from retape.replayer.matching.matcher import Hit, Miss
+from retape.replayer.matching.recordings import Recording
 
 
 @attrs.define(eq=False)

@@ -7,7 +7,8 @@ from retape.cassettes.kinds.websocket import as_request
 from retape.cassettes.model import Exchange, Message, Request, Response
 from retape.replayer.json_changes import Change
 from retape.replayer.matching import answers
-from retape.replayer.matching.matcher import Hit, Miss, Recording
+from retape.replayer.matching.matcher import Hit, Miss
+from retape.replayer.matching.recordings import Recording
 from retape.replayer.noise.classifier import NoiseChanges
 from retape.replayer.noise.substitutions import substitutions_in
 from retape.replayer.server.player import Player
