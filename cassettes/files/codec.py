@@ -13,11 +13,23 @@ from urllib.parse import urlsplit
 import msgspec
 
 from retape.cassettes import jsons
-from retape.cassettes.convert import moment, timestamp
+from retape.cassettes.convert import converter, moment, timestamp
 from retape.cassettes.files import edits, stored
+from retape.cassettes.files.outline import FORMAT, VERSION
 from retape.cassettes.http.intake import whole
 from retape.cassettes.http.pieces import is_history
-from retape.cassettes.model import Body, Chunk, Exchange, Failure, Json, Message, Request, Response
+from retape.cassettes.model import (
+    Body,
+    Chunk,
+    Exchange,
+    Failure,
+    Header,
+    Json,
+    Message,
+    Outcome,
+    Request,
+    Response,
+)
 
 _MIN_BYTES_FOR_EDITS = 512
 """A body with fewer bytes is written whole, because edits would only make it harder to read."""
@@ -46,7 +58,8 @@ class Encoder:
         request, error = exchange.request, exchange.error
         value = _editable(request.body)
         if written is None:
-            body = self._as_edits(request, value) or _as_whole_body(request, value)
+            body = self._as_edits(request, value)
+            body = body or {"headers": list(request.headers), **body_fields(request)}
             written = stored.Request(method=request.method, url=request.url, **body)
             name = name or self._new_id([request.method, request.url, {**body, "headers": None}])
         assert name is not None
@@ -147,6 +160,21 @@ class Decoder:
         )
 
 
+def header_line(header: Header) -> bytes:
+    fields = {"format": FORMAT, "version": VERSION, **converter.unstructure(header)}
+    return jsons.encode(fields) + b"\n"
+
+
+def outcome_line(outcome: Outcome) -> bytes:
+    return jsons.encode({"outcome": converter.unstructure(outcome)}) + b"\n"
+
+
+def body_fields(request: Request) -> dict[str, Json]:
+    """The fields that hold the request's body whole."""
+    body = request.body
+    return stored.content(body, try_json=False) if isinstance(body, bytes) else {"json": body}
+
+
 def request_of(line: stored.Request, base: Request | None) -> Request:
     """The request that `line` holds, given the one that it builds on. Raises ValueError."""
     try:
@@ -178,12 +206,6 @@ def _started(text: str) -> datetime:
 
 def _editable(body: Body) -> Json:
     return stored.content(body, try_json=False).get("text") if isinstance(body, bytes) else body
-
-
-def _as_whole_body(request: Request, value: Json) -> dict[str, Json]:
-    body = request.body
-    fields = stored.content(body, try_json=False) if isinstance(body, bytes) else {"json": value}
-    return {"headers": list(request.headers), **fields}
 
 
 def _endpoint(request: Request) -> str:

@@ -7,11 +7,10 @@ from pathlib import Path
 import attrs
 
 from retape.cassettes import atomic, exact_numbers, jsons
-from retape.cassettes.convert import converter
 from retape.cassettes.errors import file_errors
 from retape.cassettes.files import lines, reader, stored
-from retape.cassettes.files.codec import Encoder, request_of
-from retape.cassettes.files.outline import FORMAT, VERSION, outline
+from retape.cassettes.files.codec import Encoder, header_line, outcome_line, request_of
+from retape.cassettes.files.outline import outline
 from retape.cassettes.model import Exchange, Header, Outcome, Request
 
 
@@ -39,16 +38,10 @@ def revise(path: Path, exchanges: Sequence[Exchange], header: Header, outcome: O
     old_header, *old_exchanges, old_outcome = reader.entries(path)
     old = list(_lines(before[1:-1], [e for e in old_exchanges if isinstance(e, Exchange)]))
     ending = b"\r\n" if before[0].endswith(b"\r\n") else b"\n"
-
-    def json_line(**fields: object) -> bytes:
-        return jsons.encode(fields) + ending
-
-    first = json_line(format=FORMAT, version=VERSION, **converter.unstructure(header))
-    last = json_line(outcome=converter.unstructure(outcome))
     after = [
-        before[0] if header == old_header else first,
+        before[0] if header == old_header else header_line(header)[:-1] + ending,
         *_encoded(old, exchanges, ending),
-        before[-1] if outcome == old_outcome else last,
+        before[-1] if outcome == old_outcome else outcome_line(outcome)[:-1] + ending,
     ]
     old_lines, new_lines = Counter(before), Counter(after)
     differing = max((old_lines - new_lines).total(), (new_lines - old_lines).total())

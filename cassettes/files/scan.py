@@ -10,7 +10,7 @@ import attrs
 from retape.cassettes import atomic, exact_numbers, jsons, placeholders
 from retape.cassettes.errors import file_errors
 from retape.cassettes.files import edits, lines, reader, stored
-from retape.cassettes.files.codec import Decoder, Encoder
+from retape.cassettes.files.codec import Decoder, Encoder, body_fields
 from retape.cassettes.files.outline import outline
 from retape.cassettes.http.pieces import map_strings
 from retape.cassettes.model import Exchange, Header, Json, Outcome, Request
@@ -138,16 +138,11 @@ def _stored_request(old: dict[str, Json], request: Request, base: Request | None
     new: dict[str, Json] = {"method": request.method, "url": request.url}
     if base is None or request.headers != base.headers or old.get("headers") is not None:
         new["headers"] = [list(pair) for pair in request.headers]
-    body = _body(request)
+    body = body_fields(request)
     if base is None or "base64" in body:
         return new | body
-    before, after = (fields.get("json", fields.get("text")) for fields in (_body(base), body))
+    before, after = (held.get("json", held.get("text")) for held in (body_fields(base), body))
     return new | {"base": old["base"], "edits": list(edits.between(before, after))}
-
-
-def _body(request: Request) -> dict[str, Json]:
-    body = request.body
-    return stored.content(body, try_json=False) if isinstance(body, bytes) else {"json": body}
 
 
 def _replacements(old: Json, new: Json, path: jsons.Path) -> Iterator[tuple[jsons.Path, str]]:

@@ -12,11 +12,9 @@ from typing import Protocol
 import attrs
 
 from retape.cassettes import atomic, jsons
-from retape.cassettes.convert import converter
 from retape.cassettes.errors import RetapeError, file_errors
 from retape.cassettes.files import reader, unfinished
-from retape.cassettes.files.codec import Encoder
-from retape.cassettes.files.outline import FORMAT, VERSION
+from retape.cassettes.files.codec import Encoder, header_line, outcome_line
 from retape.cassettes.http import intake
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import BODY_BYTES, LINE_BYTES, MIB
@@ -68,7 +66,7 @@ class Writer:
         with file_errors("write", target):
             self._file = _UnfinishedFile(target, header.run_id)
             try:
-                self._file.append(_header_line(self._header))
+                self._file.append(header_line(self._header))
                 self._file.flush()
             except OSError:
                 self.discard()
@@ -139,7 +137,7 @@ class Writer:
             urls = (exchange.request.url for exchange in self._exchanges)
             shapes = self._redactor.variable_shapes(self._header.secrets, urls)
             outcome = attrs.evolve(outcome, shapes=outcome.shapes | shapes)
-            self._file.append(_line({"outcome": converter.unstructure(outcome)}))
+            self._file.append(outcome_line(outcome))
             path = self.target
             is_complete = outcome.passed and self._exchanges and not self.lost
             if not (force or is_complete) and _worth_keeping(path):
@@ -170,7 +168,7 @@ class Writer:
             return
         self._header = attrs.evolve(self._header, command=self._redactor.command(command))
         self._exchanges = [self._redactor.exchange(exchange) for exchange in self._exchanges]
-        lines = [_header_line(self._header), *map(Encoder().line, self._exchanges)]
+        lines = [header_line(self._header), *map(Encoder().line, self._exchanges)]
         clean = None
         try:
             clean = _UnfinishedFile(self.target, f"{self._header.run_id}-clean")
@@ -288,11 +286,3 @@ def _worth_keeping(path: Path) -> bool:
         return reader.read(path).outcome.passed
     except RetapeError:
         return path.stat().st_size > 0  # A newer retape may read it, or an edit may mend it.
-
-
-def _header_line(header: Header) -> bytes:
-    return _line({"format": FORMAT, "version": VERSION, **converter.unstructure(header)})
-
-
-def _line(data: object) -> bytes:
-    return jsons.encode(data) + b"\n"
