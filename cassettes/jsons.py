@@ -136,6 +136,11 @@ def spell(value: Json) -> str:
     return f"[{','.join(map(spell, value))}]" if isinstance(value, list | tuple) else repr(value)
 
 
+def as_text(value: Json) -> str:
+    """A string as it is, and any other value as `spell` gives it."""
+    return value if isinstance(value, str) else spell(value)
+
+
 def is_vector(value: Json) -> bool:
     """Whether `value` is a long list that starts with a number. Its other items are not read."""
     return type(value) is list and len(value) >= _MIN_VECTOR and type(value[0]) in (float, int)
@@ -183,6 +188,18 @@ def same(left: Json, right: Json) -> bool:
     if isinstance(left, dict | list):
         return spell(left) == spell(right)
     return isinstance(left, bool) == isinstance(right, bool)
+
+
+def shared_length(old: str, new: str, at_old: int = 0, at_new: int = 0) -> int:
+    """The length of the common prefix of `old[at_old:]` and `new[at_new:]`."""
+    length, stride = 0, 4096
+    while stride:
+        part = old[at_old + length : at_old + length + stride]
+        if len(part) == stride and new.startswith(part, at_new + length):
+            length += stride
+        else:
+            stride //= 4
+    return length
 
 
 def leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:

@@ -10,9 +10,9 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.http.pieces import is_history, unshared
+from retape.cassettes.jsons import shared_length as shared_length
 from retape.cassettes.model import Json
 from retape.replayer import text_changes
-from retape.replayer.text_changes import shared_length as shared_length
 
 
 class Absent(Enum):
@@ -132,7 +132,7 @@ def _differing_items(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Js
 def _truncated(value: Json) -> Json:
     if value is ABSENT:
         return value
-    text = value if isinstance(value, str) else jsons.spell(value)
+    text = jsons.as_text(value)
     return value if len(text) <= 2 * _SHORT_CHARS else f"{text[: 2 * _SHORT_CHARS]}…"
 
 

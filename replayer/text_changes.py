@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from retape.cassettes.jsons import shared_length
 from retape.startup import lazy_pattern
 
 _WORD = lazy_pattern(r"\w{1,60}|\s{1,60}|(?s:.)")
@@ -19,18 +20,6 @@ class Block(NamedTuple):
 
     old: range
     new: range
-
-
-def shared_length(old: str, new: str, at_old: int = 0, at_new: int = 0) -> int:
-    """The length of the common prefix of `old[at_old:]` and `new[at_new:]`."""
-    length, stride = 0, 4096
-    while stride:
-        part = old[at_old + length : at_old + length + stride]
-        if len(part) == stride and new.startswith(part, at_new + length):
-            length += stride
-        else:
-            stride //= 4
-    return length
 
 
 def blocks(old: Sequence[str], new: Sequence[str]) -> Iterator[Block]:

@@ -79,7 +79,7 @@ def parts(content: Json, read: Callable[[Object], Iterable[Part]]) -> Iterator[P
         elif isinstance(block, dict):
             yield from read(block)
         elif block is not None:
-            yield block if isinstance(block, str) else jsons.spell(block)
+            yield jsons.as_text(block)
 
 
 def result_parts(found: ToolResult, read: Callable[[Object], Iterable[Part]]) -> Iterator[Part]:

@@ -4,7 +4,6 @@ An edit has a `path` and one of: `set` (a value), `remove`, or `at`, `drop` and 
 a list or a string). Edits apply in order.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
@@ -35,17 +34,12 @@ def between(old: Json, new: Json, path: jsons.Path = ()) -> Iterator[Edit]:
         yield from _between_lists(old, new, path)
     elif not jsons.same(old, new):
         if type(old) is type(new) is str:
-            head = _shared_length(old, new)
-            tail = _shared_length(old[head:][::-1], new[head:][::-1])
+            head = jsons.shared_length(old, new)
+            tail = jsons.shared_length(old[head:][::-1], new[head:][::-1])
             if head + tail >= _MIN_SHARED_CHARS:
                 yield _splice(path, head, len(old) - head - tail, new[head : len(new) - tail])
                 return
         yield {"path": list(path), "set": new}
-
-
-def _shared_length(old: str, new: str) -> int:
-    """The length of the start that both texts have."""
-    return bisect_left(range(len(old)), True, key=lambda at: not new.startswith(old[: at + 1]))
 
 
 def _between_lists(old: list[Json], new: list[Json], path: jsons.Path) -> Iterator[Edit]:

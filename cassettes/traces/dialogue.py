@@ -159,7 +159,7 @@ def message_of(dialect: Dialect, item: Json) -> ChatMessage:
     if isinstance(item, dict):
         with suppress(*_UNREADABLE):
             return dialect.message(item)
-    return ChatMessage("user", (item if isinstance(item, str) else jsons.spell(item),))
+    return ChatMessage("user", (jsons.as_text(item),))
 
 
 def _repeats(part: Part, answer: Answer) -> bool:

@@ -137,7 +137,7 @@ def _call(step: Step) -> Json:
 
 def _cut(value: Json) -> Json:
     """`value`, or its text if it is long or holds a number that a JSON reader would round."""
-    text = value if isinstance(value, str) else jsons.spell(value)
+    text = jsons.as_text(value)
     if len(text) > _MAX_CHARS:
         return f"{text[:_MAX_CHARS]}…"
     return text if jsons.holds_exact_number(value) else value

@@ -73,7 +73,7 @@ def _differing_lines(finding: Finding) -> list[str]:
 def _lines(value: Json) -> set[str]:
     if value is ABSENT:
         return set()
-    text = value if isinstance(value, str) else jsons.spell(value)
+    text = jsons.as_text(value)
     return {line.strip() for line in re.split(r"\n|\\n", text)}
 
 

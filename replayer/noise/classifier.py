@@ -12,9 +12,10 @@ from urllib.parse import unquote
 
 from retape.cassettes.exact_numbers import ExactNumber
 from retape.cassettes.generated_ids import both_generated
+from retape.cassettes.jsons import shared_length
 from retape.cassettes.placeholders import holds
 from retape.cassettes.settings import Rule
-from retape.replayer.json_changes import Change, shared_length
+from retape.replayer.json_changes import Change
 from retape.replayer.noise import (
     clock_noise,
     clocks,
