@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from retape.cassettes import jsons
 from retape.cassettes.dialects.reading import objects, present
 from retape.cassettes.model import Json
-from retape.cassettes.traces.background import UNFINISHED
+from retape.cassettes.traces.background import is_unfinished
 from retape.cassettes.traces.steps import Run, Step
 
 
@@ -32,7 +32,9 @@ def reduced(run: Run, other: Run) -> Run:
         if twin is None or step.output_sha == twin.output_sha:
             continue
         was_fetched = (
-            _is_unfinished(twin) and not _is_unfinished(step) and _is_background(run, step)
+            is_unfinished(twin.output)
+            and not is_unfinished(step.output)
+            and _is_background(run, step)
         )
         output = run.whole_outputs.get(step.step, step.output)
         plain = _without_namespaces(output)
@@ -40,7 +42,7 @@ def reduced(run: Run, other: Run) -> Run:
             replaced[step.step] = twin
     for step in run.steps if replaced else ():
         twin = replaced.get(step.parents[0]) if step.parents and step.call_id is not None else None
-        if twin and _is_unfinished(twin) and not twin.output.get("tool_calls"):
+        if twin and is_unfinished(twin.output) and not twin.output.get("tool_calls"):
             dropped.add(step.step)
     return _rebuilt(run, dropped, replaced) if dropped or replaced else run
 
@@ -62,10 +64,6 @@ def _is_within(connection: Step, step: Step) -> bool:
 def _sha(run: Run, step: Step) -> str | None:
     shas = run.excused.steps.get(step.step) if run.excused else None
     return shas[0] if shas else step.args_sha
-
-
-def _is_unfinished(step: Step) -> bool:
-    return isinstance(step.output, dict) and step.output.get("finish") in UNFINISHED
 
 
 def _is_background(run: Run, step: Step) -> bool:

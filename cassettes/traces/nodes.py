@@ -37,3 +37,9 @@ class Node(msgspec.Struct, eq=False):
     """The model's id for a tool call, or "" if it gave none. None for any other step."""
     answered_by: "Node | None" = None
     """The model call whose request sent this tool's result to the model."""
+
+    @property
+    def stored_usage(self) -> dict[str, int] | None:
+        """The counts that a step keeps."""
+        names = ("input", "output", "cached", "reasoning")
+        return {name: getattr(self.usage, name) for name in names} if self.usage else None

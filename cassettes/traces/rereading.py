@@ -12,11 +12,11 @@ import msgspec
 from msgspec.structs import replace
 
 from retape.cassettes import jsons
-from retape.cassettes.dialects.base import Usage
 from retape.cassettes.http import sse
 from retape.cassettes.http.pieces import is_history
 from retape.cassettes.model import Exchange, Json, Request
 from retape.cassettes.traces import earlier_reading, mcp_tasks, outputs
+from retape.cassettes.traces.background import is_unfinished
 from retape.cassettes.traces.conversations import Conversations
 from retape.cassettes.traces.nodes import Node
 from retape.cassettes.traces.steps import Run, Step
@@ -137,13 +137,9 @@ class _Rereading:
 
 def _lacks_answer(step: Step, twin: Step) -> bool:
     """Whether the step has only its answer's size, or the receipt for a background call."""
-
-    def is_pending(output: Json) -> bool:
-        return isinstance(output, dict) and output.get("finish") in ("queued", "in_progress")
-
     if step.kind == "http":
         return _is_summary(step.output)
-    return is_pending(step.output) and not is_pending(twin.output)
+    return is_unfinished(step.output) and not is_unfinished(twin.output)
 
 
 def _is_summary(output: Json) -> bool:
@@ -181,10 +177,6 @@ def _assembled(run: Run, pairs: list[tuple[Step, Node]]) -> Run:
     return attrs.evolve(run, steps=steps, excused=excused)
 
 
-def _counts(usage: Usage) -> dict[str, int]:
-    return {name: getattr(usage, name) for name in ("input", "output", "cached", "reasoning")}
-
-
 def _is_unchanged(step: Step, node: Node) -> bool:
     return node.kind == step.kind and node.output is step.output
 
@@ -203,7 +195,7 @@ def _with_reading(step: Step, node: Node) -> Step:
         output_sha=jsons.sha(output),
         schema=outputs.schema(output) + at + version,
         tokens=node.usage.total if node.usage else step.tokens * is_call,
-        usage=_counts(node.usage) if node.usage else step.usage if is_call else None,
+        usage=node.stored_usage or (step.usage if is_call else None),
         latency_ms=step.latency_ms if is_call else None,
         effect=node.effect,
         status=node.status,

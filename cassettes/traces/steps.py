@@ -111,6 +111,16 @@ class Run:
             or (owners[step.within].tool, "tool") != (step.tool, step.kind)
         ]
 
+    @cached_property
+    def has_misses(self) -> bool:
+        return any(step.source == "miss" for step in self.steps)
+
+    @cached_property
+    def is_what_if(self) -> bool:
+        """Whether the run is a replay in which some request got a live or an injected answer."""
+        sources = (step.source for step in self.steps if step.call_id is None)
+        return self.replayed and any(source in ("live", "injected") for source in sources)
+
     def owner(self, step: Step) -> Step:
         """The tool that made the step's call, or else the step itself."""
         return self.numbered.get(step.within or 0, step)

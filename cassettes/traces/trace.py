@@ -22,7 +22,6 @@ from retape.cassettes.traces.steps import Billing, Kind, Run, Source, Step
 from retape.cassettes.traces.tools import Tools, evident_effect
 
 _LONG_HISTORY = 16
-_STORED_USAGE = ("input", "output", "cached", "reasoning")
 
 
 def trace(
@@ -178,7 +177,6 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette, readings: Re
     output = readings.stored(node.output)
     version = outputs.api_version(node.exchange.response) if node.call_id is None else ""
     start, latency_ms = _timing(node, cassette.header.recorded_at)
-    usage = node.usage and {name: getattr(node.usage, name) for name in _STORED_USAGE}
     number = numbers[node]
     return Step(
         run_id=cassette.header.run_id,
@@ -196,7 +194,7 @@ def _step(node: Node, numbers: dict[Node, int], cassette: Cassette, readings: Re
         parents=tuple(numbers[parent] for parent in node.parents if numbers[parent] < number),
         latency_ms=latency_ms,
         status=node.status,
-        usage=usage or None,
+        usage=node.stored_usage,
         source=node.source,
         within=numbers[node.within] if node.within else None,
         call_id=node.call_id,

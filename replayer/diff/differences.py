@@ -64,7 +64,7 @@ def _unreached(alignment: Alignment, failed: bool) -> set[int]:
         if (step := partners.get(before.step))
         if step.source == "miss" or (step.call_id is not None and before.status and not step.status)
     }
-    if not (failed or unanswered or any(step.source == "miss" for step in alignment.new.steps)):
+    if not (failed or unanswered or alignment.new.has_misses):
         return set()
     last = max(partners.keys() - unanswered, default=0)
     return unanswered | {step.step for step in alignment.old.steps if step.step > last}
@@ -87,9 +87,7 @@ def _reordered(alignment: Alignment, causes: Causes) -> Iterator[Finding]:
     dependent = swapped_writes(alignment, (before for before, _ in moved))
     swapped |= dependent
     # A what-if run is meant to differ.
-    sources = {step.source for step in alignment.new.steps if step.call_id is None}
-    is_what_if = alignment.new.replayed and not sources.isdisjoint({"live", "injected"})
-    may_fail = old.knows_callers and not is_what_if
+    may_fail = old.knows_callers and not alignment.new.is_what_if
     caused_by_reordering: dict[Finding, Finding] = {}
     for before, step in moved:
         tool = alignment.new.owner(step).tool

@@ -46,18 +46,14 @@ class StepComparison:
         self._repeated = RepeatedNoise(noise.accepted)
         self._pairs = alignment.pairs
         self._old, self._new = alignment.old, alignment.new
-        self._is_what_if = any(
-            step.source in ("live", "injected") for step in self._new.steps if step.call_id is None
-        )
         # A what-if run is meant to differ, so a difference is fatal there only if it is a miss.
         self._severity: Severity = (
-            "fatal" if self._new.replayed and not self._is_what_if else "suspicious"
+            "fatal" if self._new.replayed and not self._new.is_what_if else "suspicious"
         )
         self._played: dict[Hashable, Step] = {}
         self._nearest_searches = 0
         self._conversation_changes: dict[int, list[Change]] = {}
         self._writes = Writes()
-        self._has_misses = any(step.source == "miss" for step in self._new.steps)
         self.echoes: dict[Finding, Step] = {}
         """For each echo finding, the write that changed what was read."""
         self.repeats: dict[int, Step] = {}
@@ -70,7 +66,7 @@ class StepComparison:
         found = self._added(step) if before is None else self._compare_pair(before, step)
         if found and step.effect == "write":
             self._writes.add(step)
-        if self._has_misses and step.source != "miss":
+        if self._new.has_misses and step.source != "miss":
             self._played[call_key(step)] = step
         return found
 
@@ -235,7 +231,7 @@ class StepComparison:
         breaks_replay = in_agent and self._new.replayed and before.output_sha != step.output_sha
         if (
             breaks_replay
-            and (self._has_misses or not self._is_what_if)
+            and (self._new.has_misses or not self._new.is_what_if)
             and self._source(step) == "cassette"
         ):
             found = self.without_noise(step, list(changes(before.output, step.output)))

@@ -10,8 +10,7 @@ from retape.replayer.report import Finding
 
 def mark(found: Iterable[tuple[Step, Finding]], alignment: Alignment, unreached: set[int]) -> None:
     """Sets `Finding.call`. `found` has each finding with the step that it was found at."""
-    has_miss = any(step.source == "miss" for step in alignment.new.steps)
-    cut_off = _cut_off(alignment, unreached) if has_miss else set()
+    cut_off = _cut_off(alignment, unreached) if alignment.new.has_misses else set()
     missed = set()
     for step, finding in found:
         if step.kind == "model" or is_housekeeping(step):

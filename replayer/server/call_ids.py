@@ -12,8 +12,7 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.http.canonical import Call
-from retape.cassettes.model import Cassette, Outcome, Request
-from retape.cassettes.traces.trace import trace
+from retape.cassettes.model import Request
 from retape.replayer.json_changes import Change
 from retape.replayer.matching import rewriting
 from retape.replayer.matching.matcher import Hit
@@ -81,8 +80,7 @@ class CallIds:
         for played in unread:
             if played.exchange.response:
                 self._read.add(played)
-                alone = Cassette(player.cassette.header, (played.exchange,), Outcome())
-                steps = trace(alone, player.canon, player.settings).steps
+                steps = player.trace_alone(played.exchange).steps
                 self._live |= {step.call_id: step.tool for step in steps if step.call_id}
 
 

@@ -19,6 +19,7 @@ from retape.cassettes.model import (
     Exchange,
     Failure,
     Headers,
+    Outcome,
     Request,
     Response,
 )
@@ -121,6 +122,11 @@ class Player:
         return startup.trace.trace(
             cassette, self.canon, self.settings, sources, self._readings, loose
         )
+
+    def trace_alone(self, exchange: Exchange) -> Run:
+        """The trace of one exchange, such as a live answer, apart from its run."""
+        alone = Cassette(self.cassette.header, (exchange,), Outcome())
+        return startup.trace.trace(alone, self.canon, self.settings)
 
     @cached_property
     def _step_numbers(self) -> dict[int, int]:

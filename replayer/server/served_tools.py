@@ -2,8 +2,7 @@
 
 from retape import startup
 from retape.cassettes.kinds import function
-from retape.cassettes.model import Cassette, Exchange, Outcome
-from retape.cassettes.traces.trace import trace
+from retape.cassettes.model import Exchange
 from retape.replayer.matching import answers
 from retape.replayer.server.played import Played
 from retape.replayer.server.player import Player
@@ -34,8 +33,7 @@ def withhold(player: Player, played: Played) -> Exchange | None:
     with player.lock:
         if not player.tools:
             return None
-        alone = Cassette(player.cassette.header, (played.exchange,), Outcome())
-        answer = trace(alone, player.canon, player.settings)
+        answer = player.trace_alone(played.exchange)
         if not (problem := player.tools.open_new(answer, int(played.exchange.order) - 1)):
             return None
         request, message = played.exchange.request, ". ".join(problem.describe())
