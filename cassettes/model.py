@@ -18,6 +18,9 @@ type Sender = Literal["client", "server"]
 type Effect = Literal["read", "write", "unknown"]
 type Body = dict[str, Json] | list[Json] | bytes
 
+LONGEST_WAIT_MS = 10**9
+"""The most that a replay makes of a recorded time. A larger one could overflow a timer."""
+
 SECRETS_V2 = "secrets-v2"
 """The feature of a cassette that was not redacted by the first release's rules."""
 FEATURES: tuple[str, ...] = ("callers", "exact-numbers", "headers", SECRETS_V2)

@@ -9,6 +9,7 @@ import msgspec
 from retape.cassettes import jsons
 from retape.cassettes.convert import moment
 from retape.cassettes.formats.losses import Losses
+from retape.cassettes.http.intake import DEFAULT_PORTS
 from retape.cassettes.model import Json
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.traces import mcp_steps
@@ -20,7 +21,6 @@ type Span = dict[str, Json]
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 _MAX_INT64 = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _PROVIDERS = {
     "anthropic": "anthropic",
     "bedrock-converse": "aws.bedrock",
@@ -162,10 +162,10 @@ def _address(run: Run, step: Step, content: bool) -> Span:
         return {}
     try:
         parts = urlsplit(url)
-        port = parts.port or _PORTS.get(parts.scheme)
+        port = parts.port or DEFAULT_PORTS.get(parts.scheme)
     except ValueError:
         return {}
-    if parts.scheme and parts.scheme not in _PORTS:
+    if parts.scheme and parts.scheme not in DEFAULT_PORTS:
         return {}
     host, query = parts.netloc.rpartition("@")[2], parts.query if content else ""
     full = parts._replace(netloc=host, query=query, fragment="").geturl() if parts.scheme else None

@@ -21,7 +21,6 @@ type Message = dict[Any, Any]
 
 SCRUBBED_URL = "https://scrubbed.invalid/"
 
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]+")
 _SCRUBBED = re.compile(r"\W*(redacted|scrubbed|filtered|x{3,})\W*", re.IGNORECASE)
 _SCRUBBED_PART = re.compile(r"(?<=[/=])[^\w/=&]*(REDACTED|SCRUBBED|FILTERED|X{3,})\W*?(?=[/?&.]|$)")
@@ -35,7 +34,7 @@ _SNIFFED = {
 
 def request(parser: Parser, message: Message, url_field: str = "uri") -> Request:
     method = _text(message.get("method"))
-    if not _TOKEN.fullmatch(method):
+    if not intake.TOKEN.fullmatch(method):
         raise ValueError("the request has no valid `method`")
     headers = _headers(message.get("headers"))
     headers, body = _decode_body(headers, _request_body(message, headers))
@@ -104,7 +103,7 @@ def _headers(stored: Any) -> Headers:
     return tuple(
         (_line(name), _line(value))
         for name, value in pairs
-        if value is not None and _TOKEN.fullmatch(_line(name))
+        if value is not None and intake.TOKEN.fullmatch(_line(name))
     )
 
 

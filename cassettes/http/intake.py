@@ -1,5 +1,6 @@
 """Turns HTTP as it was on the wire into requests and responses as they are stored."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -13,6 +14,10 @@ from retape.cassettes.http.pieces import Parser
 from retape.cassettes.limits import EVENTS
 from retape.cassettes.model import Chunk, Headers, Request, Response, header, media_type, without
 from retape.startup import lazy_pattern
+
+DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
+TOKEN = lazy_pattern(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+"""A valid method or header name."""
 
 _CONNECTION = frozenset(
     {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "transfer-encoding"}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from retape.cassettes.http import fragments, intake
+from retape.cassettes.identifiers import UUID
 from retape.cassettes.model import Request, Response, media_type
 from retape.startup import lazy_pattern
 
@@ -14,9 +15,7 @@ _HEADER = lazy_pattern(rb"\r?\n([\w-]+):([^\r\n]*(?:\r?\n[ \t][^\r\n]*)*)")
 _CONTENT_ID = lazy_pattern(rb"(?im)^content-id:([^\r\n]{1,300})")
 _ID_USE = lazy_pattern(rb"(?im)^content-id:[^\r\n]{1,300}|\bcid:[^\s\"'<>]{1,300}")
 # A UUID, a long hexadecimal number, or the numbers with which a message id begins.
-_MADE_UP = lazy_pattern(
-    rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{9,}\.\d+\.\d+|[0-9a-f]{16,}"
-)
+_MADE_UP = lazy_pattern(rf"(?i){UUID}|\d{{9,}}\.\d+\.\d+|[0-9a-f]{{16,}}".encode())
 # In the requests of a batch, these headers differ on each run or with each release of the client.
 _UNCOUNTED_HEADER = lazy_pattern(
     rb"(?i)content-length|authorization|user-agent|x-goog-api-client|(x-ms-|x-amz-)?date"

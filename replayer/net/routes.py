@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 import attrs
 
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.http.intake import DEFAULT_PORTS
 from retape.cassettes.model import Cassette, Headers
 from retape.cassettes.settings import Network, matches_glob
 from retape.replayer.net import telemetry
@@ -19,7 +20,6 @@ type PortOwner = Literal["agent", "other", "nobody"]
 """Who listens on a loopback port."""
 
 _ENTRY = lazy_pattern(r"(\[[0-9a-fA-F:.]+\]|[\w.*-]+)(?::([0-9*]+))?(/[^\s?#]*)?")
-_DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 
 
 class Address(NamedTuple):
@@ -48,7 +48,7 @@ def address(url: str) -> Address:
     """The host and port of `url`. The host is empty if `url` is invalid."""
     try:
         parts = urlsplit(url)
-        port = parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)
+        port = parts.port or DEFAULT_PORTS.get(parts.scheme, 0)
     except ValueError:
         return Address("", 0)
     return Address((parts.hostname or "").removesuffix("."), port)

@@ -8,12 +8,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from retape.cassettes import identifiers
 from retape.replayer.noise.substitutions import Bindings, Difference, Substitution, Token
 from retape.startup import lazy_pattern
 
 SHORTEST_PART = 4
 LONGEST_PART = 64
-UUID = lazy_pattern(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = lazy_pattern(identifiers.UUID)
 
 _MAX_CHANCE = 1 / 200
 _INTEGER = lazy_pattern(r"[0-9]{33,39}")

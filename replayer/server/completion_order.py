@@ -13,7 +13,7 @@ from itertools import count, pairwise
 from typing import NamedTuple
 
 from retape.cassettes.http import mcp
-from retape.cassettes.model import Exchange
+from retape.cassettes.model import LONGEST_WAIT_MS, Exchange
 from retape.replayer.server import activity
 
 _NEARLY_OVERLAPPING_S = 0.05
@@ -55,7 +55,7 @@ def last_byte_ms(exchange: Exchange) -> int:
     """When the answer was complete. A stream may have stayed open long after its last chunk."""
     response = exchange.response
     streamed = response and response.streamed and response.chunks
-    return max(0, min(streamed[-1].at_ms if streamed else exchange.latency_ms, 10**9))
+    return max(0, min(streamed[-1].at_ms if streamed else exchange.latency_ms, LONGEST_WAIT_MS))
 
 
 class CompletionOrder:

@@ -1,6 +1,5 @@
 """One client's connection to the replay server: HTTP/1.1 over a blocking socket."""
 
-import re
 import select
 import socket
 import time
@@ -15,7 +14,7 @@ import h11
 from retape.cassettes.errors import LimitError
 from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, HEAD_BYTES, MIB
-from retape.cassettes.model import Chunk, Exchange, Headers, Response, without
+from retape.cassettes.model import LONGEST_WAIT_MS, Chunk, Exchange, Headers, Response, without
 from retape.replayer.net.protocols import TLS_HANDSHAKE
 from retape.replayer.net.sockets import quick_ack
 from retape.replayer.server.timing import Timing
@@ -26,7 +25,6 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 type RawHeaders = list[tuple[bytes, bytes]]
 
 _FRAMING = frozenset({"connection", "content-length", "transfer-encoding"})
-_TOKEN = lazy_pattern(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = lazy_pattern(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NOT_ASCII = lazy_pattern(rb"[\x80-\xff]+")
 _READ_BYTES = 64 * 1024
@@ -122,7 +120,7 @@ class ClientConnection:
 
         def wait(at_ms: int) -> None:
             if pace:
-                time.sleep(max(0, start + min(at_ms, 10**9) / 1000 - time.monotonic()))
+                time.sleep(max(0, start + min(at_ms, LONGEST_WAIT_MS) / 1000 - time.monotonic()))
 
         response, error = exchange.response, exchange.error
         if response and response.streamed:
@@ -144,7 +142,7 @@ class ClientConnection:
         if error:
             if error.kind == "abandoned":
                 turn.close()
-                timeout_s = min(exchange.latency_ms, 10**9) / 1000 + _EXTRA_WAIT_S
+                timeout_s = min(exchange.latency_ms, LONGEST_WAIT_MS) / 1000 + _EXTRA_WAIT_S
                 poll = select.poll()
                 poll.register(self.socket, select.POLLIN)
                 poll.poll(1000 * max(0, timeout_s))
@@ -209,7 +207,7 @@ def sendable(recorded: Headers) -> RawHeaders:
     return [
         (name.encode(), _CONTROL.sub(" ", value).strip().encode())
         for name, value in recorded
-        if _TOKEN.fullmatch(name) and (name.lower() != "content-length" or value.isdecimal())
+        if intake.TOKEN.fullmatch(name) and (name.lower() != "content-length" or value.isdecimal())
     ]
 
 

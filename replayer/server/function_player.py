@@ -11,7 +11,7 @@ from retape.cassettes import jsons
 from retape.cassettes.errors import RetapeError
 from retape.cassettes.http import bodies
 from retape.cassettes.kinds import function
-from retape.cassettes.model import Exchange
+from retape.cassettes.model import LONGEST_WAIT_MS, Exchange
 from retape.cassettes.traces.steps import Run
 from retape.replayer.diff import drift
 from retape.replayer.json_changes import changes
@@ -134,7 +134,7 @@ class FunctionPlayer:
             is_cancelled = exchange.status == "abandoned"
             return {
                 "action": "wait" if is_cancelled else "refuse",
-                "seconds": min(exchange.latency_ms, 10**9) / 1000 + _CANCELLATION_GRACE_S,
+                "seconds": min(exchange.latency_ms, LONGEST_WAIT_MS) / 1000 + _CANCELLATION_GRACE_S,
                 "message": f"retape: this call of {name} has no result ({exchange.status}).",
             }
         key = "result" if exchange.response.status == function.RETURNED else "exception"

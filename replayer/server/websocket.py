@@ -9,7 +9,7 @@ from wsproto.connection import Connection, ConnectionState
 from wsproto.utilities import ProtocolError, generate_accept_token
 
 from retape.cassettes.limits import BODY_BYTES
-from retape.cassettes.model import Exchange, Message, without
+from retape.cassettes.model import LONGEST_WAIT_MS, Exchange, Message, without
 from retape.replayer.matching import answers
 from retape.replayer.server.connection import ClientConnection, sendable
 from retape.replayer.server.player import Player
@@ -61,7 +61,7 @@ def _play_messages(
     while True:
         while message := playback.next_server_message():
             if pace and last_ms is not None:
-                time.sleep(max(0, min(message.at_ms - last_ms, 10**9)) / 1000)
+                time.sleep(max(0, min(message.at_ms - last_ms, LONGEST_WAIT_MS)) / 1000)
             last_ms = message.at_ms
             if message.kind == "close":
                 code, _, reason = message.data.decode(errors="replace").partition(" ")
