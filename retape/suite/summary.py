@@ -59,8 +59,9 @@ def lines(
     if unused:
         yield _heading("warning", f"{count(len(unused), 'cassette')} with no {wording.noun}")
         yield from _names(unused)
-    yield from _edits(results, wording)
-    yield from _other_causes(results, wording)
+    not_refused = [result for result in results if not _is_refused(result)]
+    yield from _edits(not_refused, wording)
+    yield from _other_causes(not_refused, wording)
     yield from _messages(results, wording)
     yield from _behaviours(results, wording)
     yield from _spending(results)
@@ -127,6 +128,10 @@ def _grouped(results: Sequence[Result], edits: bool) -> list[tuple[list[Cause], 
     return sorted(groups, key=lambda group: -len(group[1]))
 
 
+def _is_refused(result: Result) -> bool:
+    return bool(result.revision and result.revision["refusal"])
+
+
 def _only_edited(result: Result) -> bool:
     return bool(result.causes) and all(cause.is_edit for cause in result.causes)
 
@@ -161,27 +166,36 @@ def _other_causes(results: Sequence[Result], wording: Wording) -> Iterator[str]:
             title += f"; and {len(titles) - _MOST_QUOTES:,} more"
         yield _heading(_label(group), f"{count(len(group), wording.noun)}: {title}")
         if number < _MOST_DETAILED:
-            details = [line for cause in found[:3] for line in cause.lines]
-            if details and len(group) > 1:
-                details[0] = f"in {plain(group[0].name, 120)}: {details[0]}"
-            yield from (_INDENT + line for line in details)
-            yield from _fix(found, group)
+            yield from _example(found, group)
         yield from _names([result.name for result in group])
+
+
+def _example(found: Sequence[Cause], group: Sequence[Result]) -> Iterator[str]:
+    """The details of the causes `found`, which are those of the first result in `group`."""
+    distinct = list(dict.fromkeys(cause.lines for cause in found))  # Edits may share a quote.
+    details = [line for lines in distinct[:3] for line in lines]
+    if details and len(group) > 1:
+        details[0] = f"in {plain(group[0].name, 120)}: {details[0]}"
+    yield from (_INDENT + line for line in details)
+    yield from _fix(found, group)
 
 
 def _messages(results: Sequence[Result], wording: Wording) -> Iterator[str]:
     """The results that have no cassette, could not run, or were refused."""
-    names: dict[tuple[str, str], list[str]] = {}
+    groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         if result.status == "missing":
             text = f"no cassette. To record, run: {wording.record}"
-            names.setdefault(("failed", text), []).append(result.name)
+            groups.setdefault(("failed", text), []).append(result)
         elif result.message and (not result.ok or result.status in COMPARED):
-            label: str = "refused" if result.revision else result.status
-            names.setdefault((label, result.message), []).append(result.name)
-    for (label, text), group in names.items():
+            label: str = "refused" if _is_refused(result) else result.status
+            groups.setdefault((label, result.message), []).append(result)
+    for number, ((label, text), group) in enumerate(groups.items()):
         yield _heading(label, f"{count(len(group), wording.noun)}: {plain(text, 600)}")
-        yield from _names(group)
+        if label == "refused" and group[0].causes and number < _MOST_DETAILED:
+            # Edits come last, since a revision is seldom refused for them.
+            yield from _example(sorted(group[0].causes, key=lambda cause: cause.is_edit), group)
+        yield from _names([result.name for result in group])
 
 
 def _behaviours(results: Sequence[Result], wording: Wording) -> Iterator[str]:

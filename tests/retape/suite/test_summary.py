@@ -1,6 +1,7 @@
 import json
 
 import attrs
+import pytest
 from click import unstyle
 
 from retape.cassettes.diagnostics import Notice
@@ -8,6 +9,7 @@ from retape.cassettes.model import Header, Outcome
 from retape.cassettes.settings import Settings, SeverityRule
 from retape.replayer.findings.judgement import judge
 from retape.replayer.report import report
+from retape.runner.revising import Revision
 from retape.suite import report_files, summary
 from retape.suite.result import Result, of_replay
 from tests.support.builders import NOON, playing
@@ -16,7 +18,7 @@ from tests.support.conversations import conversation, recording
 TURN = [("c1", "get_order", {"id": 1})], [("c1", "get_order", "shipped", False)]
 
 
-def result(name, recorded, sent, loose=True, rules=()):
+def result(name, recorded, sent, loose=True, rules=(), revision=None):
     player = playing(recording(recorded), Settings(), loose=loose)
     status = 0
     for url, body, _ in sent:
@@ -25,7 +27,7 @@ def result(name, recorded, sent, loose=True, rules=()):
             break
     judged = judge(player, Header("new", NOON), Outcome(status))
     found = report(judged.findings, [player.baseline, judged.run], "fatal", rules)
-    return of_replay(name, f"cassettes/{name}.jsonl", found)
+    return of_replay(name, f"cassettes/{name}.jsonl", found, revision=revision)
 
 
 def edited(name, old, new, dialect="chat", before=(), after=(), **options):
@@ -81,6 +83,20 @@ def test_a_changed_call_is_not_hidden_under_an_edit():
     assert "record again" not in shown
     assert "changed write" in shown
     assert "changed write" not in text(results[:1])
+
+
+@pytest.mark.parametrize("mode", ["update", "accept"])
+def test_a_refused_scenario_is_listed_once_with_the_reason_and_what_changed(mode):
+    refused = Revision(mode, refusal="it would send a write").to_json()
+    prompts = "Be short and kind.", "Be brief and warm."
+    results = [
+        edited(name, *prompts, before=refund(5), after=refund(9), revision=refused)
+        for name in ("first", "second")
+    ]
+    shown = text([*results, edited("third", "Be short.", "Be kind.")])
+    assert (shown.count("second"), shown.count("third"), shown.count("failed  ")) == (1, 1, 1)
+    assert "refused  2 scenarios: it would send a write\n    in first: $.amount: 5 -> 9\n" in shown
+    assert shown.count("brief and warm") == 1
 
 
 def test_one_new_call_is_one_entry_whatever_its_id_and_the_nearest_recorded_call():
