@@ -8,7 +8,7 @@ from mitmproxy.addons import tlsconfig
 from OpenSSL import SSL
 
 from retape.proxy.outbound.policy import OutboundPolicy
-from retape.proxy.outbound.tls import HANDSHAKE_S, STALLED, explain
+from retape.proxy.outbound.tls import HANDSHAKE_S, STALLED
 from retape.replayer.net.routes import Address
 
 
@@ -34,7 +34,13 @@ class OriginTls(tlsconfig.TlsConfig):
         file = self._outbound.certificate(*target)
         if ctx.options.client_certs != (wanted := file and str(file)):
             ctx.options.client_certs = wanted
-        super().tls_start_server(tls_start)
+        try:
+            super().tls_start_server(tls_start)
+        except RuntimeError:
+            # mitmproxy could not load a file. The policy raises an error that says which, and why.
+            self._outbound.check_ca_files()
+            self._outbound.context_for(*target)
+            raise
 
         def note_request(secure: SSL.Connection, _where: int, _result: int) -> None:
             if b"certificate request" in secure.get_state_string():
@@ -66,8 +72,8 @@ class OriginTls(tlsconfig.TlsConfig):
         if flow.client_conn.id in self._stalled:
             flow.error.msg = STALLED
         elif flow.request.scheme == "https":
-            file, asked = self._outbound.certificate(*target), target in self._asked_for_certificate
-            flow.error.msg = explain(flow.error.msg, target, file, asked)
+            asked = target in self._asked_for_certificate
+            flow.error.msg = self._outbound.explain(flow.error.msg, target, asked)
         elif flow.error.msg == "server closed connection":
             flow.error.msg += " without an answer. If that port expects TLS, use https://"
 

@@ -16,7 +16,7 @@ from urllib3.util import Url, parse_url
 from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.limits import BODY_BYTES
 from retape.cassettes.model import Chunk, Headers, Response
-from retape.proxy.outbound import policy, tls
+from retape.proxy.outbound import policy
 from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.net.routes import Address
 
@@ -46,11 +46,8 @@ class Client:
         with _as_outgoing_error():
             scheme, host, port = _destination(url)
             trust = self._outbound.context_for(host, port) if scheme == "https" else None
-        target, certificate = (
-            Address(host.strip("[]"), port),
-            self._outbound.certificate(host, port),
-        )
-        with _as_outgoing_error(lambda reason: tls.explain(reason, target, certificate)):
+        target = Address(host.strip("[]"), port)
+        with _as_outgoing_error(lambda reason: self._outbound.explain(reason, target)):
             route = trust, self._outbound.proxy(scheme, host, port)
             if route not in self._managers:
                 self._managers[route] = _manager(*route, self._outbound)

@@ -17,6 +17,7 @@ from retape.cassettes.errors import RetapeError
 from retape.cassettes.settings import matches_glob
 from retape.proxy.agent import environment
 from retape.proxy.outbound import no_proxy, tls
+from retape.replayer.net.routes import Address
 
 PROXY_HEADERS = frozenset({"proxy-authorization", "proxy-connection"})
 """Addressed to retape's proxy, and never forwarded."""
@@ -106,9 +107,28 @@ class OutboundPolicy:
             with suppress(OSError):  # An unusable file must not block the other files.
                 context.load_verify_locations(file)
         if not context.cert_store_stats()["x509"]:
+            self.check_ca_files()
             named = self._environ.get("SSL_CERT_FILE")
             raise RetapeError(f"SSL_CERT_FILE ({named}) is not a file of certificates")
         return context
+
+    def check_ca_files(self) -> None:
+        """Raises RetapeError if one of `ca_files` cannot be used. It is slow, as it loads each."""
+        if self._ca_problem:
+            raise RetapeError(f"the CA file {self._ca_problem}.")
+
+    @cached_property
+    def _ca_problem(self) -> str | None:
+        for file in map(Path, self.ca_files):
+            if problem := tls.ca_file_problem(file):
+                return f"{file.name} {problem}"  # A cassette may hold this text, so no folder.
+        return None
+
+    def explain(self, reason: str, target: Address, asked: bool = False) -> str:
+        """Why TLS to `target` failed. `asked` means that the origin asked for a certificate."""
+        if "certificate verify failed" in reason.lower() and self._ca_problem:
+            return f"{reason}. The CA file {self._ca_problem}"
+        return tls.explain(reason, target, self.certificate(*target), asked)
 
     def _variable(self, name: str) -> str:
         return self._environ.get(name) or self._environ.get(name.upper()) or ""

@@ -3,6 +3,7 @@
 import re
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,6 +21,17 @@ _ABOUT_CERTIFICATE = re.compile(
     r"|unknown ca)"
 )
 _ENDED = re.compile(r"alert|closed|EOF|reset by peer|Broken pipe")
+_BEGIN = rb"-----BEGIN [A-Z0-9 ]+-----"
+# The ways of saving PEM that OpenSSL skips or refuses without saying why. The first match counts.
+_PEM_MISTAKES = {
+    rb"-\0B\0E\0G\0I\0N\0": "is in UTF-16. Save it as UTF-8",
+    rb"\A0[\x80-\x84]": "is binary (DER or PKCS #12). Convert it to PEM",
+    rb"-----\r+[^\r\n]": "has lines that end in CR alone. Save it with LF or CRLF line ends",
+    rb"[^\n\xbf]%b|%b[ \t]*\S" % (_BEGIN, _BEGIN): (
+        "has an indent or other text on a -----BEGIN line. Put each marker alone on its line"
+    ),
+    _BEGIN + rb"[ \t\r]*\n[ \t\r]*\n": "has a blank line after -----BEGIN. Remove the blank lines",
+}
 
 
 class Context(ssl.SSLContext):
@@ -52,10 +64,31 @@ def load_certificate(context: ssl.SSLContext, file: Path, entry: str) -> None:
             refuse("is not a file")
         context.load_cert_chain(file, password=lambda: refuse("has an encrypted key"))
     except ssl.SSLError as error:
-        mismatch = error.reason == "KEY_VALUES_MISMATCH"
-        refuse("has another certificate's key" if mismatch else "lacks a certificate or a key")
+        if error.reason == "KEY_VALUES_MISMATCH":
+            refuse("has another certificate's key")
+        refuse(_pem_mistake(file) or "lacks a certificate or a key")
     except (OSError, ValueError) as error:
         refuse(f"cannot be read ({getattr(error, 'strerror', None) or error})")
+
+
+def ca_file_problem(file: Path) -> str | None:
+    """Why OpenSSL does not read every certificate in `file`, as a predicate. None if it does."""
+    if mistake := _pem_mistake(file):
+        return mistake
+    try:
+        Context(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
+    except ssl.SSLError:
+        return "holds no certificate, or a damaged one"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
+    return None
+
+
+def _pem_mistake(file: Path) -> str | None:
+    with suppress(OSError):
+        data = file.read_bytes()
+        return next((text for shape, text in _PEM_MISTAKES.items() if re.search(shape, data)), None)
+    return None
 
 
 def explain(reason: str, target: Address, certificate: Path | None, asked: bool = False) -> str:

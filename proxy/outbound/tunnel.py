@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, urlsplit
 import h11
 
 from retape.cassettes.limits import HEAD_BYTES
-from retape.proxy.outbound import policy, tls
+from retape.proxy.outbound import policy
 from retape.proxy.outbound.policy import OutboundPolicy
 from retape.replayer.net import protocols
 from retape.replayer.net.routes import Address, address
@@ -117,7 +117,7 @@ class Tunnel:
         try:
             yield
         except ssl.SSLError as error:
-            reason = tls.explain(str(error), target, self._outbound.certificate(*target))
+            reason = self._outbound.explain(str(error), target)
             if reason == str(error):
                 raise
             raise OSError(reason) from None

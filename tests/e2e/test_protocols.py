@@ -218,6 +218,13 @@ def test_an_origin_gets_its_client_certificate_or_the_setting_is_named(
     assert project.replay(agent).stdout == recorded.stdout
 
 
+def test_a_recording_names_the_ca_file_that_it_cannot_read(project, origin, certificate):
+    file = project.write("ca.pem", certificate.read_text().replace("\n", "\r"))
+    agent = [*project.agent(FETCH), origin.url]
+    recorded = project.record(agent, env={"SSL_CERT_FILE": str(file)}, status=2)
+    assert "the CA file ca.pem has lines that end in CR alone" in recorded.stderr
+
+
 @pytest.mark.parametrize(
     "command",
     [("wget", "-qO-"), ("ruby", "-rnet/http", "-e", "print Net::HTTP.get(URI(ARGV[0]))")],
