@@ -17,7 +17,7 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.pages import links, step_text, timeline, values
 from retape.pages.pairing import Pairing, is_comparison
 from retape.replayer.report import RANK, Finding, Report
-from retape.reports import terminal, tree
+from retape.reports import one_step, terminal, tree
 from retape.reports.text import count, plain
 
 _STYLE = "".join(
@@ -117,6 +117,7 @@ def _environment() -> jinja2.Environment:
         policy=POLICY,
         values=values,
         step_text=step_text,
+        is_unanswered=one_step.is_unanswered,
         latency=timeline.latency,
         totals=tree.totals,
         summary=terminal.summary,

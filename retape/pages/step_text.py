@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from retape.cassettes import jsons
-from retape.cassettes.dialects.base import ChatMessage, Dialect
+from retape.cassettes.dialects.base import ChatMessage
 from retape.cassettes.model import Json
-from retape.cassettes.traces import context, dialogue
+from retape.cassettes.traces import context
 from retape.cassettes.traces.outputs import is_summary
 from retape.cassettes.traces.steps import Run, Step
 from retape.reports import conversation, one_step
@@ -31,7 +31,7 @@ def brief(step: Step, run: Run | None = None) -> tuple[Part, Part]:
     tools = [parent for parent in parents if parent and parent.call_id is not None]
     turn = Run(step.run_id, [*tools, step], run.outcome if run else None)
     request, result = whole(step, turn)
-    if dialect := _dialect(step):
+    if dialect := one_step.chat_dialect(step):
         seen = context.context(turn, step, dialect)
         request = Part("Request", _text(_request(seen)), request.remark)
         answer = _text(_sections([context.answer(turn, step, dialect)]))
@@ -50,17 +50,12 @@ def whole(step: Step, run: Run) -> tuple[Part, Part]:
 
 def whole_conversation(step: Step, run: Run) -> list[str]:
     """The lines that `show --step` prints for a model call, less the first. Empty for any other."""
-    return list(one_step.lines(run, step))[1:] if _dialect(step) else []
-
-
-def is_unanswered(step: Step) -> bool:
-    """Whether a model asked for this tool, and never got its result."""
-    return step.call_id is not None and step.status is None and step.output is None
+    return list(one_step.lines(run, step))[1:] if one_step.chat_dialect(step) else []
 
 
 def _result(step: Step, run: Run) -> Part:
     output = run.whole_outputs.get(step.step, step.output)
-    if is_unanswered(step):
+    if one_step.is_unanswered(step):
         remark = "No result: no later request gave the model one."
         if (crash := run.outcome and run.outcome.crash) and crash.type:
             remark += f" The agent crashed with {crash.type}: {crash.message}"
@@ -78,11 +73,6 @@ def _result(step: Step, run: Run) -> Part:
         return Part(heading, output["starts"], remark)
     remark = "The cassette had no answer, so this error is retape's own."
     return Part(heading, output, remark if step.source == "miss" else "")
-
-
-def _dialect(step: Step) -> Dialect | None:
-    dialect = dialogue.dialect_of(step)
-    return dialect if dialect and dialect.HISTORY else None
 
 
 def _request(seen: context.Context) -> Iterator[tuple[str, Json]]:

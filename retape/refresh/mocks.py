@@ -28,6 +28,7 @@ from retape.history import lookup
 from retape.replayer.diff.drift import output_changes, same_hash
 from retape.replayer.json_changes import Change
 from retape.replayer.report import Detail, Finding
+from retape.reports.one_step import is_unanswered
 
 _FUNCTION = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
 
@@ -93,8 +94,7 @@ def _is_tool_call(step: Step) -> bool:
 
 def _was_answered(step: Step) -> bool:
     """A replay may miss, and a run may end before a tool's result goes back to the model."""
-    unseen = step.call_id is not None and step.status is None and step.output is None
-    return step.source != "miss" and not unseen
+    return step.source != "miss" and not is_unanswered(step)
 
 
 def _mismatch(steps: list[Step], answers: list[_Answer], redactor: Redactor) -> list[Change]:

@@ -36,11 +36,21 @@ def lines(run: Run, step: Step) -> Iterator[str]:
         yield "The cassette had no answer to this request, so the error below is retape's own."
     if step.step not in run.whole_outputs and is_summary(step.output):
         yield "The result was too large for a trace, which holds only its size and its start."
-    dialect = dialogue.dialect_of(step)
-    if dialect and dialect.HISTORY:
+    if dialect := chat_dialect(step):
         yield from _model_call(run, step, dialect)
     else:
         yield from _other_call(run, step)
+
+
+def chat_dialect(step: Step) -> Dialect | None:
+    """The dialect of a model call whose request holds a conversation."""
+    dialect = dialogue.dialect_of(step)
+    return dialect if dialect and dialect.HISTORY else None
+
+
+def is_unanswered(step: Step) -> bool:
+    """Whether a model asked for this tool, and never got its result."""
+    return step.call_id is not None and step.status is None and step.output is None
 
 
 def _other_call(run: Run, step: Step) -> Iterator[str]:
@@ -50,7 +60,7 @@ def _other_call(run: Run, step: Step) -> Iterator[str]:
         yield f"Steps inside it: {', '.join(inner)}."
     yield ""
     yield from conversation.section("arguments", run.args(step))
-    if step.call_id is not None and step.status is None and step.output is None:
+    if is_unanswered(step):
         yield "No later request in this run gave the model a result."
     else:
         yield from _result(run, step)
