@@ -15,7 +15,7 @@ from retape.cassettes.traces.steps import Run
 from retape.history import lookup
 from retape.replayer import report
 from retape.replayer.findings import checks
-from retape.replayer.findings.comparison import diff as compare
+from retape.reports.comparison import compare
 from retape.reports.scrubbing import scrub
 from retape.results import ReplayError, Report, Session, Trace
 from retape.runner import in_process
@@ -103,9 +103,7 @@ def diff(a: Name | Trace, b: Name | Trace, *, fail_on: FailOn = "fatal") -> Repo
     _check_level(fail_on)
     settings = config.load()
     old, new = rereading.comparable(*(_runs(run, settings)[-1] for run in (a, b)))
-    found = compare(old, new, settings)
-    compared = report.report(found, [old, new], fail_on, settings.severity, tools=settings.tools)
-    return _scrubbed(compared.requiring_steps(), settings)
+    return _scrubbed(compare(old, new, settings, fail_on).requiring_steps(), settings)
 
 
 def check(*runs: Name | Trace, fail_on: FailOn = "suspicious") -> Report:

@@ -17,9 +17,9 @@ from retape.cassettes.traces.steps import Run
 from retape.cli import conversation, git_diff, output
 from retape.cli.collector_options import collector_options
 from retape.history import lookup, store
-from retape.replayer.findings import comparison
-from retape.replayer.report import Report, report
+from retape.replayer.report import Report
 from retape.reports import costs, one_step, tree
+from retape.reports.comparison import compare
 from retape.reports.scrubbing import scrub
 from retape.reports.text import plain
 
@@ -156,10 +156,8 @@ def diff(
     if not as_json:
         output.say(plain(f"comparing {pair[0].id} -> {pair[1].id}"), err=False)
     pair = [lookup.tied_to_baseline(run, {pair[0].id, pair[1].id}) for run in pair]
-    pair = list(rereading.comparable(pair[0], pair[1]))
-    findings = comparison.diff(pair[0], pair[1], settings)
-    result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
-    result = result.requiring_steps()
+    old, new = rereading.comparable(pair[0], pair[1])
+    result = compare(old, new, settings, fail_on).requiring_steps()
     costs.add_to_diff(result)
     scrub_report(result, settings, reports)
     output.conclude(result, reports, explain, as_json)

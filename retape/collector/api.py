@@ -21,9 +21,8 @@ from retape.collector.database import Database, Entry
 from retape.collector.descriptions import RUN_FIELDS, STEP_FIELDS
 from retape.collector.redaction import StepRedactor
 from retape.history import lookup
-from retape.replayer.findings.comparison import diff
-from retape.replayer.report import report
 from retape.reports import costs
+from retape.reports.comparison import compare
 
 _MAX_WRITERS = 2
 """How many batches are parsed at once. The limit bounds memory and leaves threads for reads."""
@@ -191,10 +190,8 @@ def router(database: Database, settings: Settings, redactor: StepRedactor) -> AP
             if not (run := database.run(run_id)):
                 raise _no_run(run_id)
             pair.append(lookup.with_stated_effects(run, settings))
-        pair = list(rereading.comparable(pair[0], pair[1]))
-        findings = diff(pair[0], pair[1], settings)
-        result = report(findings, pair, fail_on, settings.severity, tools=settings.tools)
-        result = result.requiring_steps()
+        old, new = rereading.comparable(pair[0], pair[1])
+        result = compare(old, new, settings, fail_on).requiring_steps()
         costs.add_to_diff(result)
         return _json(result.to_json())
 

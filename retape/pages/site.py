@@ -12,8 +12,8 @@ from retape.history.lookup import with_stated_effects
 from retape.pages import links, lists, rendering, verdicts
 from retape.pages.library import Library
 from retape.replayer.findings.checks import check
-from retape.replayer.findings.comparison import diff
 from retape.replayer.report import report
+from retape.reports.comparison import compare
 from retape.reports.text import plain
 
 HEADERS = {
@@ -100,8 +100,7 @@ def _diff_page(query: Mapping[str, str], library: Library, settings: Settings) -
     if about and about.verdict and about.baseline == a:
         compared = verdicts.stored_report(about, library.findings(b), [old, new], settings)
     else:
-        found = diff(old, new, settings)
-        compared = report(found, [old, new], "fatal", settings.severity, tools=settings.tools)
+        compared = compare(old, new, settings, "fatal")
     return rendering.report_page(compared, settings.rules, served=True)
 
 

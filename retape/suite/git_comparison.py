@@ -18,8 +18,7 @@ from retape.cassettes.settings import matches_glob
 from retape.cassettes.traces.trace import trace
 from retape.history.git import Commit, Versions
 from retape.replayer.diff.behaviour import behaviour
-from retape.replayer.findings import comparison
-from retape.replayer.report import report
+from retape.reports import comparison
 from retape.suite.causes import causes
 from retape.suite.result import Result, Status
 
@@ -95,9 +94,7 @@ def _compared(
         # An update keeps the id, and a report tells runs apart by their ids.
         before = attrs.evolve(before, header=attrs.evolve(before.header, run_id=f"{run_id}-before"))
     old, new = (trace(c, Canonicalizer(settings.match), settings) for c in (before, after))
-    findings = comparison.diff(old, new, settings)
-    found = report(findings, [old, new], fail_on, settings.severity, tools=settings.tools)
-    found = found.requiring_steps()
+    found = comparison.compare(old, new, settings, fail_on).requiring_steps()
     # A review shows what changed, whether or not the change fails the command.
     shown = causes(found if fail_on == "expected" else attrs.evolve(found, fail_on="suspicious"))
     behaved = behaviour(old, new, settings.rules)
