@@ -23,6 +23,4 @@ def run(
         output.say("\n".join(summary.lines(results, _WORDING)), err=False)
     for path in reports:
         report_files.write(suite, path)
-    if any(result.status == "error" for result in results):
-        return 2
-    return 0 if all(result.ok for result in results) else 1
+    return summary.exit_status(results)

@@ -92,11 +92,7 @@ def test(
     output.say("\n".join(summary.lines(results, wording, unused)), err=False)
     for path in reports:
         report_files.write(report_files.Suite(results, unused, wording), path)
-    if signal:
-        sys.exit(128 + signal)
-    if any(result.status == "error" for result in results):
-        sys.exit(2)
-    sys.exit(0 if all(result.ok for result in results) else 1)
+    sys.exit(128 + signal if signal else summary.exit_status(results))
 
 
 def _mode(flags: dict[Mode, bool]) -> Mode:

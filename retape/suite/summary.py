@@ -76,6 +76,12 @@ def verdict(results: Sequence[Result]) -> str:
     return "PASS" if results and all(result.ok for result in results) else "FAIL"
 
 
+def exit_status(results: Sequence[Result]) -> int:
+    if any(result.status == "error" for result in results):
+        return 2
+    return 0 if all(result.ok for result in results) else 1
+
+
 def totals(results: Sequence[Result], wording: Wording = SCENARIOS) -> str:
     counts = Counter(result.status for result in results)
     parts = [
