@@ -16,7 +16,7 @@ from retape.reports.text import plain
 from retape.reports.tree import totals
 from retape.runner import child_process
 from retape.runner.agent_ending import OUTPUT_CUT
-from retape.runner.setup import NOTHING_CAPTURED, Options, Setup
+from retape.runner.setup import Options, Setup
 
 
 @click.command(cls=output.AgentCommand)
@@ -61,8 +61,6 @@ def record(
     setup = Setup(path, options)
     runs_folder.note_outputs(setup.folder, [trace])
     recording, (saved, run), status = child_process.record(setup, command, force)
-    if not run.steps and not setup.diagnostics.warned:
-        setup.diagnostics.warn(NOTHING_CAPTURED)
     if (printed := run.outcome and run.outcome.output) and printed.cut:
         setup.diagnostics.warn(OUTPUT_CUT)
     for note in unread_traffic.notes(run):
@@ -70,8 +68,7 @@ def record(
     output.print_notices(recording.notices())
     output.say(plain(f"recorded {totals(run)} -> {saved}"))
     if saved != path:
-        reason = "lost a call" if recording.writer.lost else "made no call"
-        reason = process.describe_exit(status) if status else reason
+        reason = recording.shortcoming(status)
         output.say(plain(f"kept {path}, because this run {reason}; --force replaces it"))
     with shipping(collector, collector_token) as ship:
         ship(run.id)

@@ -16,7 +16,7 @@ from retape.proxy.agent.stdout_capture import StdoutCapture
 from retape.proxy.mcp.link import WrapperSocket
 from retape.replayer.run_files import stop_accepting
 from retape.replayer.shim_log import ShimLog
-from retape.runner.setup import Endpoint, Setup
+from retape.runner.setup import NOTHING_CAPTURED, Endpoint, Setup
 
 if TYPE_CHECKING:
     from retape.proxy.agent.scratch.view import View
@@ -58,7 +58,10 @@ def record(
         recording.stop()
         run_id = recording.writer.so_far().header.run_id
         workspace = startup.workspace.finish(setup, before, run_id)
-        return recording, recording.finish(status, force, workspace=workspace), status
+        recorded = recording.finish(status, force, workspace=workspace)
+        if not (recorded.run.steps or setup.diagnostics.warned):
+            setup.diagnostics.warn(NOTHING_CAPTURED)
+        return recording, recorded, status
 
 
 def replay(

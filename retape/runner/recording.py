@@ -14,7 +14,7 @@ from retape.cassettes.traces.steps import Run
 from retape.cassettes.traces.trace import trace
 from retape.cassettes.workspace import Workspace
 from retape.history import store
-from retape.proxy.agent import clock, randomness
+from retape.proxy.agent import clock, process, randomness
 from retape.proxy.writers import SingleWriter, Writers
 from retape.replayer.net.access import AccessControl
 from retape.replayer.net.routes import Routes
@@ -120,6 +120,12 @@ class Recording(Session):
         copy = self.setup.options.trace if self.writer.target == self.setup.cassette else None
         store.save(run, "record", saved.path, copy, self.setup.folder)
         return Recorded(saved.path, run)
+
+    def shortcoming(self, exit_code: int = 0) -> str:
+        """Why a finished run may not replace a good cassette, as in "made no call"."""
+        if exit_code:
+            return process.describe_exit(exit_code)
+        return "lost a call" if self.writer.lost else "made no call"
 
     def raise_own_error(self) -> None:
         """Raises RetapeError if retape itself failed during the run."""

@@ -11,11 +11,10 @@ from retape import startup
 from retape.cassettes.diagnostics import describe, is_debugging
 from retape.cassettes.files import outline
 from retape.cassettes.redaction.redactor import Redactor
-from retape.proxy.agent import process
 from retape.runner import child_process, revising
 from retape.runner.scenarios import Scenario
 from retape.runner.session import Session
-from retape.runner.setup import NOTHING_CAPTURED, Options
+from retape.runner.setup import Options
 from retape.suite import result
 from retape.suite.agent_output import AgentOutput
 from retape.suite.result import Result, Status
@@ -107,18 +106,15 @@ class ScenarioRun:
     def _record(self) -> Result:
         setup = self._scenario.enter(Options(record=True, scratch=self._request.options.scratch))
         self._start_capture()
-        recording, (saved, run), status = child_process.record(
+        recording, (saved, _), status = child_process.record(
             setup, self._scenario.command, is_interrupted=self._interrupted.is_set
         )
         self._finish_capture(recording)
-        if not run.steps and not setup.diagnostics.warned:
-            setup.diagnostics.warn(NOTHING_CAPTURED)
         was_kept = saved != setup.cassette
         if error := setup.diagnostics.first_error:
             found = without_report(self._scenario, "error", recording.redactor.text(error))
         elif status or was_kept:
-            reason = "lost a call" if recording.writer.lost else "made no call"
-            reason = process.describe_exit(status) if status else reason
+            reason = recording.shortcoming(status)
             effect = "The old cassette is kept" if was_kept else "The cassette holds that failure"
             found = without_report(self._scenario, "failed", f"the agent {reason}. {effect}.")
         else:

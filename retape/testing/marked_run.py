@@ -120,11 +120,10 @@ class _Recording:
         session, folder = self._session, self._request["runs_folder"]
         saved, _ = session.finish(int(failed), cleanup_from=self._cleanup_from)
         if saved != self._path:
-            reason = "lost a call" if session.writer.lost else "made no call"
+            reason = "failed" if failed else session.shortcoming()
             kept, aside = (os.path.relpath(path, folder) for path in (self._path, saved))
             session.setup.diagnostics.warn(
-                f"kept {kept}, because the test {'failed' if failed else reason}; "
-                f"its run is in {aside}"
+                f"kept {kept}, because the test {reason}; its run is in {aside}"
             )
         session.raise_own_error()
 
