@@ -137,8 +137,13 @@ def _sentinel() -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+        env=shell_environ(),
     )
+
+
+def shell_environ() -> dict[str, str]:
+    """The environment of retape's own shell commands, in which the system's programs come first."""
+    return {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"}
 
 
 def parent_pid(pid: int) -> int:

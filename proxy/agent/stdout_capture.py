@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.limits import MIB, OUTPUT_BYTES, OUTPUT_MARGIN_BYTES
+from retape.proxy.agent.process import shell_environ
 
 _STDOUT = 1
 _LINGER_S = 0.2
@@ -99,7 +100,7 @@ class StdoutCapture:
                 ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"],
                 stdin=self._read_end,
                 stderr=subprocess.DEVNULL,
-                env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+                env=shell_environ(),
             )
 
 

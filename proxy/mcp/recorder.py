@@ -85,7 +85,7 @@ class StdioRecorder:
     def _owner(self, message: Json) -> _Call | None:
         if (subscription := jsonrpc.meta(message).get(mcp.SUBSCRIPTION)) is not None:
             return self._open.get(jsons.spell(subscription))
-        # Lists and pings replay any call_id of times, so server messages are not attached to them.
+        # Lists and pings replay any number of times, so server messages are not attached to them.
         excluded = mcp.LISTINGS | {mcp.LISTEN, "ping"}
         calls = [c for c in self._open.values() if mcp.method(c.request.body) not in excluded]
         return calls[mcp.owner(message, [c.request.body for c in calls])] if calls else None

@@ -18,6 +18,7 @@ from retape.cli.collector_options import (
 )
 from retape.collector import shipping
 from retape.collector.client import UnavailableError
+from retape.collector.contract import READ_TOKEN_VARIABLE
 from retape.history import store
 from retape.proxy.agent import process
 from retape.replayer.net.access import is_loopback
@@ -38,7 +39,7 @@ from retape.reports.text import count, plain
 @click.option("--token", envvar=TOKEN_VARIABLE, default="", help="Admit only those who have it.")
 @click.option(
     "--read-token",
-    envvar="RETAPE_COLLECTOR_READ_TOKEN",
+    envvar=READ_TOKEN_VARIABLE,
     default="",
     help="A second token, which can only read.",
 )

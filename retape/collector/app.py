@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from retape import __version__
 from retape.cassettes.settings import Settings
 from retape.collector import api, reference, responses, sign_in
-from retape.collector.contract import TOKEN_VARIABLE, RefusedError
+from retape.collector.contract import READ_TOKEN_VARIABLE, TOKEN_VARIABLE, RefusedError
 from retape.collector.database import Database
 from retape.collector.guards import AccessControl
 from retape.collector.library import DatabaseLibrary
@@ -42,7 +42,7 @@ def create(database: Database, settings: Settings, tokens: Tokens) -> FastAPI:
     app.add_middleware(AccessControl, tokens=tokens)
     if tokens.write:
         app.include_router(sign_in.router(tokens))
-    secrets = {TOKEN_VARIABLE: tokens.write, "RETAPE_COLLECTOR_READ_TOKEN": tokens.read}
+    secrets = {TOKEN_VARIABLE: tokens.write, READ_TOKEN_VARIABLE: tokens.read}
     redactor = StepRedactor(settings.redact, secrets)
     app.include_router(api.router(database, settings, redactor))
     library = DatabaseLibrary(database)

@@ -14,6 +14,7 @@ from retape.cassettes.traces import trace_file
 from retape.cassettes.traces.steps import Run, Step
 
 TOKEN_VARIABLE = "RETAPE_COLLECTOR_TOKEN"
+READ_TOKEN_VARIABLE = "RETAPE_COLLECTOR_READ_TOKEN"
 BODY_BYTES = 16 * MIB
 """The limit on a request's body, both as sent and after decompression."""
 RUN_ID_BYTES = 1024

@@ -46,7 +46,7 @@ def _runs() -> Iterator[StoredRun]:
     for run_id in _run_ids(folder.FOLDER) | _run_ids(folder.FINDINGS):
         waits: retention.Reason | None = "unsent" if run_id in unsent else None
         if about := store.about(run_id):
-            label = f"{about['mode']} {about['cassette']}"
+            label = store.label_of(about)
             yield StoredRun(run_id, about["saved_at"], label, about["baseline"], waits)
         elif _RUN_ID.fullmatch(run_id):
             # An earlier release takes no lock, and may be between the trace and the metadata.

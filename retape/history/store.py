@@ -183,7 +183,11 @@ def _ending(run: Run) -> dict[str, Any]:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """Replaces the file in one step, since parallel replays may store the same baseline."""
+    """Replaces the file in one step, since parallel replays may store the same baseline.
+
+    Unlike `atomic.write`, it does not sync to the disk, which each replay would wait for several
+    times. `pruning` recognises a draft that a crash left by its name.
+    """
     draft = path.with_name(f".{new_id()}.part")
     with file_errors("write", path):
         path.parent.mkdir(exist_ok=True)
@@ -261,9 +265,13 @@ def findings(run_id: str) -> list[Any]:
 
 
 def label(run_id: str) -> str:
-    """The run's mode and cassette, such as `replay cassettes/triage.jsonl`."""
     metadata = about(run_id)
-    return f"{metadata['mode']} {metadata['cassette']}" if metadata else ""
+    return label_of(metadata) if metadata else ""
+
+
+def label_of(metadata: dict[str, Any]) -> str:
+    """A run's mode and cassette, such as `replay cassettes/triage.jsonl`."""
+    return f"{metadata['mode']} {metadata['cassette']}"
 
 
 def scenario(cassette: str) -> str:

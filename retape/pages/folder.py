@@ -97,7 +97,7 @@ def _entry(run_id: str) -> _Entry | None:
         about["steps"],
         about["tokens"],
         about["exit_code"],
-        label=f"{about['mode']} {about['cassette']}",
+        label=store.label_of(about),
         verdict=about["verdict"],
         cause=about["cause"],
         baseline=about["baseline"],

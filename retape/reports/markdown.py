@@ -43,8 +43,7 @@ def details(root: Finding, followers: list[Finding]) -> Iterator[str]:
         yield f"fix: {plain(root.fix, 600)}"
     yield from _advice(root)
     if followers:
-        verb = "follows" if len(followers) == 1 else "follow"
-        yield f"{count(len(followers), 'later difference')} {verb} from this one:"
+        yield f"{terminal.follower_count(followers)}:"
     yield from (f"  {unstyle(line)}" for line in terminal.call_lines(followers))
     yield from (f"    {line}" for f in followers[:_MAX_FOLLOWERS] if f.call for line in _advice(f))
     followers = [follower for follower in followers if not follower.call]

@@ -22,8 +22,7 @@ def lines(report: Report) -> Iterator[str]:
     for root, followers in groups[:_MAX_ROOTS]:
         yield from _finding(root, name_runs)
         if followers:
-            verb = "follows" if len(followers) == 1 else "follow"
-            yield f"{_INDENT}{count(len(followers), 'later difference')} {verb} from this one"
+            yield _INDENT + follower_count(followers)
         yield from (f"{_INDENT}  {line}" for line in call_lines(followers))
         notable = (f for f in followers if not f.call and _is_notable(f, root))
         for follower in sorted(notable, key=lambda follower: -RANK[follower.severity])[:3]:
@@ -39,6 +38,11 @@ def lines(report: Report) -> Iterator[str]:
     verdict = report.verdict
     colour = {"PASS": "green", "DONE": "yellow", "FAIL": "red"}[verdict]
     yield f"{style(verdict, colour, bold=True)}   {summary(report)}"
+
+
+def follower_count(followers: list[Finding]) -> str:
+    verb = "follows" if len(followers) == 1 else "follow"
+    return f"{count(len(followers), 'later difference')} {verb} from this one"
 
 
 def call_lines(followers: list[Finding]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from retape.cassettes.errors import RetapeError
+from retape.proxy.agent.process import shell_environ
 
 _PREFIX = "retape-scratch-"
 _MARK = "made-by-retape"
@@ -38,7 +39,7 @@ def _remover(folder: Path) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+        env=shell_environ(),
         start_new_session=True,  # A signal to retape's group must not reach it.
     )
 
