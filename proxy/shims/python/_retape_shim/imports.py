@@ -46,27 +46,36 @@ def _apply(name: str, module: Any) -> None:
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _patches:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
-            if spec:
-                spec.loader = spec.loader and _Loader(spec.loader)
-                return spec
-        return None
+        return spec_after(self, _execute, name, path, target) if name in _patches else None
+
+
+def _execute(loader: Any, module: Any) -> None:
+    loader.exec_module(module)
+    _apply(module.__spec__.name, module)
+
+
+def spec_after(
+    own: Any, execute: Callable[[Any, Any], None], name: str, path: Any, target: Any
+) -> Any:
+    """The spec from the finders after `own`. Its module is run by `execute(loader, module)`."""
+    for finder in sys.meta_path[sys.meta_path.index(own) + 1 :]:
+        spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
+        if spec:
+            spec.loader = spec.loader and _Loader(spec.loader, execute)
+            return spec
+    return None
 
 
 class _Loader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
+    def __init__(self, loader: Any, execute: Callable[[Any, Any], None]) -> None:
+        self._loader, self._execute = loader, execute
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _apply(module.__spec__.name, module)
+        self._execute(self._loader, module)
 
 
 _finder = _Finder()

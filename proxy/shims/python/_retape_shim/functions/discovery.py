@@ -10,7 +10,7 @@ import os
 import sys
 
 from .. import log
-from ..imports import on_import
+from ..imports import on_import, spec_after
 from .hooks import Hook, NotHookable, resolve
 
 TYPE_CHECKING = False  # Importing `typing` would slow every Python process of the agent.
@@ -66,12 +66,7 @@ class Discovery:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._modules:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
-            if spec:
-                spec.loader = spec.loader and _Loader(spec.loader, self._execute)
-                return spec
-        return None
+        return spec_after(self, self._execute, name, path, target)
 
     def _execute(self, loader: Any, module: Any) -> None:
         stop_watching = self._watch((module.__name__,))
@@ -150,18 +145,6 @@ class Discovery:
                 self._hooked.add(target)
                 log.write("function", target, "hooked", "")
         return complete
-
-
-class _Loader:
-    def __init__(self, loader: Any, execute: Callable[[Any, Any], None]) -> None:
-        self._loader, self._execute = loader, execute
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._execute(self._loader, module)
 
 
 def _exists(module: str) -> bool:
