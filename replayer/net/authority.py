@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -62,8 +63,11 @@ class Authority:
         stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
         path = self.folder / f"bundle-{_checksum(repr(stamps).encode())}.pem"
         if not path.exists() or path.stat().st_size != sum(size + 1 for _, size, _ in stamps):
+            # OpenSSL skips a certificate that follows a BOM, unless the BOM starts the file.
+            blank = b"\n" * len(BOM_UTF8)
+            parts = (source.read_bytes().replace(BOM_UTF8, blank) + b"\n" for source in sources)
             with file_errors("write", path):
-                atomic.write(path, (source.read_bytes() + b"\n" for source in sources), 0o600)
+                atomic.write(path, parts, 0o600)
         return path
 
 
