@@ -18,6 +18,8 @@ type Sender = Literal["client", "server"]
 type Effect = Literal["read", "write", "unknown"]
 type Body = dict[str, Json] | list[Json] | bytes
 
+FORM = "application/x-www-form-urlencoded"
+
 LONGEST_WAIT_MS = 10**9
 """The most that a replay makes of a recorded time. A larger one could overflow a timer."""
 
@@ -98,6 +100,10 @@ class Failure:
     kind: Literal["disconnect", "abandoned", "omitted"]
     """The origin failed; the agent stopped waiting; or a body was past the limit."""
     message: str = ""
+
+
+STOPPED_WAITING = Failure("abandoned", "the agent stopped waiting")
+STILL_OPEN = Failure("abandoned", "still open when the run ended")
 
 
 @attrs.frozen

@@ -10,7 +10,6 @@ import attrs
 
 from retape.cassettes import jsons
 from retape.cassettes.http.pieces import is_history, unshared
-from retape.cassettes.jsons import shared_length as shared_length
 from retape.cassettes.model import Json
 from retape.replayer import text_changes
 

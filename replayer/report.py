@@ -111,9 +111,12 @@ class Report:
         """Whether `finding` fails the command."""
         return finding.state == "new" and RANK[finding.severity] >= RANK[self.fail_on]
 
+    def gates_any(self, *findings: Finding) -> bool:
+        return any(map(self.gates, findings))
+
     @property
     def passed(self) -> bool:
-        return not (self.objection or any(map(self.gates, self.findings)))
+        return not (self.objection or self.gates_any(*self.findings))
 
     @property
     def verdict(self) -> str:

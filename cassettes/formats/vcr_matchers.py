@@ -11,7 +11,7 @@ from retape.cassettes import placeholders
 from retape.cassettes.errors import LimitError
 from retape.cassettes.formats import vcr_messages
 from retape.cassettes.http.pieces import Parser
-from retape.cassettes.model import Json, Request, media_type
+from retape.cassettes.model import FORM, Json, Request, media_type
 
 type Matcher = Callable[[Any, Any], Any]
 
@@ -37,7 +37,7 @@ def _body(sent: Any) -> Json:
     if not isinstance(stored.body, bytes):
         return stored.body
     text = stored.body.decode("latin-1")
-    if media_type(stored.headers) == "application/x-www-form-urlencoded":
+    if media_type(stored.headers) == FORM:
         return sorted(parse_qsl(text, keep_blank_values=True, encoding="latin-1"))
     return text
 

@@ -15,7 +15,7 @@ from vcr.request import Request as VcrRequest
 from retape.cassettes.http import intake, sse
 from retape.cassettes.http.inflate import inflate
 from retape.cassettes.http.pieces import Parser
-from retape.cassettes.model import Headers, Request, Response, header, media_type, without
+from retape.cassettes.model import FORM, Headers, Request, Response, header, media_type, without
 
 type Message = dict[Any, Any]
 
@@ -113,7 +113,7 @@ def _request_body(message: Message, headers: Headers) -> bytes:
     body = message.get("body")
     if isinstance(body, list) and all(isinstance(chunk, bytes) for chunk in body):
         return b"".join(body)
-    if isinstance(body, dict | list) and media_type(headers) == "application/x-www-form-urlencoded":
+    if isinstance(body, dict | list) and media_type(headers) == FORM:
         try:
             return urlencode(body if isinstance(body, dict) else [*map(tuple, body)], True).encode()
         except (TypeError, ValueError):

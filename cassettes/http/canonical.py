@@ -12,7 +12,7 @@ import attrs
 from retape.cassettes import jsons, placeholders
 from retape.cassettes.http import jsonrpc, multipart, signatures
 from retape.cassettes.http.pieces import Memo, Rewriter, extends, is_history
-from retape.cassettes.model import Json, Request, header, media_type
+from retape.cassettes.model import FORM, Json, Request, header, media_type
 from retape.cassettes.settings import Match
 from retape.startup import lazy_pattern
 
@@ -119,7 +119,7 @@ class Canonicalizer:
         if kind.startswith("multipart/") and (parts := _multipart(request, body)):
             return "multipart", parts
         content = readable(body)
-        is_form = kind == "application/x-www-form-urlencoded" and isinstance(content, str)
+        is_form = kind == FORM and isinstance(content, str)
         if is_form and re.match(r"[^\s={\"]+=", content):
             return "form", _parse_form(content)
         return "bytes", {"body": content}

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from retape.cassettes.http import intake
 from retape.cassettes.http.canonical import Call
 from retape.cassettes.kinds.base import ExchangeKind, StepFields
-from retape.cassettes.model import Exchange, Failure, Json, Request, Response
+from retape.cassettes.model import STOPPED_WAITING, Exchange, Failure, Json, Request, Response
 
 API = "function"
 METHOD = "CALL"
@@ -60,7 +60,7 @@ def names(exchanges: Iterable[Exchange]) -> set[str]:
 def ending(message: dict[str, Json] | None) -> tuple[Response | None, Failure | None]:
     """How a call ended, from the shim's last message. None means that the shim sent none."""
     if message is None:
-        return None, Failure("abandoned", "the agent stopped waiting")
+        return None, STOPPED_WAITING
     if "problem" in message:
         return None, Failure("omitted", message["problem"])
     status, key = (RETURNED, "result") if "result" in message else (RAISED, "exception")

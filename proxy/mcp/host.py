@@ -14,7 +14,7 @@ from retape.cassettes import placeholders
 from retape.cassettes.diagnostics import Diagnostics
 from retape.cassettes.files.writer import ExchangeWriter
 from retape.cassettes.http import mcp
-from retape.cassettes.model import Chunk, Failure, Request
+from retape.cassettes.model import STILL_OPEN, STOPPED_WAITING, Chunk, Failure, Request
 from retape.cassettes.redaction.redactor import Redactor
 from retape.cassettes.settings import Redact
 from retape.proxy.mcp import server_names
@@ -73,7 +73,7 @@ class McpHost:
         """Records the calls that are still open."""
         with self._lock:
             for recorder in self._recorders:
-                recorder.close(Failure("abandoned", "still open when the run ended"))
+                recorder.close(STILL_OPEN)
 
     def _serve(self, handle: Callable[[Wrapper], None], connection: socket.socket) -> None:
         try:
@@ -137,7 +137,7 @@ class McpHost:
                 elif kind == SERVER:
                     recorder.from_server(line)
                 elif kind == CLOSE:
-                    failure = Failure("abandoned", "the agent stopped waiting")
+                    failure = STOPPED_WAITING
                 elif kind == EXIT:
                     recorder.close(failure)
             # Forwarded after recording, so that a crash cannot lose a call the agent saw finish.

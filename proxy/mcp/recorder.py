@@ -6,7 +6,15 @@ from datetime import UTC, datetime
 from retape.cassettes import jsons
 from retape.cassettes.files.writer import ExchangeWriter
 from retape.cassettes.http import jsonrpc, mcp, sse
-from retape.cassettes.model import Chunk, Exchange, Failure, Json, Request, Response
+from retape.cassettes.model import (
+    STOPPED_WAITING,
+    Chunk,
+    Exchange,
+    Failure,
+    Json,
+    Request,
+    Response,
+)
 
 HEADERS = (("Content-Type", "application/json"),)
 
@@ -80,7 +88,7 @@ class StdioRecorder:
 
     def _abandon(self, call_id: Json) -> None:
         if call := self._open.pop(jsons.spell(call_id), None):
-            call.end(Failure("abandoned", "the agent stopped waiting"))
+            call.end(STOPPED_WAITING)
 
     def _owner(self, message: Json) -> _Call | None:
         if (subscription := jsonrpc.meta(message).get(mcp.SUBSCRIPTION)) is not None:

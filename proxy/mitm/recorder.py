@@ -19,6 +19,8 @@ from retape.cassettes.errors import LimitError, RetapeError
 from retape.cassettes.files.writer import Writer
 from retape.cassettes.limits import BODY_BYTES, MIB
 from retape.cassettes.model import (
+    STILL_OPEN,
+    STOPPED_WAITING,
     Chunk,
     Exchange,
     Failure,
@@ -142,7 +144,7 @@ class Recorder:
         if flow.client_conn.connected and "client disconnected" not in message.lower():
             self._end(flow, Failure("disconnect", message))
         else:
-            self._end(flow, Failure("abandoned", "the agent stopped waiting"))
+            self._end(flow, STOPPED_WAITING)
         # mitmproxy would answer 502, which the origin never sent.
         if flow.killable:
             flow.kill()  # type: ignore[no-untyped-call]
@@ -150,7 +152,7 @@ class Recorder:
     def close(self) -> None:
         """Ends the flows that are still open, such as an endless stream, and writes them all."""
         for call in list(self._open.values()):
-            self._end(call.flow, Failure("abandoned", "still open when the run ended"))
+            self._end(call.flow, STILL_OPEN)
         if self._queued:
             self._queued.result()
 

@@ -7,7 +7,15 @@ import attrs
 
 from retape.cassettes.http import intake
 from retape.cassettes.limits import BODY_BYTES, MIB
-from retape.cassettes.model import Chunk, Exchange, Failure, Request, Response, without
+from retape.cassettes.model import (
+    STOPPED_WAITING,
+    Chunk,
+    Exchange,
+    Failure,
+    Request,
+    Response,
+    without,
+)
 from retape.proxy.outbound.client import Client, OutboundError
 from retape.proxy.outbound.policy import PROXY_HEADERS, OutboundPolicy
 from retape.proxy.outbound.responses import assemble
@@ -46,7 +54,7 @@ class Relay:
             call.end(Failure("disconnect", str(error)))
             return False
         finally:
-            call.end(Failure("abandoned", "the agent stopped waiting"))
+            call.end(STOPPED_WAITING)
 
 
 class _Call:

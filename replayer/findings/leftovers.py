@@ -44,7 +44,7 @@ def explain(
     ran inside the agent may have read any file. Another difference has to name or quote one.
     """
     for root, rest in report.groups().items():
-        if not any(map(report.gates, [root, *rest])):
+        if not report.gates_any(root, *rest):
             continue
         lines = _differing_lines(root)
         named, named_own = _named(edited, lines), _named(own, lines)

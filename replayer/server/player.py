@@ -15,6 +15,7 @@ from retape.cassettes.http import intake
 from retape.cassettes.http.canonical import Call, Canonicalizer
 from retape.cassettes.http.pieces import Parser
 from retape.cassettes.model import (
+    STILL_OPEN,
     Cassette,
     Exchange,
     Failure,
@@ -190,8 +191,7 @@ class Player:
     def begin(self, request: Request, hit: Hit | None = None) -> Played:
         with self.lock:
             self.open_count += 1
-            unanswered = Failure("abandoned", "still open when the run ended")
-            self._add_to_run(Exchange(request, error=unanswered), "live", hit)
+            self._add_to_run(Exchange(request, error=STILL_OPEN), "live", hit)
             return self.played[-1]
 
     def complete(

@@ -61,6 +61,6 @@ def with_run_renamed(findings: list[Any], old_id: str, new_id: str) -> list[Any]
 
 def _bounded(value: Json, redact: Callable[[str], str]) -> Json:
     """Redacts before it cuts, since the redactor cannot recognise part of a secret."""
-    text = value if isinstance(value, str) else jsons.spell(value)
+    text = jsons.as_text(value)
     shown = cut(redact(text), _MOST_CHARS)
     return value if shown == text else shown

@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from retape.cassettes import jsons
+from retape.cassettes.jsons import shared_length
 from retape.cassettes.model import Json
 from retape.cassettes.traces.steps import Step
 from retape.replayer import text_changes
-from retape.replayer.json_changes import ABSENT, Change, shared_length
+from retape.replayer.json_changes import ABSENT, Change
 from retape.reports.text import plain
 
 _PAGE_CHARS = 1_000_000

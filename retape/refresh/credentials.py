@@ -14,6 +14,7 @@ import attrs
 
 from retape.cassettes import placeholders
 from retape.cassettes.errors import RetapeError
+from retape.cassettes.http.intake import DEFAULT_PORTS
 from retape.cassettes.model import Request
 from retape.refresh import values
 from retape.refresh.plan import Skipped
@@ -22,7 +23,6 @@ from retape.replayer.net import access
 # The pattern is stricter than URL parsers, so that no parser can find a different host in a match.
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?"
 _URL = re.compile(rf"(https?)://{_HOST}(?=[/?]|\Z)", re.IGNORECASE | re.ASCII)
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @attrs.frozen
@@ -38,10 +38,10 @@ class Host:
         if match is None or placeholders.holds(match[0]):
             raise Skipped("its URL is not http(s):// and a plain host, without a user name")
         scheme = match[1].lower()
-        return cls(scheme, match[2].lower(), int(match[3] or _DEFAULT_PORTS[scheme]))
+        return cls(scheme, match[2].lower(), int(match[3] or DEFAULT_PORTS[scheme]))
 
     def __str__(self) -> str:
-        return self.name if self.port == _DEFAULT_PORTS[self.scheme] else f"{self.name}:{self.port}"
+        return self.name if self.port == DEFAULT_PORTS[self.scheme] else f"{self.name}:{self.port}"
 
     @property
     def is_loopback(self) -> bool:

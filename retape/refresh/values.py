@@ -9,14 +9,13 @@ import attrs
 from retape.cassettes import jsons
 from retape.cassettes.http import bodies, jsonrpc
 from retape.cassettes.http.pieces import map_strings
-from retape.cassettes.model import Body, Json, Request, Response, media_type
+from retape.cassettes.model import FORM, Body, Json, Request, Response, media_type
 
 type Swap = Callable[[str, str], Json]
 """Takes a field's name and its value as text. Returns the new value, or None for no change."""
 
 HEADER = "header:"
 """The first part of a header's path, which sets headers apart from the body's fields."""
-FORM = "application/x-www-form-urlencoded"
 
 _LINK = re.compile(r'<([^<>]*)>[^<>]*?rel="?([\w ]+)')
 _PAIR = re.compile(r"(?<![^&])([^&=]*)=([^&]*)")

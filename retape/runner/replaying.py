@@ -269,7 +269,7 @@ def _cause(report: "startup.report.Report") -> str:
     if report.objection:
         return report.objection
     for root, followers in report.groups().items():
-        if any(map(report.gates, [root, *followers])):
+        if report.gates_any(root, *followers):
             details = [*startup.terminal.change_lines(root, 1), root.message]
             return f"{root.pattern} {root.tool or ''}".rstrip() + f": {details[0]}"
     return ""

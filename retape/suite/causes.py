@@ -42,7 +42,7 @@ def causes(report: Report) -> list[Cause]:
     missed = any(step.source == "miss" for run in report.runs[-1:] for step in run.steps)
     found: list[Cause] = []
     for root, followers in report.groups().items():
-        if not any(map(report.gates, [root, *followers])):
+        if not report.gates_any(root, *followers):
             continue
         others = [f for f in followers if _changes_behaviour(f, missed) and report.gates(f)]
         if _is_edit(root):
@@ -62,7 +62,7 @@ def causes(report: Report) -> list[Cause]:
 def tolerated(report: Report) -> Iterator[str]:
     """A line for each finding that is worse than `expected` but is not set to fail."""
     for root, followers in report.groups().items():
-        fails = any(map(report.gates, [root, *followers]))
+        fails = report.gates_any(root, *followers)
         if fails or root.state != "new" or root.severity == "expected" or root.pattern == "escape":
             continue
         if isinstance(root.detail, TooOld):
