@@ -1,8 +1,10 @@
 """Converts between retape's models and plain data."""
 
+from collections.abc import Callable
 from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import Any
 
+import attrs
 import cattrs
 
 from retape.cassettes.model import Json
@@ -23,6 +25,21 @@ def _without_coercion(value: Json, kind: type) -> Json:
 
 for _kind in _TYPE_NAMES:
     converter.register_structure_hook(_kind, _without_coercion)
+
+
+@converter.register_structure_hook_factory(attrs.has)
+def _from_object(kind: type) -> Callable[[Json, type], Any]:
+    # By default cattrs reads any text or list as a model in which every field has its default.
+    hook = converter.gen_structure_attrs_fromdict(kind)
+
+    def checked(value: Json, _: type) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError("expected an object")
+        return hook(value, kind)
+
+    return checked
+
+
 converter.register_structure_hook_func(lambda kind: kind is Json, lambda value, _: value)
 converter.register_unstructure_hook_func(lambda kind: kind is Json, lambda value: value)
 

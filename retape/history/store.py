@@ -30,6 +30,14 @@ from retape.history.folder import new_id as new_id
 
 CONTENT_ID = re.compile(r"baseline-[0-9a-f]{16}")
 _FILE_NAME = re.compile(r"[^/\\\0]+")
+_REQUIRED: dict[str, Any] = {
+    **dict.fromkeys(("run_id", "mode", "cassette"), str),
+    "saved_at": float,
+    "steps": int,
+    "tokens": int,
+    "exit_code": int | None,
+}
+"""The metadata that every release has written, with its types."""
 
 
 class _Noise(msgspec.Struct):
@@ -294,11 +302,9 @@ def find(prefix: str) -> str | None:
 
 def _read_metadata(path: Path) -> dict[str, Any] | None:
     """A run's metadata, or None if a crash or a full disk left the file incomplete."""
-    kinds = {"run_id": str, "mode": str, "cassette": str, "saved_at": float, "steps": int}
     try:
         metadata: dict[str, Any] = json.loads(large_values.restored(path.read_bytes(), path))
-        complete = all(isinstance(metadata[key], kind) for key, kind in kinds.items())
-        if not (complete and {"tokens", "exit_code"} <= metadata.keys()):
+        if not all(isinstance(metadata[key], kind) for key, kind in _REQUIRED.items()):
             return None
         time.localtime(metadata["saved_at"])  # Raises for a time that no list could show.
     except (

@@ -46,6 +46,13 @@ def test_a_recorded_url_that_cannot_be_split_is_damage(tmp_path):
         targets.use_cassette(cassette(exchange({"url": "http://["})), tmp_path)
 
 
+@pytest.mark.parametrize("outcome", ["text", [], {"workspace": "text"}])
+def test_an_outcome_that_is_no_object_is_damage(tmp_path, outcome):
+    lines = [seeds.cassette()[0], {"outcome": outcome}]
+    with pytest.raises(RetapeError, match="line 2 is damaged: expected an object"):
+        targets.use_cassette("".join(json.dumps(line) + "\n" for line in lines).encode(), tmp_path)
+
+
 def test_a_latency_too_large_for_a_float_is_damage(tmp_path):
     with pytest.raises(RetapeError, match=r"out of range @ \$.latency_ms"):
         targets.use_cassette(cassette(exchange(latency_ms=10**400)), tmp_path)
@@ -148,6 +155,9 @@ def test_a_tunnel_to_a_host_with_an_invalid_label_gets_a_tls_answer(tmp_path, ho
     ("fields", "is_listed"),
     [
         ({"saved_at": 1e308}, False),
+        ({"exit_code": [""]}, False),
+        ({"tokens": {}}, False),
+        ({"exit_code": None}, True),
         ({"saved_at": float("nan")}, False),
         ({"tools": "\ud800", "folders": {"cwd": "/caf\udce9"}}, True),
     ],
