@@ -30,7 +30,7 @@ for _kind in _TYPE_NAMES:
 @converter.register_structure_hook_factory(attrs.has)
 def _from_object(kind: type) -> Callable[[Json, type], Any]:
     # By default cattrs reads any text or list as a model in which every field has its default.
-    hook = converter.gen_structure_attrs_fromdict(kind)
+    hook: Callable[[Json, type], Any] = converter.gen_structure_attrs_fromdict(kind)
 
     def checked(value: Json, _: type) -> Any:
         if not isinstance(value, dict):
