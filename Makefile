@@ -40,8 +40,8 @@ bench: $(VENV)/.dev
 agents: $(VENV)/.dev
 	@$(BIN)/python -m tests.agents $(AGENTS)
 
-# Replays examples/support under crewAI, LlamaIndex, smolagents and Strands, which are installed like
-# the agents above. `make frameworks FRAMEWORKS=crewai` runs one.
+# Replays examples/support under the frameworks that are too large for .venv. They are installed
+# like the agents above. `make frameworks FRAMEWORKS=crewai` runs one.
 frameworks: $(VENV)/.dev
 	@$(BIN)/python -m tests.frameworks $(FRAMEWORKS)
 

@@ -3,11 +3,14 @@
 - ReAct, in crewAI and LlamaIndex: the model writes `Action:` and `Action Input:`, and the agent
   answers with `Observation:`.
 - smolagents: results are always text. Its CodeAgent runs each answer as Python.
+- DSPy, for a model without tool calls: the model writes a JSON list named `tool_calls`. The next
+  request restates those calls, with their results, in the API's own form.
 
 A result stays text even when it is JSON, since its spelling is part of a larger message. A result
 that cannot be told apart from its neighbours is left out.
 """
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -25,6 +28,7 @@ _ACTION = lazy_pattern(
     r"\bAction ?\d{0,3}:([^\n]{1,200})\n\s{0,20}\**Action ?\d{0,3} ?Input ?\d{0,3}:"
 )
 _CODE = lazy_pattern(r"(?:<code>|```(?:py|python)\n)(.*?)(?:</code>|\n```|\Z)", re.DOTALL)
+_LIST = lazy_pattern(r'"tool_calls"\s{0,20}:\s{0,20}(?=\[)')
 _OBSERVATION = lazy_pattern(r"(?:Call id: \S+\n)?(?:Observation:[ \n]?|(?P<error>Error:\n))")
 _FAILED_TOOL = lazy_pattern(r"Error executing tool '([^'\n]+)'")
 
@@ -34,7 +38,7 @@ _SMOLAGENTS_RETRY = "\nNow let's retry: take care not to repeat previous errors!
 
 
 def calls(answer: str, body: dict[str, Json], history: list[Json]) -> list[ToolCall]:
-    """The call in an answer's text, if the request's instructions ask for calls in that form."""
+    """The calls in an answer's text, if the request's instructions ask for calls in that form."""
     sources = [*map(body.get, _INSTRUCTION_FIELDS), *history[:2]]
     instructions = "\n".join(map(_text, sources))
     if "final_answer" in instructions and "Observation:" in instructions:
@@ -48,6 +52,10 @@ def calls(answer: str, body: dict[str, Json], history: list[Json]) -> list[ToolC
         written = answer[action.end() :].partition("\nObservation")[0].strip()
         args = _object_in(written)
         return [ToolCall(action[1].strip(" *`"), written if args is None else args)]
+    if "`tool_calls`" in instructions and (label := _LIST.search(answer)):
+        listed = reading.objects(_value_at_start(answer[label.end() :]))
+        named = (call for call in listed if isinstance(call.get("name"), str))
+        return [ToolCall(call["name"], reading.arguments(call.get("args"))) for call in named]
     return []
 
 
@@ -115,6 +123,13 @@ def _text(value: Json) -> str:
         return value
     texts = (block.get("text") for block in reading.objects(value))
     return "".join(text for text in texts if isinstance(text, str))
+
+
+def _value_at_start(text: str) -> Json:
+    try:
+        return jsons.parsed(text[: json.JSONDecoder().raw_decode(text)[1]])
+    except (ValueError, RecursionError):
+        return None
 
 
 def _object_in(text: str) -> Json:

@@ -13,6 +13,7 @@ from retape.cassettes.dialects import DIALECTS, text_tools
 from retape.cassettes.dialects.base import Answer, Dialect, ToolCall, ToolResult
 from retape.cassettes.http.pieces import extends, is_history
 from retape.cassettes.model import Json
+from retape.cassettes.traces.dialogue import message_of
 from retape.cassettes.traces.envelopes import Envelopes
 from retape.cassettes.traces.nodes import Node
 from retape.cassettes.traces.readings import Readings
@@ -40,6 +41,8 @@ class Conversations:
         self._by_response: dict[str, _Turn] = {}
         self._by_call: dict[str, _Turn] = {}
         self._by_position: dict[tuple[int, ...], _Turn] = {}
+        self._by_text_call: dict[str | None, list[_Turn]] = {}
+        """The turns that asked for tools in text, by the `args_sha` of the last call."""
 
     def interpret(self, node: Node, is_changed: bool = False) -> list[Node]:
         """Makes an HTTP step a model step if a dialect reads it. Returns the tools asked for.
@@ -96,6 +99,8 @@ class Conversations:
             turn.tools = [_tool_node(call, node) for call in calls]
             self._by_response[answer.id] = turn
             self._by_call |= {tool.call_id: turn for tool in turn.tools if tool.call_id}
+            if turn.tools and not answer.tool_calls:
+                self._by_text_call.setdefault(turn.tools[-1].args_sha, []).append(turn)
             if history:
                 self._by_last_item.setdefault(id(history[-1]), []).append(turn)
                 if turn.tools:
@@ -109,8 +114,24 @@ class Conversations:
         turn = self._by_position.get(_position(history))
         if turn and (error := text_tools.appended_error(history[-1], turn.history[-1])):
             return turn, [error]
-        turn = self._previous(dialect, args, history)
+        turn = self._previous(dialect, args, history) or self._restated(dialect, history)
         return turn, _added(history, turn.history) if turn else history
+
+    def _restated(self, dialect: Dialect, history: list[Json]) -> _Turn | None:
+        """The turn whose call, asked for in text, is the last one in the API's own form here.
+
+        DSPy makes up the ids of such calls, and rewrites the last message of the earlier request.
+        """
+        for item in reversed(history[-_LOOK_BACK:]) if self._by_text_call else ():
+            parts = message_of(dialect, item).parts
+            if calls := [part for part in parts if isinstance(part, ToolCall)]:
+                turns = self._by_text_call.get(_sha(calls[-1]), [])[:-9:-1]
+                return max(
+                    turns,
+                    key=lambda turn: (extends(history, turn.history[:-1]), turn.is_waiting),
+                    default=None,
+                )
+        return None
 
     def _waiting_turn(
         self, history: list[Json], after: _Turn | None
@@ -234,8 +255,12 @@ def _set_result(tool: Node, result: ToolResult, carrier: Node) -> None:
     tool.status = "error" if result.failed else "ok"
 
 
+def _sha(call: ToolCall) -> str:
+    return jsons.sha({"args": call.args, "tool": call.name})
+
+
 def _tool_node(call: ToolCall, model: Node) -> Node:
-    sha = jsons.sha({"args": call.args, "tool": call.name})
+    sha = _sha(call)
     tool = Node(
         "tool", call.name, call.args, call.args, sha, model.exchange, model.index, model.source
     )

@@ -31,9 +31,9 @@ def decide(said):
 
 def as_tool_call(decision, offered):
     if isinstance(decision, str):
-        if "final_answer" not in offered:
+        if not (final := {"final_answer", "submit"}.intersection(offered)):
             return {"content": decision}
-        decision = "final_answer", {"answer": decision}
+        decision = final.pop(), {"answer": decision}
     function = {"name": decision[0], "arguments": json.dumps(decision[1])}
     call = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
     return {"content": None, "tool_calls": [call]}
@@ -45,6 +45,14 @@ def as_action(decision, said):
         return {"content": f"Thought: I can answer now.\n{label}: {decision}"}
     action = f"Action: {decision[0]}\nAction Input: {json.dumps(decision[1])}"
     return {"content": f"Thought: I need a tool.\n{action}"}
+
+
+def as_list(decision):
+    name, args = ("submit", {"answer": decision}) if isinstance(decision, str) else decision
+    calls = json.dumps({"tool_calls": [{"name": name, "args": args}]})
+    return {
+        "content": f"<next_thought>\nGo on.\n</next_thought>\n<tool_calls>\n{calls}\n</tool_calls>"
+    }
 
 
 def as_code(decision):
@@ -60,6 +68,8 @@ def complete(request):
     decision = decide(said)
     if offered := [tool["function"]["name"] for tool in request.get("tools", [])]:
         message = as_tool_call(decision, offered)
+    elif "<tool_calls>" in said:
+        message = as_list(decision)
     else:
         message = as_action(decision, said) if "Action Input:" in said else as_code(decision)
     reason = "tool_calls" if "tool_calls" in message else "stop"

@@ -13,6 +13,10 @@ NO_SHIM_FIX = (
     "Use `--tools unchecked` to let the tools run and their results differ, and `--scratch` to "
     "throw away the files that they write."
 )
+NONE_SEEN = (
+    "warning: no tool was served, since no answer asks for one in a form that retape reads. If the "
+    'agent has tools, they ran for real: give each a `function = "module:name"`, and record again.'
+)
 
 
 class NotServed(Detail, frozen=True):

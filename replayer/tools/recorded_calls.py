@@ -10,6 +10,9 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.tools import results
 
+_OFFERS = frozenset({"tools", "toolConfig", "functions"})
+"""The fields in which a request offers tools to the model."""
+
 
 class RecordedCalls:
     def __init__(
@@ -61,6 +64,17 @@ class RecordedCalls:
         if step and not self._calls(step) and not self.unowned(step):
             return True
         return name not in self._callers
+
+    @property
+    def may_hide_tools(self) -> bool:
+        """Whether tools are to be served, but the agent may have some that the trace cannot show.
+
+        A result needs a second model call, and a tool that a request offers would be seen.
+        """
+        if self.by_name or self._recorded_functions or not self._modes.uses("recorded"):
+            return False
+        turns = [self.run.args(step) for step in self.run.steps if is_turn(step.kind, step.api)]
+        return len(turns) > 1 and not any(map(_OFFERS.intersection, turns))
 
     def is_named(self, name: str) -> bool:
         return self._modes.stated(name) == "recorded"

@@ -20,7 +20,7 @@ from retape.replayer.report import Finding
 from retape.replayer.shim_socket import Handler, Message, ShimConnection
 from retape.replayer.tools import arguments, respelling, results
 from retape.replayer.tools.agents import AgentProcesses
-from retape.replayer.tools.problems import NO_SHIM, NO_SHIM_FIX, NotServed, Reason
+from retape.replayer.tools.problems import NO_SHIM, NO_SHIM_FIX, NONE_SEEN, NotServed, Reason
 from retape.replayer.tools.recorded_calls import RecordedCalls
 from retape.replayer.tools.results import Spelled
 
@@ -85,7 +85,7 @@ class ToolPlayer:
         self._dialects: dict[str, Dialect] = {}
         self._items: dict[int, tuple[Json, Json]] = {}
         """By `id()`, each conversation item that was seen, and its form for matching."""
-        self.notes: list[str] = []
+        self._notes: list[str] = []
         self.skipped: set[int] = set()
         """The positions of the recorded exchanges that served tools would have made."""
 
@@ -109,6 +109,10 @@ class ToolPlayer:
             "tool call": self._answer_hook,
             "tool list": self._list,
         }
+
+    @property
+    def notes(self) -> list[str]:
+        return self._notes + [NONE_SEEN] * self._recorded.may_hide_tools
 
     def warning(self, command: Sequence[str]) -> str:
         """What to say as the run starts, if its tools evidently cannot be served."""
@@ -194,8 +198,8 @@ class ToolPlayer:
         return {"refusal": ". ".join(call.problem.describe())}
 
     def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        if text not in self._notes:
+            self._notes.append(text)
 
     def _list(self, _: Message, connection: ShimConnection) -> None:
         with self._lock:

@@ -10,7 +10,9 @@ from tests.agents import installing
 from tests.agents.network import leave_the_network
 
 PACKAGES = {
+    "agno": "agno==3.1.10 openai==3.76.1",
     "crewai": "crewai==1.15.44",
+    "dspy": "dspy==3.5.1",
     "llamaindex": "llama-index-core==0.14.26 llama-index-llms-openai==0.9.1",
     "smolagents": "smolagents[openai]==1.26.0",
     "strands": "strands-agents[openai]==1.70.0",

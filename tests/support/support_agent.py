@@ -7,7 +7,11 @@ from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[2] / "examples/support"
 UNKNOWN_CUSTOMER = "cy@example.com asks where the last order is."
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
 
 sys.path.append(str(EXAMPLE))
 import services  # noqa: E402

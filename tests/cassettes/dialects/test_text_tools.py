@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from retape.cassettes import dialects
@@ -112,3 +114,52 @@ def test_only_a_message_with_an_observation_counts_as_a_result():
     found = [n for n in range(5) if dialects.in_result(body, ("messages", n, "content"))]
     assert found == [3]
     assert not dialects.in_result(body, ("messages", 3, "role"))
+
+
+DSPY = {"role": "system", "content": "Write a JSON object with `tool_calls`, a list of calls."}
+
+
+def lists(*calls):
+    listed = [{"name": name, "args": {"n": n}} for name, n in calls]
+    return model(f"<tool_calls>\n{json.dumps({'tool_calls': listed})}\n</tool_calls> [done]")
+
+
+def restates(turn, *calls):
+    """The calls with made-up ids, and then their results."""
+    ids = [f"call_{turn}_{index}" for index in range(len(calls))]
+    functions = [{"name": name, "arguments": json.dumps({"n": n})} for name, n, _ in calls]
+    asked = [{"id": i, "function": f} for i, f in zip(ids, functions, strict=True)]
+    yield {"role": "assistant", "tool_calls": asked}
+    for call_id, (*_, result) in zip(ids, calls, strict=True):
+        yield {"role": "tool", "tool_call_id": call_id, "content": result}
+
+
+def test_listed_calls_get_the_results_that_the_next_request_restates():
+    second = [DSPY, user("Go."), *restates(0, ("f", 1, "one"), ("g", 2, "two"))]
+    third = [*second, user("Turn 2."), *restates(1, ("g", 2, "again"))]
+    assert tools(
+        ([DSPY, user("Go. Tools: f, g.")], lists(("f", 1), ("g", 2))),
+        ([*second, user("Turn 2. Tools: f, g.")], lists(("g", 2))),
+        ([*third, user("Turn 3. Tools: f, g.")], lists(("submit", 3))),
+    ) == [
+        ("f", {"n": 1}, "one", "ok"),
+        ("g", {"n": 2}, "two", "ok"),
+        ("g", {"n": 2}, "again", "ok"),
+        ("submit", {"n": 3}, None, None),
+    ]
+
+
+def test_two_conversations_that_list_the_same_call_keep_their_own_results():
+    a, b = ([DSPY, user(name), model("Hello.")] for name in "ab")
+    found = tools(
+        ([*a, user("Go. Tools: f.")], lists(("f", 1))),
+        ([*b, user("Go on. Tools: f.")], lists(("f", 1))),
+        ([*a, user("Go."), *restates(0, ("f", 1, "for a")), user("Next.")], model("Done.")),
+        ([*b, user("Go on."), *restates(0, ("f", 1, "for b")), user("Last.")], model("Done.")),
+    )
+    assert [output for _, _, output, _ in found] == ["for a", "for b"]
+
+
+@pytest.mark.parametrize("text", ['"tool_calls": [{"name": "f"', '"tool_calls": [1, {}]', "[" * 9])
+def test_a_list_that_is_cut_off_or_names_no_tool_is_no_tool_step(text):
+    assert one_turn(DSPY, model(text), user("Again.")) == []

@@ -10,10 +10,11 @@ and False for one that needs no serving, such as a handoff or a final answer.
 
 from typing import Any
 
-from . import crewai, langchain, llama_index, openai_agents, pydantic_ai, smolagents, strands
+from . import crewai, dspy, langchain, llama_index, openai_agents, pydantic_ai, smolagents, strands
 
 ADAPTERS: list[Any] = [
     crewai,
+    dspy,
     langchain,
     llama_index,
     openai_agents,
