@@ -243,7 +243,8 @@ class Recorder:
 
 
 def _target(head: Request) -> str:
-    return f"{head.method} {urlsplit(head.url).hostname}"
+    """Leaves out the user, the path and the query, which may hold a secret."""
+    return f"{head.method} {urlsplit(head.url).netloc.rpartition('@')[2]}"
 
 
 def url_of(request: http.Request) -> str:

@@ -37,8 +37,8 @@ type Reason = Literal["sampling", "definitions", "version", "shape", "values", "
 
 _PIN = "Add a freshness check, or pin the data that this call reads."
 _RESTORE = (
-    "Restore the files or other local state that this tool reads, or record again if the change "
-    "is intended."
+    "Check whether this tool's code has changed. If it has not, restore the files or other local "
+    "state that it reads. Record again if the change is intended."
 )
 _TOOL_MODES = (
     "Or replay with --tools recorded, which serves a Python agent's tools without running them, "

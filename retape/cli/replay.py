@@ -14,6 +14,11 @@ from retape.reports.text import count
 from retape.runner import child_process
 from retape.runner.setup import Options, Setup
 
+_IF_INTENDED = (
+    "If the change is intended, --update asks the model again, and --accept keeps the recorded "
+    "answers for an edit that cannot matter."
+)
+
 
 @click.command(cls=output.AgentCommand)
 @click.argument("name")
@@ -108,6 +113,8 @@ def replay(
     if mode:
         revision = startup.revising.revise(replayed.session, report, mode)
         report = startup.revising.concluded(report, revision, replayed.session.name)
+    elif not (plan or report.passed) and any(map(_is_changed_model_call, report.groups())):
+        report.notes.append(_IF_INTENDED)
     if target:
         saved = count(replayed.session.save(target), "call")
         replayed.report.notes.append(f"saved {saved} -> {target}")
@@ -115,3 +122,8 @@ def replay(
     with shipping(collector, collector_token) as ship:
         ship(replayed.report.runs[-1].id)
         output.conclude(report, reports, explain, err=True)
+
+
+def _is_changed_model_call(root: "startup.report.Finding") -> bool:
+    is_model = bool(root.steps) and root.steps[0].kind == "model"
+    return is_model and (root.pattern, root.severity) == ("changed", "fatal")

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 
 _IN_SETTINGS = ("clock", "random", "scratch", "strict", "pace", "tools")
 NOTHING_CAPTURED = (
-    "the agent made no call through the proxy. Either it ended before its first call, or its HTTP "
-    "client ignores HTTPS_PROXY and went direct; docs/clients.md lists the clients that do."
+    "the agent made no call through the proxy. It may have ended early or used a cache, or its "
+    "HTTP client ignores HTTPS_PROXY and went direct; docs/clients.md lists the clients that do."
 )
 
 

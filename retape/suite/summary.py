@@ -224,7 +224,9 @@ def _spending(results: Sequence[Result]) -> Iterator[str]:
     revisions = [result.revision for result in results if result.revision]
 
     def total(field: str) -> int:
-        return sum(revision.get(field, 0) for revision in revisions)
+        # A cassette that was not rewritten needed no new recording, or still needs one.
+        counted = (r for r in revisions if r.get("written") or "saved" not in field)
+        return sum(revision.get(field, 0) for revision in counted)
 
     if total("written") or total("model_calls") or total("tool_calls"):
         yield (

@@ -93,6 +93,7 @@ def test_an_accepted_edit_changes_only_its_own_words(project, origin, agent):
         refused = other.preloaded.replay(agent, "--accept", env=edit | change, status=1)
         assert reason in refused.report["summary"]["revision"]["refusal"]
         assert other.cassette().read_text() == before
+    assert "--accept keeps the recorded" in other.preloaded.replay(agent, env=edit, status=1).stderr
 
     result = other.replay(agent, "--accept", "--clock", "now", env=edit)
     assert result.report["summary"]["revision"]["accepted"] == 3

@@ -91,7 +91,8 @@ def test_two_different_edits_are_two_root_causes():
 
 def test_a_local_tool_is_not_told_to_check_freshness():
     finding = local_change({"log": "a"}, {"log": "b"})
-    assert "ran inside the agent" in finding.message and "Restore the files" in finding.fix
+    assert "ran inside the agent" in finding.message
+    assert "code has changed" in finding.fix and "restore the files" in finding.fix
 
 
 def test_a_field_of_a_tools_output_that_a_rule_excuses_is_not_shown():

@@ -162,3 +162,12 @@ def test_an_edit_that_looks_like_noise_points_to_learn_and_a_reworded_prompt_doe
     old, new = (f"This is batch {batch}." for batch in ("0e741f310af29020", "6717a9b46c5262ff"))
     assert "retape learn" in text([edited("a", old, new)])
     assert "fix:" not in text([edited("a", "Be short.", "Be brief.")])
+
+
+def test_only_a_rewritten_cassette_counts_as_tokens_saved():
+    def result(status, written, tokens):
+        revision = {"mode": "accept", "refusal": "", "written": written, "tokens_saved": tokens}
+        return Result(status, f"{status}.jsonl", status, revision=revision)
+
+    lines = summary.lines([result("accepted", True, 823), result("passed", False, 573)])
+    assert "spent 0 tokens, saved 823" in "\n".join(lines)
