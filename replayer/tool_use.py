@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import attrs
 
 from retape.cassettes.settings import Tool
-from retape.cassettes.traces.steps import Run
+from retape.cassettes.traces.steps import Run, Step
 from retape.cassettes.traces.tools import Tools
 from retape.cassettes.wording import listed
 from retape.replayer.local_tools import local_tools
@@ -55,11 +55,16 @@ def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
         )
         if effect == "write":
             writes[step.tool] += 1
-        elif effect == "unknown" and _WRITING_VERB.search(step.tool):
+        elif effect == "unknown" and _WRITING_VERB.search(step.tool) and not _is_answer(step):
             possible[step.tool] += 1
     ran = sum(step.status is not None or step.step in callers for step in unserved)
     served = sum(step.source == "cassette" for step in steps)
     return ToolUse(ran, served, len(unserved) - ran, dict(writes), dict(possible))
+
+
+def _is_answer(step: Step) -> bool:
+    """DSPy gives its final answer through a tool named `submit`, whose result goes to no model."""
+    return step.tool == "submit" and step.status is None
 
 
 def _listed(counts: dict[str, int]) -> str:

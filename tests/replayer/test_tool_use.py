@@ -41,6 +41,11 @@ def test_hosted_and_mcp_tools_did_not_run_locally():
     assert terminal.summary(result).endswith("0 live") and result.notes == []
 
 
+def test_submitting_a_final_answer_is_no_write():
+    assert replayed({"tool": "submit", "status": None}).notes == []
+    assert replayed("submit").notes and replayed({"tool": "submit_order", "status": None}).notes
+
+
 def test_a_stated_effect_wins_over_the_name():
     stated = Settings(tools={"lookup": Tool(effect="write"), "send_*": Tool(effect="read")})
     [warning] = replayed("lookup", "send_query", settings=stated).notes
