@@ -31,8 +31,10 @@ def load(folder: Path | None = None) -> Settings:
     text = settings_file.read(path)
     try:
         data = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         reason = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        if not isinstance(error, tomllib.TOMLDecodeError):
+            reason = "a number is too long, or a value is nested too deeply"
         at = re.search(r"line (\d+), column (\d+)", reason)
         if at and (name := _lookalike(text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1])):
             reason += f", which is {name}"

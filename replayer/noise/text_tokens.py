@@ -17,6 +17,8 @@ ID_IN_TEXT = lazy_pattern(
     r"((?=[\w-]{0,64}\d)[\w-]{6,})"
 )
 _CREDENTIAL = lazy_pattern(r"[^\s\"'&]{1,4096}")
+# A whole field may hold line breaks, as a key read from a file does. With a space it is prose.
+_WHOLE_CREDENTIAL = lazy_pattern(r"(?=.*\S)[^ \"'&]{1,4096}", re.DOTALL)
 _WINDOW_CHARS = 160
 
 
@@ -24,7 +26,9 @@ def credentials(difference: Difference) -> Iterator[Token]:
     """A credential in the new text, where the old text has a placeholder."""
     old, new, at, shift, _ = difference
     start = old.find(ANONYMOUS, max(0, at - len(ANONYMOUS) + 1), at + len(ANONYMOUS))
-    if start >= 0 and (match := _CREDENTIAL.match(new, start + shift)):
+    if old == ANONYMOUS and _WHOLE_CREDENTIAL.fullmatch(new):
+        yield Token(0, Substitution(ANONYMOUS, new, "credential"))
+    elif start >= 0 and (match := _CREDENTIAL.match(new, start + shift)):
         follows = _CREDENTIAL.match(old, start + len(ANONYMOUS))
         if value := match[0].rpartition(follows[0][:8])[0] if follows else match[0]:
             yield Token(start, Substitution(ANONYMOUS, value, "credential"))

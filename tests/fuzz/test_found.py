@@ -104,6 +104,13 @@ def test_a_pasted_character_that_is_not_toml_is_named(tmp_path, line, name):
         config.load(tmp_path)
 
 
+@pytest.mark.parametrize("value", ["9" * 5000, "[" * 5000], ids=["long", "deep"])
+def test_a_value_that_the_toml_parser_gives_up_on_is_refused(tmp_path, value):
+    (tmp_path / "retape.toml").write_text(f"max_age = {value}")
+    with pytest.raises(RetapeError, match="a number is too long, or a value is nested too deeply"):
+        config.load(tmp_path)
+
+
 def test_a_quoted_no_break_space_stays_in_its_argument(tmp_path):
     (tmp_path / "retape.toml").write_bytes("scenarios.a = \"ask '17\u00a0kg'\"".encode())
     assert config.load(tmp_path).scenarios["a"].command == ("ask", "17\u00a0kg")

@@ -31,6 +31,13 @@ def test_a_supplied_credential_matches_by_its_place_and_an_issued_one_does_not()
     assert isinstance(hit, Hit) and [s.new for (s,) in hit.noise.values()] == ["rotated"]
 
 
+def test_a_field_that_was_all_credential_may_hold_line_breaks_but_no_prose():
+    match = matcher({"a": "__REDACTED_KEY__"})
+    for other in ("Error: no such key", "\n", ""):
+        assert isinstance(match({"a": other}), Miss)
+    assert isinstance(match({"a": "ab\n123abc123\n"}), Hit)
+
+
 def test_a_websocket_gets_the_recording_of_its_first_message():
     handshake = request(method="GET")
     recorded = cassette([(handshake, response(status=101))] * 2)
