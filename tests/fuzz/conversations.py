@@ -61,6 +61,8 @@ def _tools_in_text():
     yield _in_text(rules, '{"name": "find", "arguments": {"id": 17}}', "Observation:\nleft")
     failed = "Error:\nno\nNow let's retry: take care not to repeat previous errors!"
     yield _in_text(f"{rules} Use print().", "<code>print(find(17))</code>", failed)
+    listed = '{"tool_calls": [{"name": "find", "args": {"id": 17}}]}'
+    yield _in_text("Write `tool_calls`.", listed, "Go on.")
 
 
 def _anthropic_and_bedrock(streams):
