@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from retape.cassettes.dialects import text_tools
 from retape.cassettes.settings import Tool
 from retape.cassettes.traces.steps import Run, Step
 from retape.cassettes.traces.tools import Tools
@@ -55,16 +56,16 @@ def tool_use(run: Run, settings: Mapping[str, Tool]) -> ToolUse:
         )
         if effect == "write":
             writes[step.tool] += 1
-        elif effect == "unknown" and _WRITING_VERB.search(step.tool) and not _is_answer(step):
+        elif effect == "unknown" and _WRITING_VERB.search(step.tool) and not _is_answer(run, step):
             possible[step.tool] += 1
     ran = sum(step.status is not None or step.step in callers for step in unserved)
     served = sum(step.source == "cassette" for step in steps)
     return ToolUse(ran, served, len(unserved) - ran, dict(writes), dict(possible))
 
 
-def _is_answer(step: Step) -> bool:
-    """DSPy gives its final answer through a tool named `submit`, whose result goes to no model."""
-    return step.tool == "submit" and step.status is None
+def _is_answer(run: Run, step: Step) -> bool:
+    asker = run.numbered.get(step.parents[0]) if step.parents else None
+    return bool(asker and text_tools.gives_answer(step.tool, run.args(asker)))
 
 
 def _listed(counts: dict[str, int]) -> str:

@@ -28,7 +28,9 @@ _ACTION = lazy_pattern(
     r"\bAction ?\d{0,3}:([^\n]{1,200})\n\s{0,20}\**Action ?\d{0,3} ?Input ?\d{0,3}:"
 )
 _CODE = lazy_pattern(r"(?:<code>|```(?:py|python)\n)(.*?)(?:</code>|\n```|\Z)", re.DOTALL)
-_LIST = lazy_pattern(r'"tool_calls"\s{0,20}:\s{0,20}(?=\[)')
+_LIST = lazy_pattern(r'(?:"tool_calls"\s{0,20}:|<tool_calls>|tool_calls ## \]\])\s{0,20}(?=\[)')
+_DSPY_CALLS = "Tool calls must be a JSON object with `tool_calls`"
+_DSPY_ANSWER = "When the final answer is ready, call `submit`"
 _OBSERVATION = lazy_pattern(r"(?:Call id: \S+\n)?(?:Observation:[ \n]?|(?P<error>Error:\n))")
 _FAILED_TOOL = lazy_pattern(r"Error executing tool '([^'\n]+)'")
 
@@ -52,11 +54,19 @@ def calls(answer: str, body: dict[str, Json], history: list[Json]) -> list[ToolC
         written = answer[action.end() :].partition("\nObservation")[0].strip()
         args = _object_in(written)
         return [ToolCall(action[1].strip(" *`"), written if args is None else args)]
-    if "`tool_calls`" in instructions and (label := _LIST.search(answer)):
+    if _DSPY_CALLS in instructions and (label := _LIST.search(answer)):
         listed = reading.objects(_value_at_start(answer[label.end() :]))
-        named = (call for call in listed if isinstance(call.get("name"), str))
-        return [ToolCall(call["name"], reading.arguments(call.get("args"))) for call in named]
+        return [
+            ToolCall(call["name"], reading.arguments(call.get("args", call.get("arguments"))))
+            for call in listed
+            if isinstance(call.get("name"), str)
+        ]
     return []
+
+
+def gives_answer(tool: str, body: dict[str, Json]) -> bool:
+    """Whether the request `body` is DSPy's, and `tool` is the one that takes the final answer."""
+    return tool == "submit" and _DSPY_ANSWER in jsons.spell(body)
 
 
 def results(asked: Sequence[ToolCall], added: list[Json]) -> list[ToolResult]:

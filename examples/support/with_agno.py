@@ -1,4 +1,10 @@
-"""The support agent on Agno. The model knows each tool by a name that its function lacks."""
+"""The support agent on Agno. The model knows each tool by a name that its function lacks.
+
+With the argument `async`, it runs on an event loop.
+"""
+
+import asyncio
+import sys
 
 from agno.agent import Agent
 from agno.models.openai.like import OpenAILike
@@ -17,4 +23,4 @@ agent = Agent(
     instructions=INSTRUCTIONS,
     telemetry=False,
 )
-print(agent.run(TASK).content)
+print((asyncio.run(agent.arun(TASK)) if "async" in sys.argv else agent.run(TASK)).content)

@@ -13,9 +13,9 @@ NO_SHIM_FIX = (
     "Use `--tools unchecked` to let the tools run and their results differ, and `--scratch` to "
     "throw away the files that they write."
 )
-NONE_SEEN = (
-    "warning: no tool was served, since no answer asks for one in a form that retape reads. If the "
-    'agent has tools, they ran for real: give each a `function = "module:name"`, and record again.'
+UNREAD_FORM = (
+    "warning: the model may ask for tools in a form that retape does not read, and such a tool "
+    'runs for real. If the agent has one, give it a `function = "module:name"` and record again.'
 )
 
 
@@ -47,7 +47,7 @@ class NotServed(Detail, frozen=True):
                 message = f"{tool} has no recorded result for {self.arguments}, and did not run"
                 return message, f"Record again, or {run}"
             case "no result":
-                message = f"{tool} did not run: its result went to no model, so none is recorded"
+                message = f"{tool} did not run: no request shows its result, so none is recorded"
                 fix = f'Record again with `function = "module:name"`, or {run}'
                 return message, fix
             case "arguments":

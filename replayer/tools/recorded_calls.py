@@ -10,7 +10,7 @@ from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.tools import results
 
-_OFFERS = frozenset({"tools", "toolConfig", "functions"})
+_OFFERS = ("tools", "toolConfig", "functions")
 """The fields in which a request offers tools to the model."""
 
 
@@ -71,10 +71,12 @@ class RecordedCalls:
 
         A result needs a second model call, and a tool that a request offers would be seen.
         """
-        if self.by_name or self._recorded_functions or not self._modes.uses("recorded"):
+        if self._recorded_functions or not self._modes.uses("recorded"):
             return False
-        turns = [self.run.args(step) for step in self.run.steps if is_turn(step.kind, step.api)]
-        return len(turns) > 1 and not any(map(_OFFERS.intersection, turns))
+        turns = [step for step in self.run.steps if is_turn(step.kind, step.api)]
+        if len(turns) < 2 or any(self.run.args(t).get(key) for t in turns for key in _OFFERS):
+            return False
+        return not self.by_name or any(map(results.are_unclaimed, turns[1:]))
 
     def is_named(self, name: str) -> bool:
         return self._modes.stated(name) == "recorded"

@@ -69,6 +69,15 @@ def recorded(run: Run, tool: Step, carrier: Step) -> Spelled:
     return Spelled(tool.output, tool.failed)
 
 
+def are_unclaimed(carrier: Step) -> bool:
+    """Whether a model call sends tool results, although it follows from no earlier step."""
+    dialect = dialect_of(carrier)
+    if dialect is None or carrier.parents:
+        return False
+    items = reading.objects(carrier.args.get(dialect.HISTORY))
+    return any(any(dialect.results(item)) for item in items)
+
+
 def _reads_as(content: Json, output: Json) -> bool:
     return content == [{"json": output}] or jsons.same(reading.result(content), output)
 

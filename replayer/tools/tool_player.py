@@ -20,7 +20,7 @@ from retape.replayer.report import Finding
 from retape.replayer.shim_socket import Handler, Message, ShimConnection
 from retape.replayer.tools import arguments, respelling, results
 from retape.replayer.tools.agents import AgentProcesses
-from retape.replayer.tools.problems import NO_SHIM, NO_SHIM_FIX, NONE_SEEN, NotServed, Reason
+from retape.replayer.tools.problems import NO_SHIM, NO_SHIM_FIX, UNREAD_FORM, NotServed, Reason
 from retape.replayer.tools.recorded_calls import RecordedCalls
 from retape.replayer.tools.results import Spelled
 
@@ -112,7 +112,7 @@ class ToolPlayer:
 
     @property
     def notes(self) -> list[str]:
-        return self._notes + [NONE_SEEN] * self._recorded.may_hide_tools
+        return self._notes + [UNREAD_FORM] * self._recorded.may_hide_tools
 
     def warning(self, command: Sequence[str]) -> str:
         """What to say as the run starts, if its tools evidently cannot be served."""

@@ -126,4 +126,4 @@ def replay(
 
 def _is_changed_model_call(root: "startup.report.Finding") -> bool:
     is_model = bool(root.steps) and root.steps[0].kind == "model"
-    return is_model and (root.pattern, root.severity) == ("changed", "fatal")
+    return is_model and bool(root.changes) and (root.pattern, root.severity) == ("changed", "fatal")

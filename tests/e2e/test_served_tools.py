@@ -139,11 +139,10 @@ print(chat(dispatch))
 
 
 UNREAD_FORM = """
-from loop import whole
+from loop import post
 
-messages = [{"role": "user", "content": "go"}]
-messages += [whole(messages), {"role": "user", "content": "RESULT 17"}]
-whole(messages)
+for said in "go", "RESULT 17":
+    post("/chat/completions", messages=[{"role": "user", "content": said}], tools=None).read()
 """
 
 
@@ -196,7 +195,7 @@ def test_a_loop_written_by_hand_gets_the_result_of_every_shape_of_function(proje
 
 @pytest.mark.installed
 def test_a_tool_with_recorded_calls_runs_unless_the_settings_name_it(project, small):
-    assert "no tool was served" not in project.replay(small, "--tools", "recorded").stderr
+    assert "does not read" not in project.replay(small, "--tools", "recorded").stderr
     assert ran(project) == ["track"]
     assert sources(project) == [("lookup", "cassette"), ("track", "live")]
 
@@ -228,16 +227,6 @@ def test_an_answer_is_withheld_until_the_settings_point_at_its_tool(project, sma
     assert ran(project) == ["track"]
 
 
-def test_a_tool_object_that_holds_a_function_of_another_name_is_served(project, small):
-    table = """
-import types
-TOOLS = {"lookup": types.SimpleNamespace(entrypoint=find)}
-def dispatch"""
-    command = project.agent(SMALL.replace("lookup(", "find(").replace("\ndef dispatch", table))
-    project.replay(command, "--tools", "recorded")
-    assert ran(project) == ["track"]
-
-
 def test_serving_warns_if_the_agent_may_ask_for_tools_in_a_form_that_is_not_read(project, origin):
     origin.routes |= models.routes(models.turns("CALL lookup", "done"))
     project.env |= models.urls(origin)
@@ -245,8 +234,8 @@ def test_serving_warns_if_the_agent_may_ask_for_tools_in_a_form_that_is_not_read
     command = project.agent(UNREAD_FORM)
     project.preloaded.record(command)
 
-    assert "no tool was served" in project.preloaded.replay(command, "--tools", "recorded").stderr
-    assert "no tool was served" not in project.preloaded.replay(command).stderr
+    assert "does not read" in project.preloaded.replay(command, "--tools", "recorded").stderr
+    assert "does not read" not in project.preloaded.replay(command).stderr
 
 
 def test_an_agent_without_the_shim_is_pointed_to_unchecked(project, small):

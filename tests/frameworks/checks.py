@@ -11,7 +11,7 @@ from tests.support.support_agent import (
 )
 
 AGENTS = ["crewai", "crewai react", "llamaindex", "llamaindex react", "smolagents"]
-AGENTS += ["strands", "strands specs", "agno", "dspy", "dspy text"]
+AGENTS += ["strands", "strands specs", "agno", "agno async", "dspy", "dspy text"]
 
 
 def command(agent):

@@ -62,7 +62,7 @@ def _tools_in_text():
     failed = "Error:\nno\nNow let's retry: take care not to repeat previous errors!"
     yield _in_text(f"{rules} Use print().", "<code>print(find(17))</code>", failed)
     listed = '{"tool_calls": [{"name": "find", "args": {"id": 17}}]}'
-    yield _in_text("Write `tool_calls`.", listed, "Go on.")
+    yield _in_text("Tool calls must be a JSON object with `tool_calls`.", listed, "Go on.")
 
 
 def _anthropic_and_bedrock(streams):

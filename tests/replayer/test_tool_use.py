@@ -8,7 +8,7 @@ from retape.replayer.report import report
 from retape.reports import junit, markdown, terminal
 
 
-def replayed(*tools, settings=None, hosted=(), children=()):
+def replayed(*tools, settings=None, hosted=(), children=(), request=()):
     """Each tool is its name, or its fields. Steps 2 and up are the tools."""
     asked = {"source": "live", "status": "ok", "call_id": "c", "parents": (1,)}
     calls = [asked | (tool if isinstance(tool, dict) else {"tool": tool}) for tool in tools]
@@ -16,7 +16,9 @@ def replayed(*tools, settings=None, hosted=(), children=()):
     answered = tuple(n for n, call in enumerate(calls, 2) if call["status"])
     lines = [model, *calls, *(asked | {"tool": name} for name in hosted), *children]
     lines.append(model | {"parents": (1, *answered)})
-    steps = [Step("r", n, args={}, output_sha="", **line) for n, line in enumerate(lines, 1)]
+    steps = [
+        Step("r", n, args=dict(request), output_sha="", **line) for n, line in enumerate(lines, 1)
+    ]
     run = Run("r", steps, replayed=True)
     return report([], [run], "fatal", tools=(settings or Settings()).tools)
 
@@ -42,8 +44,10 @@ def test_hosted_and_mcp_tools_did_not_run_locally():
 
 
 def test_submitting_a_final_answer_is_no_write():
-    assert replayed({"tool": "submit", "status": None}).notes == []
-    assert replayed("submit").notes and replayed({"tool": "submit_order", "status": None}).notes
+    last = {"tool": "submit", "status": None}
+    request = {"instructions": "When the final answer is ready, call `submit` with `answer`."}
+    assert replayed(last, request=request).notes == []
+    assert replayed(last).notes and replayed("send_mail", request=request).notes
 
 
 def test_a_stated_effect_wins_over_the_name():

@@ -116,7 +116,7 @@ def test_only_a_message_with_an_observation_counts_as_a_result():
     assert not dialects.in_result(body, ("messages", 3, "role"))
 
 
-DSPY = {"role": "system", "content": "Write a JSON object with `tool_calls`, a list of calls."}
+DSPY = {"role": "system", "content": "Tool calls must be a JSON object with `tool_calls`."}
 
 
 def lists(*calls):
@@ -158,6 +158,14 @@ def test_two_conversations_that_list_the_same_call_keep_their_own_results():
         ([*b, user("Go on."), *restates(0, ("f", 1, "for b")), user("Last.")], model("Done.")),
     )
     assert [output for _, _, output, _ in found] == ["for a", "for b"]
+
+
+@pytest.mark.parametrize("label", ['{"tool_calls": ', "<tool_calls>\n", "[[ ## tool_calls ## ]]\n"])
+@pytest.mark.parametrize("field", ["args", "arguments"])
+def test_each_spelling_of_the_list_is_read_only_under_dspys_instructions(label, field):
+    answer = model(label + json.dumps([{"name": "f", field: {"n": 1}}]))
+    assert one_turn(DSPY, answer, user("Next.")) == [("f", {"n": 1}, None, None)]
+    assert one_turn(user("What does `tool_calls` look like?"), answer, user("Next.")) == []
 
 
 @pytest.mark.parametrize("text", ['"tool_calls": [{"name": "f"', '"tool_calls": [1, {}]', "[" * 9])

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 _VARARGS, _VARKEYWORDS, _COROUTINE = 0x4, 0x8, 0x80
 GENERATORS = 0x220
 """The flags of a generator's code, and of an async generator's."""
-HOLDERS = ("func", "coroutine", "fn", "function", "entrypoint")
-"""The attributes in which the tool objects of frameworks keep their function."""
 _PLACEHOLDER = "retape: the hook"
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Where decorators that return an object, such as a cache or a framework's tool, keep the function.
-_INNER = ("__func__", "fget", "__wrapped__", *forwarding.HOLDERS)
+_INNER = ("__func__", "fget", "__wrapped__", "func", "coroutine", "fn", "function", "entrypoint")
 _MAX_DECORATORS = 20
 
 

@@ -1,8 +1,7 @@
 """Finds the functions that a loop written by hand may call for a tool, and hooks them all.
 
-A candidate is the agent's own code. It bears the tool's name, or a dictionary holds it, or a tool
-object around it, under that name. Hooking one too many does no harm, since it is served only the
-arguments that a model gave.
+A candidate is the agent's own code. It bears the tool's name, or a dictionary holds it under that
+name. Hooking one too many does no harm, since it is served only the arguments that a model gave.
 """
 
 from __future__ import annotations
@@ -13,7 +12,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from .. import forwarding
@@ -87,22 +86,12 @@ def _layers(value: Any) -> list[Any]:
             value = value.__func__
         elif kind is functools.partial:
             value = value.func
-        elif held := _held_function(value):
-            value = held
         elif callable(value) and not issubclass(kind, type):
             wrapped = inspect.getattr_static(value, "__wrapped__", None)
             value = wrapped or inspect.getattr_static(kind, "__call__", None)
         else:
             break
     return layers
-
-
-def _held_function(value: Any) -> Any:
-    """The function in a tool object that cannot be called itself, or None."""
-    if callable(value) or isinstance(value, ModuleType):
-        return None
-    held = (inspect.getattr_static(value, name, None) for name in forwarding.HOLDERS)
-    return next(filter(callable, held), None)
 
 
 @functools.cache

@@ -10,9 +10,20 @@ and False for one that needs no serving, such as a handoff or a final answer.
 
 from typing import Any
 
-from . import crewai, dspy, langchain, llama_index, openai_agents, pydantic_ai, smolagents, strands
+from . import (
+    agno,
+    crewai,
+    dspy,
+    langchain,
+    llama_index,
+    openai_agents,
+    pydantic_ai,
+    smolagents,
+    strands,
+)
 
 ADAPTERS: list[Any] = [
+    agno,
     crewai,
     dspy,
     langchain,
