@@ -6,12 +6,10 @@ from collections.abc import Collection, Mapping
 from retape.cassettes.dialects import is_turn
 from retape.cassettes.dialects.text_tools import INTERPRETER
 from retape.cassettes.settings import Tool
+from retape.cassettes.traces.dialogue import read_parts
 from retape.cassettes.traces.steps import Run, Step
 from retape.replayer.matching.tool_modes import ToolModes
 from retape.replayer.tools import results
-
-_OFFERS = ("tools", "toolConfig", "functions")
-"""The fields in which a request offers tools to the model."""
 
 
 class RecordedCalls:
@@ -74,7 +72,7 @@ class RecordedCalls:
         if self._recorded_functions or not self._modes.uses("recorded"):
             return False
         turns = [step for step in self.run.steps if is_turn(step.kind, step.api)]
-        if len(turns) < 2 or any(self.run.args(t).get(key) for t in turns for key in _OFFERS):
+        if len(turns) < 2 or any(map(self._offers_tools, turns)):
             return False
         return not self.by_name or any(map(results.are_unclaimed, turns[1:]))
 
@@ -95,6 +93,10 @@ class RecordedCalls:
         for child in inside:
             inside += self._children.get(child.step, ())
         return {self.run.exchanges[s.step] for s in inside if s.step in self.run.exchanges}
+
+    def _offers_tools(self, turn: Step) -> bool:
+        dialect = results.dialect_of(turn)
+        return bool(dialect and read_parts(dialect.tools, self.run.args(turn)))
 
     def _calls(self, step: Step) -> bool:
         return any(c.tool not in self.functions for c in self._children.get(step.step, ()))

@@ -13,7 +13,7 @@ UNREAD = READ.replace('"', "'")
 
 
 def may_hide_tools(*answers, **fields):
-    """Each answer asks for `f`, and the next request restates that call with its result."""
+    """After each answer, a request restates one call with its result: `f` if read, else `g`."""
     history, pairs = [RULES], []
     for turn, answer in enumerate([*answers, "Done."]):
         body = {"model": "m", "messages": [*history, {"role": "user", "content": f"Turn {turn}."}]}
