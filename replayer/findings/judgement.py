@@ -3,6 +3,7 @@
 import attrs
 import msgspec
 
+from retape.cassettes.kinds import function
 from retape.cassettes.model import Cassette, Exchange, Header, Outcome
 from retape.cassettes.traces.steps import Run
 from retape.replayer.diff import excused
@@ -94,12 +95,25 @@ def judge(
 def _with_tool_sources(run: Run, player: Player) -> Run:
     """`run` with the source of each local tool, which the trace takes from the model's answer."""
     sources = player.tools.sources() if player.tools else {}
+    served = _served_functions(player)
     changed = {}
     for step in local_tools(run):
         key = run.exchanges.get(step.parents[0] if step.parents else 0, -1), step.call_id, step.tool
         if step.call_id is not None:
-            changed[step.step] = msgspec.structs.replace(step, source=sources.get(key, "live"))
+            source = sources.get(key, "cassette" if step.status and step.tool in served else "live")
+            changed[step.step] = msgspec.structs.replace(step, source=source)
     return attrs.evolve(run, steps=[changed.get(s.step, s) for s in run.steps]) if changed else run
+
+
+def _served_functions(player: Player) -> set[str]:
+    """The listed functions that were called, and never ran."""
+    calls = {(function.name_of(p.exchange.request), p.source) for p in player.played}
+    return {
+        name
+        for name, source in calls
+        if name and source == "cassette" and (name, "live") not in calls
+        if player.tool_modes.serves_function(name)
+    }
 
 
 def _mark_refusals(found: list[Finding], run: Run, played: list[Played]) -> None:

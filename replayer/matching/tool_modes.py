@@ -18,5 +18,9 @@ class ToolModes:
     def of(self, tool: str) -> str:
         return self.stated(tool) or self.default
 
+    def serves_function(self, tool: str) -> bool:
+        """A tool that has a `function` is served whatever the default is."""
+        return self.stated(tool) in (None, "recorded")
+
     def uses(self, mode: str) -> bool:
         return mode == self.default or mode in self._stated.values()

@@ -54,7 +54,7 @@ class FunctionPlayer:
                 function.METHOD, function.url(name), function.HEADERS, body, may_run, call["caller"]
             )
             played = player.played[-1]
-            is_served = (player.tool_modes.stated(name) or "recorded") == "recorded"
+            is_served = player.tool_modes.serves_function(name)
             if played.source == "cassette" and played.hit and is_served:
                 self._play_inner_calls(played.hit.recording.index)
         if played.source == "live" or (played.source == "cassette" and not is_served):

@@ -234,5 +234,11 @@ def test_a_function_that_a_model_asked_for_is_one_step_and_is_served(project, or
     project.record(agent)
     assert [step["kind"] for step in project.steps()] == ["model", "tool", "model"]
     assert take_runs(project) == {"version", "count"}
-    assert not project.replay(agent).report["findings"]
+    served = project.replay(agent)
+    assert not served.report["findings"]
     assert take_runs(project) == {"version"}
+    assert "1 local tool served" in served.stderr and "ran for real" not in served.stderr
+
+    project.write("retape.toml", '[tools.count]\nfunction = "store:Db.count"\nreplay = "run"')
+    assert "1 local tool ran for real" in project.replay(agent).stderr
+    assert take_runs(project) == {"version", "count"}
